@@ -1,0 +1,121 @@
+"""What a function does to the packets that pass through it, whatever its rule language.
+
+A packet walks the tables in order. Within a table the first matching rule with a terminal action
+decides. Nothing is guessed: what a reader cannot express is kept as `Rule.unknown` or `Opaque`.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from nfp_analyzer.errors import Origin
+from nfp_analyzer.fields import Family
+from nfp_analyzer.footprint import Footprint
+from nfp_analyzer.match import Match, Range
+
+
+@dataclass(frozen=True, slots=True)
+class Accept:
+    """Go on to the next table."""
+
+
+@dataclass(frozen=True, slots=True)
+class Drop:
+    answers: bool = False
+    """The function tells the sender, with an ICMP error or a reset."""
+
+
+@dataclass(frozen=True, slots=True)
+class Jump:
+    chain: str
+    goto: bool = False
+    """A return from `chain` is also a return from the chain that holds this rule."""
+
+
+@dataclass(frozen=True, slots=True)
+class Return:
+    """Go on after the jump that led here; in a table's entry chain, take its policy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Count:
+    """Nothing but the rule's own counter changes. Go on to the next rule."""
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    """Log, alert, mark or the like, which only the real function can do. Go on to the next rule."""
+
+    writes: frozenset[str] = frozenset()
+    """What it changes in the packet. A reader makes later matches on these fields unknown."""
+
+
+@dataclass(frozen=True, slots=True)
+class Translate:
+    """NAT one end of the connection, then go on to the next table. Its rule has one family."""
+
+    source: bool
+    addresses: Range | None
+    """None keeps the address. More than one address means that the files do not say which."""
+    ports: Range | None = None
+    """None keeps the port, and so does a range that holds it, unless the port is taken."""
+    random: bool = False
+    """The new port cannot be foreseen."""
+
+
+@dataclass(frozen=True, slots=True)
+class Opaque:
+    """An action that is not understood: the packet may be dropped, changed or passed."""
+
+
+Action: TypeAlias = Accept | Drop | Jump | Return | Count | Effect | Translate | Opaque
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    origin: Origin
+    text: str
+    matches: tuple[Match, ...]
+    """The rule can only match packets that fit one of these. Empty: it never matches."""
+    action: Action
+    unknown: tuple[str, ...] = ()
+    """Conditions that the files do not settle. With any, a packet that fits may not match."""
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    name: str
+    family: Family | None
+    """Packets of another family pass the table by. None: it sees both."""
+    entry: str
+    chains: Mapping[str, tuple[Rule, ...]]
+    """The entry chain and those that it reaches. Jumps form no loop."""
+    policy: Rule
+    """Accept or Drop, for a packet that leaves the entry chain undecided."""
+    translates: bool = False
+    """A NAT table: it sees a connection's first packet, and the rest follow that one."""
+    before_routing: bool = False
+    """It runs before the function knows whether the packet is for itself, and before any DNAT."""
+
+
+@dataclass(frozen=True, slots=True)
+class Behaviour:
+    kind: str
+    role: str
+    """The role whose footprint the function has at least, unless its rules are authoritative."""
+    rule_count: int
+    """All rules in the files, those off the forwarding path included."""
+    families: frozenset[Family]
+    """The files say nothing of other families, so their verdict is unknown."""
+    tables: tuple[Table, ...]
+    beyond: Footprint = Footprint()
+    """What it does to every packet whatever the tables say: Snort reads all, and keeps state."""
+    helper: Origin | None = None
+    """A rule that attaches a connection helper, which makes other connections RELATED."""
+
+    def rules(self) -> Iterator[Rule]:
+        """Each rule on the forwarding path, then each table's policy."""
+        for table in self.tables:
+            for chain in table.chains.values():
+                yield from chain
+            yield table.policy

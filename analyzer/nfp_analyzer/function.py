@@ -1,0 +1,77 @@
+"""A function as the analyzer sees it: its rules or role, and how it sits on the wire."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from ipaddress import IPv4Interface, IPv4Network, IPv6Interface, IPv6Network
+
+from nfp_analyzer.behaviour import Behaviour
+from nfp_analyzer.errors import Origin
+from nfp_analyzer.fields import Direction
+from nfp_analyzer.footprint import Footprint
+from nfp_analyzer.match import Match
+
+DEFAULT_MAX_LAG = 1024
+
+
+class Mode(StrEnum):
+    ROUTED = "routed"
+    BRIDGED = "bridged"
+    TAP = "tap"
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    to: IPv4Network | IPv6Network
+    mac: str | None = None
+    """The next hop's. Without it, the switch learns it from what the function sends."""
+
+
+@dataclass(frozen=True, slots=True)
+class Interface:
+    name: str | None = None
+    addresses: tuple[IPv4Interface | IPv6Interface, ...] = ()
+    mac: str | None = None
+    vlan: int | None = None
+    mtu: int | None = None
+    routes: tuple[Route, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Sides:
+    """The interfaces on each side of a function. An empty side was not declared."""
+
+    ingress: tuple[Interface, ...] = ()
+    egress: tuple[Interface, ...] = ()
+
+    def entering(self, direction: Direction) -> tuple[Interface, ...]:
+        return self.ingress if direction is Direction.FORWARD else self.egress
+
+    def leaving(self, direction: Direction) -> tuple[Interface, ...]:
+        return self.entering(direction.opposite)
+
+    @property
+    def addresses(self) -> tuple[IPv4Interface | IPv6Interface, ...]:
+        return tuple(each for side in self.ingress + self.egress for each in side.addresses)
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    name: str
+    origin: Origin
+    kind: str
+    mode: Mode
+    role: str
+    """A key of ROLES: the kind itself, or the role that its rules show."""
+    behaviour: Behaviour | None = None
+    declared: Footprint | None = None
+    """The operator's word for its footprint, which takes the place of the role's."""
+    watches: tuple[Match, ...] | None = None
+    """The operator's word for all the traffic that it touches or looks at, in either direction."""
+    sides: Sides = Sides()
+    authoritative: bool = False
+    best_effort: bool = False
+    max_lag: int = DEFAULT_MAX_LAG
+    latency: float | None = None
+    """Seconds for which it holds a packet."""
+    service_rate: float | None = None
+    """Packets per second per worker."""

@@ -1,0 +1,91 @@
+"""Matches as rules write them: a set of values for each field that is constrained."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+from ipaddress import IPv4Network, IPv6Network
+from typing import TypeAlias
+
+from nfp_analyzer.fields import Field
+
+Range: TypeAlias = tuple[int, int]
+"""Both ends included."""
+
+Values: TypeAlias = tuple[Range, ...]
+"""Sorted ranges that neither overlap nor touch."""
+
+Match: TypeAlias = Mapping[Field, Values]
+"""Every named field has one of its values; `{}` matches all IP packets.
+
+A match that names a field names its prerequisites too: an address needs one FAMILY, a port needs
+NW_PROTO within PORT_PROTOCOLS, TCP_FLAGS needs TCP, and an ICMP field needs the family's ICMP.
+"""
+
+Packet: TypeAlias = Mapping[Field, int]
+"""One packet. A field that is absent is 0."""
+
+
+def ranges(parts: Iterable[Range]) -> Values:
+    """The union of any ranges."""
+    merged: list[Range] = []
+    for low, high in sorted(parts):
+        if merged and low <= merged[-1][1] + 1:
+            merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
+        else:
+            merged.append((low, high))
+    return tuple(merged)
+
+
+def one_of(*values: int) -> Values:
+    return ranges((int(value), int(value)) for value in values)
+
+
+def network_range(network: IPv4Network | IPv6Network) -> Range:
+    return int(network.network_address), int(network.broadcast_address)
+
+
+def masked(field: Field, value: int, mask: int) -> Values:
+    """The values whose bits under `mask` equal those of `value`. For fields of up to 16 bits."""
+    return one_of(*(each for each in range(field.top + 1) if each & mask == value & mask))
+
+
+def complement(field: Field, values: Values) -> Values:
+    starts = (0, *(high + 1 for _, high in values))
+    ends = (*(low - 1 for low, _ in values), field.top)
+    return tuple((low, high) for low, high in zip(starts, ends, strict=True) if low <= high)
+
+
+def overlap(first: Values, second: Values) -> Values:
+    shared: list[Range] = []
+    i = j = 0
+    while i < len(first) and j < len(second):
+        low, high = max(first[i][0], second[j][0]), min(first[i][1], second[j][1])
+        if low <= high:
+            shared.append((low, high))
+        if first[i][1] < second[j][1]:
+            i += 1
+        else:
+            j += 1
+    return tuple(shared)
+
+
+def contains(values: Values, value: int) -> bool:
+    index = bisect_right(values, value, key=lambda part: part[0])
+    return index > 0 and value <= values[index - 1][1]
+
+
+def both(first: Iterable[Match], second: Iterable[Match]) -> tuple[Match, ...]:
+    """The intersection of two unions of matches, without the empty ones."""
+    others = tuple(second)
+    found = []
+    for left in first:
+        for right in others:
+            merged = dict(left)
+            for field, values in right.items():
+                merged[field] = overlap(merged[field], values) if field in merged else values
+            if all(merged.values()):
+                found.append(merged)
+    return tuple(found)
+
+
+def fits(match: Match, packet: Packet) -> bool:
+    return all(contains(values, packet.get(field, 0)) for field, values in match.items())

@@ -1,0 +1,1 @@
+"""Queue models and sizing. Knows nothing of packets."""

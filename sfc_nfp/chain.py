@@ -1,0 +1,50 @@
+"""A chain file once it is read: the policy to plan, and what binds it to a switch or the lab."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nfp_analyzer.errors import Origin
+from nfp_analyzer.fields import Direction
+from nfp_analyzer.plan import Policy
+
+
+@dataclass(frozen=True, slots=True)
+class Ports:
+    """Names of switch ports. A tap has no egress."""
+
+    ingress: str
+    egress: str | None
+    origin: Origin
+
+    def entering(self, direction: Direction) -> str | None:
+        return self.ingress if direction is Direction.FORWARD else self.egress
+
+
+@dataclass(frozen=True, slots=True)
+class Conntrack:
+    """The connection table of an offloaded function."""
+
+    size: int = 262_144
+    timeouts: Mapping[str, int] = field(default_factory=dict)
+    """Seconds, under the names of netfilter's sysctls less `nf_conntrack_`: `udp_timeout`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Deployment:
+    """What a chain file says of a function that the analyzer has no use for."""
+
+    ports: Ports | None = None
+    rules: tuple[Path, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    conntrack: Conntrack = Conntrack()
+    lab_command: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    origin: Origin
+    policy: Policy
+    ports: Ports | None
+    deployments: Mapping[str, Deployment]
+    """By function name."""
