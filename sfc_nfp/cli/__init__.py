@@ -1,0 +1,1 @@
+"""The sfc-nfp command: one module for each subcommand."""

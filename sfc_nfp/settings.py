@@ -1,0 +1,109 @@
+"""The [sfc_nfp] group of oslo.config: where the switch is, and what the planner knows of it."""
+
+import argparse
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from oslo_config import cfg, types
+
+from nfp_analyzer.errors import InputError, Origin
+from nfp_analyzer.plan import Host
+
+PROJECT = "sfc-nfp"
+GROUP = "sfc_nfp"
+
+_BRIDGE_NAME = r"\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,14}\Z"
+_SYSTEM_RUNDIR = "/var/run/openvswitch"
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    bridge: str
+    ovs_rundir: Path
+    ovs_timeout: int
+    hop_cost: float
+    join_cost: float
+    shared_cores: bool
+
+    def host(self, *, plugin: bool = True) -> Host:
+        return Host(
+            plugin=plugin,
+            hop_cost=self.hop_cost,
+            join_cost=self.join_cost,
+            shared_cores=self.shared_cores,
+        )
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    """The `oslo.config.opts` entry point."""
+    host = Host()
+    options = [
+        cfg.StrOpt(
+            "bridge",
+            default="br-nfp",
+            regex=_BRIDGE_NAME,
+            help="The bridge that holds the chains. Nothing else may write its flows.",
+        ),
+        cfg.StrOpt(
+            "ovs_rundir",
+            sample_default=_SYSTEM_RUNDIR,
+            help=f"The folder of the switch's sockets. Default: $OVS_RUNDIR, or {_SYSTEM_RUNDIR}.",
+        ),
+        cfg.IntOpt(
+            "ovs_timeout",
+            default=30,
+            min=1,
+            max=3600,
+            help="Seconds to wait for the switch to answer one request.",
+        ),
+        cfg.Opt(
+            "hop_cost",
+            type=types.Float(min=0, max=1),
+            default=host.hop_cost,
+            help="Seconds that a trip from the switch to a function and back takes.",
+        ),
+        cfg.Opt(
+            "join_cost",
+            type=types.Float(min=0, max=1),
+            default=host.join_cost,
+            help="Seconds that a join adds for each of its branches.",
+        ),
+        cfg.BoolOpt(
+            "shared_cores",
+            default=host.shared_cores,
+            help="The functions compete for one core, so only their waiting can overlap.",
+        ),
+    ]
+    return [(GROUP, options)]
+
+
+def load(args: argparse.Namespace) -> Settings:
+    """A command's `--bridge` wins over the environment, and that over the files."""
+    conf = cfg.ConfigOpts()
+    for group, options in list_opts():
+        conf.register_opts(options, group)
+    files = [f"--config-file={path}" for path in getattr(args, "config_file", None) or ()]
+    try:
+        conf(files, project=PROJECT, prog=PROJECT)
+    except cfg.Error as error:
+        raise InputError(str(error)) from error
+    except UnicodeDecodeError as error:
+        raise InputError("a settings file is not UTF-8 text") from error
+    if (bridge := getattr(args, "bridge", None)) is not None:
+        try:
+            conf.set_override("bridge", bridge, GROUP)
+        except ValueError as error:
+            raise InputError(
+                f"{bridge!r} is not a bridge name: use up to 15 letters, digits, '_', '.' and '-'"
+            ) from error
+    try:
+        values = dict(conf[GROUP])
+    except cfg.Error as error:
+        raise InputError(str(error), Origin(f"[{GROUP}]")) from error
+    rundir = values.pop("ovs_rundir") or os.environ.get("OVS_RUNDIR") or _SYSTEM_RUNDIR
+    for name, value in values.items():
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            raise InputError(f"{name} needs a value", Origin(f"[{GROUP}]"))
+    return Settings(ovs_rundir=Path(rundir), **values)
