@@ -1,0 +1,152 @@
+"""One entry of `functions`, with its rule files read."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+
+from nfp_analyzer import formats
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.footprint import ROLES
+from nfp_analyzer.function import DEFAULT_MAX_LAG, Function, Mode, Sides
+from sfc_nfp.chain import Conntrack, Deployment
+from sfc_nfp.chainfile.document import Value
+from sfc_nfp.chainfile.traffic import FOOTPRINT_KEYS, read_footprint, read_matches
+from sfc_nfp.chainfile.wiring import read_ports, read_sides
+from sfc_nfp.openflow.timeouts import TIMEOUTS
+
+NAME_LENGTH = 32
+MAX_LAG = 32_768
+MAX_RULE_FILES = 256
+
+KEYS = (
+    *("name", "kind", "rules", "vars", *FOOTPRINT_KEYS, "watches"),
+    *("mode", "interfaces", "ports", "authoritative", "best_effort", "max_lag"),
+    *("service_rate", "latency", "conntrack", "lab"),
+)
+_LATER_KEYS = ("ipsets", "config", "instances", "refresh", "log", "on_failure")
+_LATER_KINDS = ("nftables", "nginx", "haproxy", "openvpn", "openflow", "classbench")
+_ROUTED_KINDS = ("iptables", "nat", "firewall", "proxy", "load-balancer", "vpn")
+
+
+def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
+    keys = value.mapping(KEYS, required=("name",), later=_LATER_KEYS)
+    name = keys["name"].name(NAME_LENGTH)
+    kinds = (*formats.KINDS, *ROLES)
+    kind = keys["kind"].choice(kinds, _LATER_KINDS) if "kind" in keys else "opaque"
+    mode = Mode.ROUTED if kind in _ROUTED_KINDS else Mode.BRIDGED
+    if "mode" in keys:
+        mode = Mode(keys["mode"].choice([each.value for each in Mode]))
+    sides = read_sides(keys["interfaces"]) if "interfaces" in keys else Sides()
+    paths = _rule_files(value, keys, kind, folder)
+    deployment = Deployment(
+        ports=read_ports(keys["ports"], tap=mode is Mode.TAP) if "ports" in keys else None,
+        rules=tuple(path.absolute() for path in paths),
+        variables=_variables(keys["vars"], kind) if "vars" in keys else {},
+        conntrack=_conntrack(keys["conntrack"]) if "conntrack" in keys else Conntrack(),
+        lab_command=_lab_command(keys["lab"]) if "lab" in keys else None,
+    )
+
+    behaviour = None
+    if paths:
+        behaviour = formats.read(
+            kind, paths, sides=sides, mode=mode, variables=deployment.variables
+        )
+    role = behaviour.role if behaviour else kind
+    declared = read_footprint(keys, ROLES[role])
+    if mode is Mode.TAP and not (declared or ROLES[role]).only_reads:
+        raise keys["mode"].error(
+            f"only a function that only reads can be a tap, and {name} may drop, write or answer"
+        )
+
+    function = Function(
+        name=name,
+        origin=value.origin,
+        kind=kind,
+        mode=mode,
+        role=role,
+        behaviour=behaviour,
+        declared=declared,
+        watches=read_matches(keys["watches"]) if "watches" in keys else None,
+        sides=sides,
+        authoritative="authoritative" in keys and keys["authoritative"].boolean(),
+        best_effort="best_effort" in keys and keys["best_effort"].boolean(),
+        max_lag=keys["max_lag"].integer(0, MAX_LAG) if "max_lag" in keys else DEFAULT_MAX_LAG,
+        latency=keys["latency"].number(0, 1, "seconds") if "latency" in keys else None,
+        service_rate=(
+            keys["service_rate"].number(1, 1e12, "packets per second")
+            if "service_rate" in keys
+            else None
+        ),
+    )
+    return function, deployment
+
+
+def _rule_files(
+    function: Value, keys: Mapping[str, Value], kind: str, folder: Path
+) -> tuple[Path, ...]:
+    if kind in ROLES:
+        if "rules" in keys:
+            languages = " or ".join(formats.KINDS)
+            raise keys["rules"].error(f"set `kind` to their language, {languages}; it is {kind}")
+        return ()
+    if "rules" not in keys or not keys["rules"].items():
+        raise InputError(
+            f"a function of kind {kind} needs `rules`; without any, make its kind a role",
+            function.origin,
+        )
+    items = keys["rules"].items()
+    if len(items) > MAX_RULE_FILES:
+        raise keys["rules"].error(f"at most {MAX_RULE_FILES} files")
+    paths: list[Path] = []
+    for item in items:
+        path = folder / item.matching(r"[^\0\n]+", "a path")
+        try:
+            path.stat()
+        except OSError as error:
+            raise item.error(f"{path}: {error.strerror}") from error
+        if path in paths:
+            raise item.error(f"{path} is listed twice")
+        paths.append(path)
+    return tuple(paths)
+
+
+def _variables(value: Value, kind: str) -> dict[str, str]:
+    if kind != "snort":
+        raise value.error(f"only snort rules have variables, and this function's kind is {kind}")
+    for name, entry in value.entries().items():
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise InputError(
+                f"{name!r} is not a variable's name: use letters, digits and '_', with no '$'",
+                entry.key_origin,
+            )
+    return {name: _variable(entry) for name, entry in value.entries().items()}
+
+
+def _variable(value: Value) -> str:
+    """Without quotes, Snort's list syntax is read by YAML as a list of its own."""
+    if value.is_list:
+        return f"[{','.join(map(_variable, value.items()))}]"
+    return value.matching(r"[\w$!.:/,\[\] ()-]+", "addresses, ports or other variables")
+
+
+def _conntrack(value: Value) -> Conntrack:
+    keys = value.mapping(("size", "timeouts"), later=("helpers",))
+    timeouts = keys["timeouts"].mapping(TIMEOUTS) if "timeouts" in keys else {}
+    return Conntrack(
+        size=keys["size"].integer(1, 2**31 - 1) if "size" in keys else Conntrack().size,
+        timeouts={name: seconds.integer(1, 2**31 - 1) for name, seconds in timeouts.items()},
+    )
+
+
+def _lab_command(value: Value) -> tuple[str, ...]:
+    command = value.mapping(("command",), required=("command",))["command"]
+    words = [item.matching(r"[^\0]+", "a command") for item in command.items()]
+    if not command.is_list:
+        try:
+            words = shlex.split(words[0])
+        except ValueError as error:
+            raise command.error(str(error).lower()) from error
+    if not words:
+        raise command.error("the command is empty")
+    return tuple(words)

@@ -1,0 +1,70 @@
+"""How a chain and its functions sit on the wire: switch ports and interfaces."""
+
+from ipaddress import IPv4Interface, IPv6Interface, ip_interface
+
+from nfp_analyzer.function import Interface, Route, Sides
+from sfc_nfp.chain import Ports
+from sfc_nfp.chainfile.document import Value
+
+_SIDES = ("ingress", "egress")
+_PORT_NAME_LENGTH = 63
+_INTERFACE_NAME_LENGTH = 15
+
+
+def read_ports(value: Value, *, tap: bool = False) -> Ports:
+    if tap and not value.is_mapping:
+        return Ports(value.name(_PORT_NAME_LENGTH), None, value.origin)
+    keys = value.mapping(_SIDES, required=("ingress",) if tap else _SIDES)
+    if tap and "egress" in keys:
+        raise keys["egress"].error("a tap has one port, its ingress")
+    egress = None if tap else keys["egress"].name(_PORT_NAME_LENGTH)
+    return Ports(keys["ingress"].name(_PORT_NAME_LENGTH), egress, value.origin)
+
+
+def read_sides(value: Value) -> Sides:
+    return Sides(
+        **{
+            side: tuple(map(_interface, interfaces.items()))
+            for side, interfaces in value.mapping(_SIDES).items()
+        }
+    )
+
+
+def _interface(value: Value) -> Interface:
+    if not value.is_mapping:
+        return Interface(value.name(_INTERFACE_NAME_LENGTH))
+    keys = value.mapping(("name", "address", "mac", "vlan", "mtu", "routes"))
+    return Interface(
+        name=keys["name"].name(_INTERFACE_NAME_LENGTH) if "name" in keys else None,
+        addresses=tuple(map(_address, keys["address"].items())) if "address" in keys else (),
+        mac=_mac(keys["mac"]) if "mac" in keys else None,
+        vlan=keys["vlan"].integer(1, 4094) if "vlan" in keys else None,
+        mtu=keys["mtu"].integer(68, 65535) if "mtu" in keys else None,
+        routes=tuple(map(_route, keys["routes"].items())) if "routes" in keys else (),
+    )
+
+
+def _address(
+    value: Value, what: str = "an address such as 192.0.2.1/24"
+) -> IPv4Interface | IPv6Interface:
+    # The pattern keeps out an IPv6 scope, which may be any text.
+    try:
+        return ip_interface(value.matching(r"[\da-fA-F:./]+", what))
+    except ValueError as error:
+        raise value.expected(what) from error
+
+
+def _route(value: Value) -> Route:
+    keys = value.mapping(("to", "mac"), required=("to",)) if value.is_mapping else {"to": value}
+    prefix = _address(keys["to"], "a prefix such as 192.0.2.0/24, 0.0.0.0/0 or ::/0")
+    if prefix.ip != prefix.network.network_address:
+        raise keys["to"].error(f"{prefix} has host bits set; did you mean {prefix.network}?")
+    return Route(prefix.network, _mac(keys["mac"]) if "mac" in keys else None)
+
+
+def _mac(value: Value) -> str:
+    text = value.matching(
+        r"[\da-fA-F][02468aceACE]([:-][\da-fA-F]{2}){5}",
+        "a unicast MAC address such as 02:00:00:00:00:01",
+    )
+    return text.lower().replace("-", ":")
