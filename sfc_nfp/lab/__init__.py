@@ -1,0 +1,1 @@
+"""Builds any chain on one machine, out of real programs in private network namespaces."""

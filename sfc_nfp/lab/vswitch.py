@@ -1,0 +1,161 @@
+"""A private OVS-DPDK in a namespace of its own, with af_packet ports on veth pairs."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nfp_analyzer.errors import InputError
+from sfc_nfp.lab.lifetime import lifetime, scratch_folder
+from sfc_nfp.lab.namespace import Daemon, LabError, Namespace, require
+from sfc_nfp.switch.client import Switch
+
+BRIDGE = "br-nfp"
+ETHERNET_MTU = 1500
+_DPDK_FOLDER = "/usr/lib/openvswitch-switch-dpdk"
+_RING_FRAMES = 2048
+_OFFLOADS_OFF = ("tx", "off", "rx", "off", "tso", "off", "gso", "off", "gro", "off")
+
+
+@dataclass(frozen=True, slots=True)
+class SwitchOptions:
+    busy: bool = False
+    """Poll without sleeping, as a timing run needs. Each thread then takes a whole core."""
+    threads: int = 1
+    mtu: int = ETHERNET_MTU
+    plugin: bool = True
+    eal: tuple[str, ...] = ()
+    """More arguments for DPDK."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """For ovs-vswitchd."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cable:
+    """A switch port, and the device at its other end."""
+
+    port: str
+    namespace: Namespace
+    device: str
+    mac: str | None = None
+    mtu: int | None = None
+
+
+class VSwitch:
+    """Made by `vswitch`. `switch` programs it; with no flows, nothing passes."""
+
+    daemon: Daemon
+
+    def __init__(self, folder: Path, namespace: Namespace, options: SwitchOptions) -> None:
+        cores = sorted(os.sched_getaffinity(0))
+        if not 1 <= options.threads <= len(cores):
+            raise InputError(f"this machine can run 1 to {len(cores)} poll-mode threads")
+        self.folder = folder
+        self.namespace = namespace
+        self.options = options
+        self.switch = Switch(folder, BRIDGE)
+        self.poll_cores = tuple(cores[-options.threads :])
+        self.other_cores = tuple(cores[: -options.threads] or cores)
+        self._program = require("ovs-vswitchd-dpdk", _DPDK_FOLDER)
+        self._port_count = 0
+        # RUNTIME_DIRECTORY keeps DPDK's files out of /var/run.
+        places = ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR", "RUNTIME_DIRECTORY")
+        self._environment = dict.fromkeys(places, str(folder))
+
+    def connect(self, cables: Iterable[Cable]) -> None:
+        """Add ports, in one transaction. Their devices come up with no address."""
+        cables = tuple(cables)
+        commands: list[str] = []
+        for cable in cables:
+            self._port_count += 1
+            veth = f"port{self._port_count}"
+            self._make_veth(veth, cable)
+            commands += ["--", "add-port", BRIDGE, cable.port]
+            commands += ["--", "set", "Interface", cable.port, *self._port_settings(veth, cable)]
+        self.switch.vsctl(*commands)
+        for cable in cables:
+            error = self.switch.vsctl("get", "Interface", cable.port, "error").strip()
+            if error != "[]":
+                raise LabError(f"the lab's switch refused port {cable.port}: {error}")
+
+    def ofport(self, port: str) -> int:
+        return int(self.switch.vsctl("get", "Interface", port, "ofport"))
+
+    def restart(self) -> None:
+        """Kill ovs-vswitchd and start it again. Ports come back; flows and state do not."""
+        self.daemon.stop()
+        self._start_switch()
+
+    def _make_veth(self, veth: str, cable: Cable) -> None:
+        mtu = str(cable.mtu or self.options.mtu)
+        address = ("address", cable.mac) if cable.mac else ()
+        peer = ("name", cable.device, *address, "mtu", mtu, "netns", str(cable.namespace.thread_id))
+        self.namespace.run("ip", "link", "add", veth, "mtu", mtu, "type", "veth", "peer", *peer)
+        # af_packet hands the switch frames as they are, so they must be whole and checksummed.
+        for namespace, device in ((self.namespace, veth), (cable.namespace, cable.device)):
+            namespace.run("ethtool", "-K", device, *_OFFLOADS_OFF)
+            namespace.run("ip", "link", "set", "dev", device, "up")
+
+    def _port_settings(self, veth: str, cable: Cable) -> list[str]:
+        mtu = cable.mtu or self.options.mtu
+        if mtu > ETHERNET_MTU:
+            # DPDK's af_packet driver refuses jumbo frames; its pcap driver is slower but takes them.
+            driver = f"net_pcap{self._port_count},rx_iface_in={veth},tx_iface={veth}"
+        else:
+            driver = f"net_af_packet{self._port_count},iface={veth},framecnt={_RING_FRAMES}"
+        return ["type=dpdk", f"options:dpdk-devargs={driver}", f"mtu_request={mtu}"]
+
+    def _start(self) -> None:
+        self.namespace.sysctl({"ipv6/conf/default/disable_ipv6": 1})
+        database, socket = self.folder / "conf.db", self.folder / "db.sock"
+        self.namespace.run("ovsdb-tool", "create", database, env=self._environment)
+        server = self._spawn("ovsdb-server", database, f"--remote=punix:{socket}")
+        server.wait_until(socket.exists)
+        eal = ["--no-huge", "--legacy-mem", "-m", "2048", "--no-pci", "--no-shconf"]
+        eal += ["--no-telemetry", *self.options.eal]
+        settings = {
+            "dpdk-init": "true",
+            "dpdk-extra": " ".join(eal),
+            "per-port-memory": "true",
+            "pmd-cpu-mask": hex(sum(1 << core for core in self.poll_cores)),
+            "pmd-maxsleep": "0" if self.options.busy else "500",
+        }
+        self.switch.vsctl(
+            *("--no-wait", "init", "--", "set", "Open_vSwitch", "."),
+            *(f'other_config:{key}="{value}"' for key, value in settings.items()),
+            *("--", "add-br", BRIDGE, "--", "set", "Bridge", BRIDGE),
+            *("datapath_type=netdev", "fail_mode=secure"),
+        )
+        self._start_switch()
+
+    def _start_switch(self) -> None:
+        management = self.folder / f"{BRIDGE}.mgmt"
+        management.unlink(missing_ok=True)
+        self.daemon = self._spawn(
+            self._program,
+            f"unix:{self.folder}/db.sock",
+            f"--pidfile={self.folder}/ovs-vswitchd.pid",
+        )
+        self.daemon.wait_until(management.exists)
+        self.switch.ofctl("dump-aggregate")
+
+    def _spawn(self, program: str, *arguments: str | Path) -> Daemon:
+        extra = self.options.environment if program == self._program else {}
+        return self.namespace.spawn(
+            *(program, *arguments, "-vsyslog:off", "-vconsole:info"),
+            log=self.folder / f"{Path(program).name}.log",
+            env={**self._environment, **extra},
+        )
+
+
+@contextmanager
+def vswitch(options: SwitchOptions | None = None) -> Iterator[VSwitch]:
+    with lifetime() as stack:
+        folder = stack.enter_context(scratch_folder())
+        namespace = stack.enter_context(Namespace("switch"))
+        for program in ("ip", "ethtool", "ovsdb-server", "ovs-vsctl"):
+            require(program)
+        made = VSwitch(folder, namespace, options or SwitchOptions())
+        made._start()
+        yield made
