@@ -2,6 +2,7 @@
 
 A packet walks the tables in order. Within a table the first matching rule with a terminal action
 decides. Nothing is guessed: what a reader cannot express is kept as `Rule.unknown` or `Opaque`.
+In every table, a match on the TTL means the TTL with which the packet entered the function.
 """
 
 from collections.abc import Iterator, Mapping
@@ -48,6 +49,8 @@ class Effect:
 
     writes: frozenset[str] = frozenset()
     """What it changes in the packet. A reader makes later matches on these fields unknown."""
+    tos: tuple[int, int] | None = None
+    """Where the rule gives the new TOS byte: the bits to clear, then the bits to flip."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +75,17 @@ Action: TypeAlias = Accept | Drop | Jump | Return | Count | Effect | Translate |
 
 
 @dataclass(frozen=True, slots=True)
+class Idle:
+    """What a rule's unknown conditions come to while lists are empty and no limit is reached."""
+
+    holds: bool | None = None
+    adds: tuple[str, ...] = ()
+    """The lists in which the rule enters the packet."""
+    checks: tuple[tuple[str, int], ...] = ()
+    """`holds` is void once the packet itself has been entered in such a list so many times."""
+
+
+@dataclass(frozen=True, slots=True)
 class Rule:
     origin: Origin
     text: str
@@ -80,6 +94,7 @@ class Rule:
     action: Action
     unknown: tuple[str, ...] = ()
     """Conditions that the files do not settle. With any, a packet that fits may not match."""
+    idle: Idle = Idle()
 
 
 @dataclass(frozen=True, slots=True)
