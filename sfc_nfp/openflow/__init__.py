@@ -1,0 +1,1 @@
+"""Turns a plan into an OpenFlow program. Nothing here sends a message."""
