@@ -1,0 +1,44 @@
+# Each target installs what it needs first: Debian packages, then .venv/.
+
+PYTHON ?= python3
+BIN := .venv/bin
+VENV := .venv/.installed
+export PATH := $(PATH):/usr/sbin:/sbin
+
+# The lab needs root. As root, Python must leave no files of its own in a user's checkout.
+ifneq ($(shell id -u),0)
+AS_ROOT := sudo env "PATH=$(PATH)" PYTHONDONTWRITEBYTECODE=1 \
+	HYPOTHESIS_STORAGE_DIRECTORY=/var/cache/sfc-nfp/hypothesis \
+	$(if $(SFC_NFP_CORPUS),"SFC_NFP_CORPUS=$(SFC_NFP_CORPUS)")
+endif
+
+.PHONY: demo test unit lint lab-packages all-packages
+.NOTPARALLEL:
+
+demo: lab-packages $(VENV)
+	$(AS_ROOT) $(BIN)/sfc-nfp demo
+
+test: all-packages $(VENV)
+	$(MAKE) -C dataplane check
+	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider tests/unit tests/lab
+
+unit: lab-packages $(VENV)
+	$(BIN)/pytest tests/unit
+
+lint: all-packages $(VENV)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	shellcheck .ci/run scripts/*
+
+lab-packages:
+	@scripts/install-packages base lab
+
+all-packages:
+	@scripts/install-packages base lab checks
+
+$(VENV): setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'
+	touch $@
