@@ -15,8 +15,8 @@ from nfp_analyzer.fields import (
     Protocol,
     State,
 )
+from nfp_analyzer.literals import parse_network, parse_number, under_mask
 from nfp_analyzer.match import Match, Packet, Values, masked, one_of, overlap
-from nfp_analyzer.notation import parse_network, parse_number, under_mask
 
 DEFAULT_TTL = 64
 
