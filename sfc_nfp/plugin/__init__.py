@@ -1,0 +1,1 @@
+"""Builds, installs and drives the plug-in that ovs-vswitchd loads. See docs/plugin.md."""

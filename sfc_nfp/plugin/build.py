@@ -1,0 +1,81 @@
+"""Builds the plug-in against this host's DPDK, from the source that the package ships."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import stat
+import subprocess
+import tempfile
+from importlib import resources
+from pathlib import Path
+
+from nfp_analyzer.errors import InputError
+
+LIBRARY = "libsfc_nfp.so"
+_JOIN_BENCH = "join-bench"
+_NEEDS = "the plug-in needs a C compiler, meson, ninja, pkg-config and libdpdk-dev"
+
+
+def default_folder() -> Path:
+    if os.geteuid() == 0:
+        return Path("/var/cache/sfc-nfp/plugin")
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sfc-nfp/plugin"
+
+
+def build(folder: Path | None = None) -> Path:
+    """The shared object, in a subfolder named for the source and DPDK's version."""
+    folder = (folder or default_folder()).resolve()
+    for place in (folder, *folder.parents):
+        if place.exists() and place.stat().st_mode & stat.S_IWOTH:
+            raise InputError(f"DPDK loads nothing from under {place}, which is world-writable")
+    source = Path(str(resources.files("sfc_nfp.dataplane")))
+    target = folder / _digest(source)
+    if not target.exists():
+        try:
+            folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+            with (folder / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not target.exists():
+                    _compile(source, target)
+        except OSError as error:
+            raise InputError(f"cannot build the plug-in in {folder}: {error.strerror}") from error
+    return target / LIBRARY
+
+
+def join_ns_per_copy(folder: Path | None = None, *, branches: int = 2) -> float:
+    """Time the join alone, from fork to release: 64-byte packets of 10,000 connections."""
+    with tempfile.TemporaryDirectory() as runtime:
+        program = build(folder).with_name(_JOIN_BENCH)
+        return float(_run(program, str(branches), RUNTIME_DIRECTORY=runtime).split()[-1])
+
+
+def _digest(source: Path) -> str:
+    digest = hashlib.sha256(_run("pkg-config", "--modversion", "libdpdk").encode())
+    for path in sorted((*source.glob("meson*"), *source.glob("src/*"), *source.glob("bench/*"))):
+        digest.update(path.name.encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _compile(source: Path, target: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        work, products = Path(scratch, "work"), Path(scratch, "products")
+        _run("meson", "setup", work, source)
+        _run("ninja", "-C", work)
+        products.mkdir()
+        products.chmod(0o755)
+        for name in (LIBRARY, _JOIN_BENCH):
+            shutil.copyfile(work / name, products / name)
+            (products / name).chmod(0o755)
+        products.rename(target)
+
+
+def _run(*command: str | Path, **environment: str) -> str:
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    except FileNotFoundError as error:
+        raise InputError(f"{command[0]} is not installed: {_NEEDS}") from error
+    if done.returncode:
+        tail = "\n".join((done.stdout + done.stderr).splitlines()[-20:])
+        raise InputError(f"{Path(command[0]).name} failed ({_NEEDS}):\n{tail}")
+    return done.stdout

@@ -1,0 +1,67 @@
+"""The Open vSwitch settings that load the plug-in and give it a ring port."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Any
+
+from nfp_analyzer.errors import InputError
+from sfc_nfp.plugin.apps import PORT
+from sfc_nfp.plugin.build import LIBRARY
+from sfc_nfp.switch.client import Switch
+
+DEVICE = "net_ring_nfp"
+"""The plug-in attaches to the DPDK device of this name."""
+_TAG_ROOM = 12
+_LARGEST_RING_MTU = 9702
+
+
+def eal_arguments(library: Path, existing: str = "") -> str:
+    """`dpdk-extra` with this build of the plug-in in place of any other."""
+    words: list[str] = []
+    for word in shlex.split(existing):
+        if Path(word).name == LIBRARY and words[-1:] == ["-d"]:
+            words.pop()
+        else:
+            words.append(word)
+    return shlex.join([*words, "-d", str(library)])
+
+
+def port_commands(bridge: str, mtu: int = 1500) -> list[str]:
+    """Arguments for ovs-vsctl. `mtu` is the largest of the ports that chains use."""
+    if not 68 <= mtu <= _LARGEST_RING_MTU - _TAG_ROOM:
+        raise InputError(f"the ring port carries MTUs from 68 to {_LARGEST_RING_MTU - _TAG_ROOM}")
+    return [
+        *("--", "set", "Open_vSwitch", ".", "other_config:vlan-limit=2"),
+        *("--", "--may-exist", "add-port", bridge, PORT),
+        *("--", "set", "Interface", PORT, "type=dpdk", f"options:dpdk-devargs={DEVICE}"),
+        *("options:n_rxq=1", f"mtu_request={mtu + _TAG_ROOM}"),
+    ]
+
+
+def commands(library: Path, bridge: str, mtu: int = 1500, existing: str = "") -> list[str]:
+    """Arguments for one ovs-vsctl transaction. `existing` is the present `dpdk-extra`."""
+    extra = json.dumps(eal_arguments(library, existing), ensure_ascii=False)
+    setting = ["--", "set", "Open_vSwitch", ".", f"other_config:dpdk-extra={extra}"]
+    return setting + port_commands(bridge, mtu)
+
+
+def commands_for(switch: Switch, library: Path, mtu: int | None = None) -> list[str]:
+    """The same for a running switch. By default the ring fits the bridge's largest MTU."""
+    extra = _rows(switch, "Open_vSwitch", "other_config")[0][0][1]
+    if mtu is None:
+        others = set(switch.vsctl("list-ifaces", switch.bridge).split()) - {PORT}
+        sizes = _rows(switch, "Interface", "name,mtu")
+        mtu = max([1500, *(size for name, size in sizes if name in others and type(size) is int)])
+    return commands(library, switch.bridge, mtu, dict(extra).get("dpdk-extra", ""))
+
+
+def install(switch: Switch, library: Path, mtu: int | None = None) -> None:
+    """Make the settings. DPDK loads a library only when ovs-vswitchd starts."""
+    switch.vsctl(*commands_for(switch, library, mtu))
+
+
+def _rows(switch: Switch, table: str, columns: str) -> list[list[Any]]:
+    listing = switch.vsctl("--format=json", f"--columns={columns}", "list", table)
+    rows: list[list[Any]] = json.loads(listing)["data"]
+    return rows
