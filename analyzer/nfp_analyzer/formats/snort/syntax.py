@@ -1,0 +1,77 @@
+"""Splits a Snort or Suricata file into rules and other statements."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from nfp_analyzer.errors import InputError, Origin
+from nfp_analyzer.source import read_text
+
+# A backslash at the end of a line becomes "\r", which the text cannot otherwise hold: a blank
+# to the grammar, and still a line to count.
+_GAP = r"(?:\s++|(?<![^\n])(?i:\#begin(?s:.*?)\n\#end).*+|\#[^\r\n]*+|/\*(?s:.*?)\*/)*+"
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+# Snort 2 and Suricata let a regular expression hold a bare quotation mark.
+_PATTERN = r'"(?:[^"\\\n]++|\\.|"(?!\s*[;,)]))*+"'
+# A line break that is not next to a separator is a rule that was cut off, not one that goes on.
+_BARE = r"(?:[^;,\\)\n]++|\\.|,\s*+|\)(?![ \t\r]*+(?:\#.*)?(?:\n|\Z))|\n\s*+(?=[;,)]))*+"
+_VALUE = (
+    r"(?:(?<=sid)|(?<=rev)|(?<=gid)|(?<=classtype)|(?<=priority))\s*+:\s*+[\w-]++\s*+(?=[;)])"
+    rf"|(?:(?<=pcre)|(?<=regex))\s*+:\s*+!?\s*+{_PATTERN}{_BARE}"
+    rf"|\s*+:\s*+!?\s*+{_STRING}\s*+(?:,\s*+{_BARE})?"
+    rf'|(?<!sid)(?<!rev)(?<!gid)(?<!classtype)(?<!priority)\s*+:\s*+(?!!?\s*"){_BARE}'
+    r"|\s*+"
+)
+_OPTION = rf"([\w.-]++)(?>{_VALUE})(?:;|(?=\)))"
+_SKIP = re.compile(_GAP)
+_SETTING = re.compile(
+    r"(var|ipvar|portvar|include|config|preprocessor|output|dynamic(?:engine|detection|preprocessor)"
+    r"|event_filter|threshold|suppress|rate_filter|attribute_table)[ \t\r]++([^#\n]*+).*+"
+)
+_HEADER = re.compile(r"([^(\n]*+(?:\n[^(\n]*+){0,16}+)\(")
+# The last alternative takes the end of the rule, or whatever is damaged.
+_OPTIONS = re.compile(rf"{_GAP}(?:{_OPTION}|(\)|[^\n]{{0,40}}))")
+
+
+class Setting(NamedTuple):
+    origin: Origin
+    keyword: str
+    value: str
+
+
+class Signature(NamedTuple):
+    origin: Origin
+    text: str
+    header: str
+    options: frozenset[str]
+    """Their names."""
+
+
+def statements(path: Path) -> Iterator[Setting | Signature]:
+    text = re.sub(r"\\[ \t]*\n", "\r", read_text(path))
+    name, line, counted, position = str(path), 1, 0, 0
+    while (skipped := _SKIP.match(text, position)) and (start := skipped.end()) < len(text):
+        line += text.count("\n", counted, start) + text.count("\r", counted, start)
+        origin, counted = Origin(name, line), start
+        if setting := _SETTING.match(text, start):
+            position = setting.end()
+            yield Setting(origin, setting[1], setting[2].strip())
+            continue
+        header = _HEADER.match(text, start)
+        if not header:
+            first = text[start : start + 60].partition("\n")[0]
+            raise InputError(f"not a rule with its options in parentheses: {first!r}", origin)
+        options = []
+        for option in _OPTIONS.finditer(text, header.end()):
+            if not option[1]:
+                break
+            options.append(option[1])
+        if option[2] != ")":
+            cause = f"a quotation mark, ';' or ')' is missing at {option[2]!r}"
+            raise InputError(cause if option[2] else "the rule has no closing ')'", origin)
+        position = option.end()
+        source = text[start:position]
+        if "\n" in source or "\r" in source:
+            source = " ".join(source.split())
+        yield Signature(origin, source, header[1], frozenset(options))
