@@ -1,0 +1,195 @@
+"""Runs one packet through one table, rule by rule, taking each unknown condition both ways.
+
+This is the slow and obvious twin of the evaluation over sets of headers. The ways that a packet
+can take are merged wherever they carry the same packet, and a chain is walked once for each packet
+that enters it, so the work does not grow with the number of ways.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum, auto
+from typing import TypeAlias
+
+from nfp_analyzer.behaviour import (
+    Accept,
+    Drop,
+    Effect,
+    Jump,
+    Opaque,
+    Return,
+    Rule,
+    Table,
+    Translate,
+)
+from nfp_analyzer.fields import WRITABLE_HEADER, Family, Field
+from nfp_analyzer.match import Match, Range
+
+Bounds: TypeAlias = tuple[Range, ...]
+"""What is known of a packet: the lowest and highest value of each field, in the fields' order."""
+
+MAX_FORKS = 64
+"""More packets than this are merged into one that bounds them all."""
+
+_MAX_ENTERED = 255
+"""No rule can ask for more hits in a list than this."""
+
+_INDEX = {field: index for index, field in enumerate(Field)}
+
+
+class End(Enum):
+    ACCEPT = auto()
+    DROP = auto()
+    RETURN = auto()
+
+
+Ends: TypeAlias = dict[End, set[Bounds]]
+
+
+def bound(packet: Bounds, field: Field) -> Range:
+    return packet[_INDEX[field]]
+
+
+def changed(packet: Bounds, changes: Mapping[Field, Range]) -> Bounds:
+    return tuple(changes.get(field, known) for field, known in zip(Field, packet, strict=True))
+
+
+def forget(packet: Bounds, fields: Iterable[str]) -> Bounds:
+    names = frozenset(fields)
+    return changed(packet, {field: (0, field.top) for field in Field if field in names})
+
+
+def hull(packets: Iterable[Bounds]) -> Bounds:
+    return tuple(
+        (min(low for low, _ in each), max(high for _, high in each))
+        for each in zip(*packets, strict=True)
+    )
+
+
+def capped(packets: set[Bounds]) -> set[Bounds]:
+    return packets if len(packets) <= MAX_FORKS else {hull(packets)}
+
+
+def fit(matches: Iterable[Match], packet: Bounds) -> bool | None:
+    """None where it depends on what is not known of the packet."""
+    best: bool | None = False
+    for match in matches:
+        sure = True
+        for field, values in match.items():
+            low, high = packet[_INDEX[field]]
+            for first, last in values:
+                if first <= high and low <= last:
+                    sure &= first <= low and high <= last
+                    break
+            else:
+                break
+        else:
+            if sure:
+                return True
+            best = None
+    return best
+
+
+def end_fields(packet: Bounds, source: bool) -> tuple[Field, Field]:
+    """The address and port of one end."""
+    family = Family(bound(packet, Field.FAMILY)[0])
+    return (family.source, Field.TP_SRC) if source else (family.destination, Field.TP_DST)
+
+
+def _translated(packet: Bounds, action: Translate) -> Bounds:
+    address, port = end_fields(packet, action.source)
+    low, high = bound(packet, port)
+    ports = action.ports or (0, port.top)
+    kept = not action.random and ports[0] <= low and high <= ports[1]
+    addresses = action.addresses or bound(packet, address)
+    return changed(packet, {address: addresses, port: (low, high) if kept else ports})
+
+
+def _affected(packet: Bounds, action: Effect) -> Bounds:
+    if action.tos is None:
+        return forget(packet, action.writes)
+    (clear, flip), (low, high) = action.tos, bound(packet, Field.NW_TOS)
+    values = [value & ~clear ^ flip for value in range(low, high + 1)]
+    return changed(packet, {Field.NW_TOS: (min(values), max(values))})
+
+
+class Walk:
+    """One packet's visit to one function. `note` hears of each rule that it may match."""
+
+    def __init__(self, idle: bool, note: Callable[[Table, Rule, bool], None]) -> None:
+        self._idle, self._note = idle, note
+        self._entered: Counter[str] = Counter()
+        self._walked: dict[tuple[str, Bounds], Ends] = {}
+
+    def table(self, table: Table, packet: Bounds) -> tuple[set[Bounds], bool]:
+        """The packets that may come out of it, and whether it may drop this one."""
+        self._walked.clear()
+        ends = self._chain(table, table.entry, packet)
+        undecided = ends[End.RETURN]
+        if undecided:
+            self._note(table, table.policy, True)
+        if isinstance(table.policy.action, Drop):
+            return ends[End.ACCEPT], bool(ends[End.DROP] or undecided)
+        return ends[End.ACCEPT] | undecided, bool(ends[End.DROP])
+
+    def _chain(self, table: Table, name: str, packet: Bounds) -> Ends:
+        if (name, packet) in self._walked:
+            return self._walked[name, packet]
+        ends: Ends = {end: set() for end in End}
+        live = [packet]
+        for rule in table.chains[name]:
+            if len(live) == 1 and fit(rule.matches, live[0]) is False:
+                continue
+            going_on: set[Bounds] = set()
+            for each in live:
+                matched = self._matched(rule, each)
+                if matched is not True:
+                    going_on.add(each)
+                if matched is not False:
+                    self._note(table, rule, bool(matched))
+                    going_on |= self._act(table, rule, each, ends)
+            live = list(capped(going_on))
+            if not live:
+                break
+        ends[End.RETURN].update(live)
+        ends = self._walked[name, packet] = {end: capped(each) for end, each in ends.items()}
+        return ends
+
+    def _matched(self, rule: Rule, packet: Bounds) -> bool | None:
+        fits = fit(rule.matches, packet)
+        if fits is False or not rule.unknown:
+            return fits
+        if not self._idle:
+            return None
+        empty = all(self._entered[name] < hits for name, hits in rule.idle.checks)
+        for name in rule.idle.adds:
+            if self._entered[name] < _MAX_ENTERED:
+                self._entered[name] += 1
+                self._walked.clear()
+        return (rule.idle.holds and fits) if empty else None
+
+    def _act(self, table: Table, rule: Rule, packet: Bounds, ends: Ends) -> set[Bounds]:
+        """Adds to `ends`, and returns the packets that go on to the next rule."""
+        match rule.action:
+            case Accept():
+                ends[End.ACCEPT].add(packet)
+            case Drop():
+                ends[End.DROP].add(packet)
+            case Return():
+                ends[End.RETURN].add(packet)
+            case Translate() as action:
+                ends[End.ACCEPT].add(_translated(packet, action))
+            case Effect() as action:
+                return {_affected(packet, action)}
+            case Opaque():
+                anything = forget(packet, WRITABLE_HEADER | {Field.CT_STATE, Field.NW_TTL})
+                ends[End.ACCEPT].add(anything)
+                ends[End.DROP].add(packet)
+                return {anything}
+            case Jump(chain=chain, goto=goto):
+                inner = self._chain(table, chain, packet)
+                for end in End if goto else (End.ACCEPT, End.DROP):
+                    ends[end] |= inner[end]
+                return set() if goto else inner[End.RETURN]
+            case _:
+                return {packet}
+        return set()
