@@ -25,6 +25,8 @@ _T = TypeVar("_T")
 _CLONE_NEWNET = 0x40000000
 _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 _PACKAGE = {
+    "conntrack": "conntrack",
+    "ethtool": "ethtool",
     "ip": "iproute2",
     "iptables-restore": "iptables",
     "ip6tables-restore": "iptables",
@@ -65,10 +67,13 @@ class Daemon:
         if self.process.poll() is not None:
             raise self._failure(f"ended with status {self.process.returncode}")
 
-    def wait_until(self, ready: Callable[[], object], timeout: float = 120) -> None:
+    def wait_until(
+        self, ready: Callable[[], object], timeout: float = 120, *, may_end: bool = False
+    ) -> None:
         deadline = time.monotonic() + timeout
         while not ready():
-            self.check()
+            if not may_end:
+                self.check()
             if time.monotonic() > deadline:
                 raise self._failure(f"was not ready after {timeout:g} s")
             time.sleep(0.01)
@@ -158,11 +163,12 @@ class Namespace:
         log: Path,
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        name: str | None = None,
     ) -> Daemon:
         """Start a program that keeps running, with all its output in `log`."""
         with log.open("w") as file:
             child = self.popen(*command, stdout=file, stderr=file, env=_environment(env), cwd=cwd)
-        return Daemon(f"{Path(command[0]).name} in the lab's {self.name}", child, log)
+        return Daemon(f"{name or Path(command[0]).name} in the lab's {self.name}", child, log)
 
     def ip(self, commands: Iterable[str], version: int | None = None) -> None:
         """Run lines of `ip -batch`."""

@@ -1,6 +1,8 @@
 """A private OVS-DPDK in a namespace of its own, with af_packet ports on veth pairs."""
 
+import json
 import os
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,13 +11,14 @@ from pathlib import Path
 from nfp_analyzer.errors import InputError
 from sfc_nfp.lab.lifetime import lifetime, scratch_folder
 from sfc_nfp.lab.namespace import Daemon, LabError, Namespace, require
+from sfc_nfp.plugin import build, install
 from sfc_nfp.switch.client import Switch
 
 BRIDGE = "br-nfp"
 ETHERNET_MTU = 1500
 _DPDK_FOLDER = "/usr/lib/openvswitch-switch-dpdk"
 _RING_FRAMES = 2048
-_OFFLOADS_OFF = ("tx", "off", "rx", "off", "tso", "off", "gso", "off", "gro", "off")
+OFFLOADS_OFF = ("tx", "off", "rx", "off", "tso", "off", "gso", "off", "gro", "off")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +27,9 @@ class SwitchOptions:
     """Poll without sleeping, as a timing run needs. Each thread then takes a whole core."""
     threads: int = 1
     mtu: int = ETHERNET_MTU
-    plugin: bool = True
+    plugin: bool = False
+    library: Path | None = None
+    """A build of the plug-in to load in place of the usual one."""
     eal: tuple[str, ...] = ()
     """More arguments for DPDK."""
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -39,7 +44,6 @@ class Cable:
     namespace: Namespace
     device: str
     mac: str | None = None
-    mtu: int | None = None
 
 
 class VSwitch:
@@ -57,8 +61,10 @@ class VSwitch:
         self.switch = Switch(folder, BRIDGE)
         self.poll_cores = tuple(cores[-options.threads :])
         self.other_cores = tuple(cores[: -options.threads] or cores)
-        self._program = require("ovs-vswitchd-dpdk", _DPDK_FOLDER)
-        self._port_count = 0
+        # It names its control socket after itself, and clients look for the usual name.
+        self._program = str(folder / "ovs-vswitchd")
+        os.symlink(require("ovs-vswitchd-dpdk", _DPDK_FOLDER), self._program)
+        self._veths: dict[str, str] = {}
         # RUNTIME_DIRECTORY keeps DPDK's files out of /var/run.
         places = ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR", "RUNTIME_DIRECTORY")
         self._environment = dict.fromkeys(places, str(folder))
@@ -68,11 +74,10 @@ class VSwitch:
         cables = tuple(cables)
         commands: list[str] = []
         for cable in cables:
-            self._port_count += 1
-            veth = f"port{self._port_count}"
+            veth = self._veths[cable.port] = f"port{len(self._veths)}"
             self._make_veth(veth, cable)
             commands += ["--", "add-port", BRIDGE, cable.port]
-            commands += ["--", "set", "Interface", cable.port, *self._port_settings(veth, cable)]
+            commands += ["--", "set", "Interface", cable.port, *self._port_settings(veth)]
         self.switch.vsctl(*commands)
         for cable in cables:
             error = self.switch.vsctl("get", "Interface", cable.port, "error").strip()
@@ -82,28 +87,36 @@ class VSwitch:
     def ofport(self, port: str) -> int:
         return int(self.switch.vsctl("get", "Interface", port, "ofport"))
 
+    def veth(self, port: str) -> str:
+        """The device behind a port, in the switch's namespace."""
+        return self._veths[port]
+
+    def drop_cached_flows(self) -> None:
+        """Make a change of flows hold from the next packet on, and bring counters up to date."""
+        self.switch.appctl("revalidator/purge")
+
     def restart(self) -> None:
         """Kill ovs-vswitchd and start it again. Ports come back; flows and state do not."""
         self.daemon.stop()
         self._start_switch()
 
     def _make_veth(self, veth: str, cable: Cable) -> None:
-        mtu = str(cable.mtu or self.options.mtu)
+        mtu = str(self.options.mtu)
         address = ("address", cable.mac) if cable.mac else ()
         peer = ("name", cable.device, *address, "mtu", mtu, "netns", str(cable.namespace.thread_id))
         self.namespace.run("ip", "link", "add", veth, "mtu", mtu, "type", "veth", "peer", *peer)
         # af_packet hands the switch frames as they are, so they must be whole and checksummed.
         for namespace, device in ((self.namespace, veth), (cable.namespace, cable.device)):
-            namespace.run("ethtool", "-K", device, *_OFFLOADS_OFF)
+            namespace.run("ethtool", "-K", device, *OFFLOADS_OFF)
             namespace.run("ip", "link", "set", "dev", device, "up")
 
-    def _port_settings(self, veth: str, cable: Cable) -> list[str]:
-        mtu = cable.mtu or self.options.mtu
+    def _port_settings(self, veth: str) -> list[str]:
+        mtu = self.options.mtu
         if mtu > ETHERNET_MTU:
-            # DPDK's af_packet driver refuses jumbo frames; its pcap driver is slower but takes them.
-            driver = f"net_pcap{self._port_count},rx_iface_in={veth},tx_iface={veth}"
+            # DPDK's af_packet driver refuses jumbo frames; its pcap driver takes them.
+            driver = f"net_pcap_{veth},rx_iface_in={veth},tx_iface={veth}"
         else:
-            driver = f"net_af_packet{self._port_count},iface={veth},framecnt={_RING_FRAMES}"
+            driver = f"net_af_packet_{veth},iface={veth},framecnt={_RING_FRAMES}"
         return ["type=dpdk", f"options:dpdk-devargs={driver}", f"mtu_request={mtu}"]
 
     def _start(self) -> None:
@@ -113,19 +126,22 @@ class VSwitch:
         server = self._spawn("ovsdb-server", database, f"--remote=punix:{socket}")
         server.wait_until(socket.exists)
         eal = ["--no-huge", "--legacy-mem", "-m", "2048", "--no-pci", "--no-shconf"]
-        eal += ["--no-telemetry", *self.options.eal]
+        extra = shlex.join([*eal, "--no-telemetry", *self.options.eal])
+        if self.options.plugin:
+            extra = install.eal_arguments(self.options.library or build.build(), extra)
         settings = {
             "dpdk-init": "true",
-            "dpdk-extra": " ".join(eal),
+            "dpdk-extra": extra,
             "per-port-memory": "true",
             "pmd-cpu-mask": hex(sum(1 << core for core in self.poll_cores)),
             "pmd-maxsleep": "0" if self.options.busy else "500",
         }
         self.switch.vsctl(
             *("--no-wait", "init", "--", "set", "Open_vSwitch", "."),
-            *(f'other_config:{key}="{value}"' for key, value in settings.items()),
+            *(f"other_config:{key}={json.dumps(value)}" for key, value in settings.items()),
             *("--", "add-br", BRIDGE, "--", "set", "Bridge", BRIDGE),
             *("datapath_type=netdev", "fail_mode=secure"),
+            *(install.port_commands(BRIDGE, self.options.mtu) if self.options.plugin else ()),
         )
         self._start_switch()
 

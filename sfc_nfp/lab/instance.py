@@ -1,0 +1,141 @@
+"""One function of a chain, running in its namespace."""
+
+import socket
+from pathlib import Path
+
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.function import Function, Interface, Mode
+from sfc_nfp.chain import Deployment
+from sfc_nfp.lab import netfilter, network, wiring
+from sfc_nfp.lab.ids import Engine, Setup, read_rules
+from sfc_nfp.lab.namespace import Daemon, Namespace
+from sfc_nfp.lab.vswitch import OFFLOADS_OFF, Cable, VSwitch
+
+# A routed IDS is an inline one in front of a router: port - _OUTER (IDS) _INNER - ingress.
+_OUTER, _INNER = "lab-outer", "lab-inner"
+_EXPERIMENTAL_ETHERTYPE = 0x88B5
+_PROBE = (b"\xff" * 6 + b"\x02" * 6 + _EXPERIMENTAL_ETHERTYPE.to_bytes(2)).ljust(60, b"\0")
+_COMMAND_START = 10
+
+
+class Instance:
+    def __init__(
+        self, function: Function, deployment: Deployment, namespace: Namespace, folder: Path
+    ) -> None:
+        self.function = function
+        self.deployment = deployment
+        self.namespace = namespace
+        self.folder = folder
+        self.ids: Engine | None = None
+        self.command: Daemon | None = None
+        self._routed = function.mode is Mode.ROUTED
+        self._sides = function.sides.ingress + function.sides.egress
+        self._devices = tuple(str(side.name) for side in self._sides)
+        self._bridge = "lab-bridge" if "br0" in self._devices else "br0"
+        if wiring.names_only_its_bridge(function):
+            self._bridge, self._devices = self._devices[0], ("lab-ingress", "lab-egress")
+        self.runs_ids = function.kind == "snort" and not deployment.lab_command
+        self._runs_netfilter = function.kind == "iptables"
+        folder.mkdir()
+        network.prepare(namespace, speaks_ip=self._routed, forwards=self._routed)
+
+    def cables(self) -> list[Cable]:
+        ports = self.deployment.ports
+        assert ports
+        cables = [
+            Cable(str(port), self.namespace, device, side.mac)
+            for port, device, side in zip(
+                (ports.ingress, ports.egress), self._devices, self._sides, strict=False
+            )
+        ]
+        if self.runs_ids and self._routed:
+            cables[0] = Cable(ports.ingress, self.namespace, _OUTER)
+        return cables
+
+    def launch(self, switch: VSwitch, engine: type[Engine] | None) -> None:
+        """Start it, once its cables are in. Follow with `wait_ready`."""
+        function, command = self.function, self.deployment.lab_command
+        if self._routed:
+            if self.runs_ids:
+                self._add_inner_link(self._sides[0], switch.options.mtu)
+            network.make_router(self.namespace, function.sides)
+        elif function.mode is Mode.BRIDGED and not (self.runs_ids or command):
+            network.make_wire(self.namespace, self._bridge, self._devices)
+        if self._runs_netfilter:
+            netfilter.load_rules(self.namespace, function, self.deployment)
+        if self.runs_ids and engine:
+            self.ids = engine(self.namespace, self.folder, self._ids_setup(switch))
+            self.ids.launch()
+        if command:
+            self.command = self._spawn(command)
+
+    def wait_ready(self, switch: VSwitch) -> None:
+        if self.ids:
+            self.ids.wait_ready()
+        if self.command and self.function.mode is Mode.BRIDGED:
+            self._wait_for_probe(self.command, switch)
+
+    def check(self) -> None:
+        """Raise if one of its programs has failed."""
+        if self.ids:
+            self.ids.daemon.check()
+        if self.command and self.command.process.poll():
+            self.command.check()
+
+    def reset_netfilter(self) -> None:
+        if self._runs_netfilter:
+            netfilter.load_rules(self.namespace, self.function, self.deployment)
+            netfilter.forget_connections(self.namespace)
+
+    def _ids_setup(self, switch: VSwitch) -> Setup:
+        rules, variables = read_rules(self.deployment.rules)
+        return Setup(
+            function=self.function.name,
+            rules=rules,
+            variables={**variables, **self.deployment.variables},
+            devices=(_OUTER, _INNER) if self._routed else self._devices,
+            drops=self.function.role == "ips" and self.function.mode is not Mode.TAP,
+            max_lag=self.function.max_lag,
+            mtu=switch.options.mtu,
+            cores=switch.other_cores if switch.options.busy else (),
+        )
+
+    def _add_inner_link(self, side: Interface, mtu: int) -> None:
+        peer = f"name {side.name} address {side.mac} mtu {mtu}"
+        self.namespace.ip([f"link add {_INNER} mtu {mtu} type veth peer {peer}"])
+        for device in (_OUTER, _INNER):
+            self.namespace.sysctl({f"ipv6/conf/{device}/disable_ipv6": 1})
+            self.namespace.sysctl({f"ipv4/conf/{device}/forwarding": 0})
+            self.namespace.ip([f"link set {device} arp off up"])
+        self.namespace.run("ethtool", "-K", str(side.name), *OFFLOADS_OFF)
+        self.namespace.ip([f"link set dev {side.name} up"])
+
+    def _spawn(self, command: tuple[str, ...]) -> Daemon:
+        folder = Path(self.function.origin.file).absolute().parent
+        program = str(folder / command[0]) if "/" in command[0] else command[0]
+        try:
+            return self.namespace.spawn(
+                *(program, *command[1:]),
+                log=self.folder / "command.log",
+                env=dict(zip(("LAB_INGRESS", "LAB_EGRESS"), self._devices, strict=False)),
+                cwd=folder,
+            )
+        except InputError as error:
+            raise InputError(error.cause, self.function.origin) from None
+
+    def _wait_for_probe(self, command: Daemon, switch: VSwitch) -> None:
+        """A bridged command is ready when a frame crosses it. The switch has no flows yet."""
+        near, far = (switch.veth(cable.port) for cable in self.cables())
+        with switch.namespace.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
+            wire.bind((far, _EXPERIMENTAL_ETHERTYPE))
+            wire.settimeout(0.05)
+
+            def crossed() -> bool:
+                self.check()
+                wire.sendto(_PROBE, (near, _EXPERIMENTAL_ETHERTYPE))
+                try:
+                    return bool(wire.recv(len(_PROBE)))
+                except TimeoutError:
+                    return False
+
+            command.wait_until(crossed, _COMMAND_START, may_end=True)

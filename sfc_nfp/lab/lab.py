@@ -1,0 +1,226 @@
+"""A whole chain on one machine: client, functions and server around a private switch."""
+
+from collections.abc import Callable, Collection, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from ipaddress import ip_address
+from typing import Self
+
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.fields import Direction, Family
+from nfp_analyzer.function import Function, Mode
+from nfp_analyzer.plan import Host, Move
+from sfc_nfp.chain import Chain
+from sfc_nfp.lab import endpoints, network, wiring
+from sfc_nfp.lab.ids import Alert, Engine, engine_named
+from sfc_nfp.lab.instance import Instance
+from sfc_nfp.lab.lifetime import lifetime
+from sfc_nfp.lab.namespace import Namespace
+from sfc_nfp.lab.network import End
+from sfc_nfp.lab.vswitch import Cable, SwitchOptions, VSwitch, vswitch
+from sfc_nfp.lab.wiring import CLIENT, END_DEVICE, SERVER, Address
+from sfc_nfp.switch.apply import Change, apply, delete
+from sfc_nfp.switch.client import Switch
+
+
+class Lab:
+    """Use as a context manager. Nothing passes until `apply`.
+
+    `client` and `server` each take up to one address of each family; the rest are chosen.
+    `ids` names the engine for Snort rules.
+    """
+
+    vswitch: VSwitch
+    switch: Switch
+    client: End
+    server: End
+
+    def __init__(
+        self,
+        chain: Chain,
+        options: SwitchOptions | None = None,
+        *,
+        client: Iterable[str] = (),
+        server: Iterable[str] = (),
+        ids: str | None = None,
+        progress: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        options = options or SwitchOptions()
+        self.options = replace(options, mtu=wiring.mtu_of(chain, options.mtu))
+        self.chain = wiring.wire(chain, self.options.mtu)
+        """The chain as the lab builds it, with all that an exact offload needs filled in."""
+        self.notes = wiring.simplifications(chain)
+        """Warnings: where the lab is not what the chain file says."""
+        clients, servers = _by_family(client), _by_family(server)
+        self.endpoints = {
+            each: endpoints.choose(self.chain.policy, each, clients.get(each), servers.get(each))
+            for each in Family
+        }
+        self.functions: dict[str, Instance] = {}
+        self.ids_name: str | None = None
+        """Which IDS runs the Snort rules, with its version."""
+        self._ids = ids
+        self._progress = progress
+        self._stack = ExitStack()
+        self._routed_for: tuple[str, ...] | None = None
+        self._applied: Chain | None = None
+
+    def __enter__(self) -> Self:
+        with ExitStack() as guard:
+            self._build(guard.enter_context(lifetime()))
+            self._stack = guard.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def target(self, family: Family = Family.IPV4) -> Address:
+        """The address by which the client reaches the server."""
+        return self.endpoints[family].target
+
+    def variant(
+        self,
+        *,
+        moves: Iterable[Move] | None = None,
+        authoritative: Collection[str] | None = None,
+        speculate: bool | None = None,
+        only: Collection[str] | None = None,
+    ) -> Chain:
+        """The chain with other settings. `authoritative` and `only` name functions."""
+        policy = self.chain.policy
+        functions = [each for each in policy.functions if only is None or each.name in only]
+        if authoritative is not None:
+            functions = [replace(f, authoritative=f.name in authoritative) for f in functions]
+        policy = replace(
+            policy,
+            functions=wiring.routed(functions),
+            moves=policy.moves if moves is None else frozenset(moves),
+            speculate=policy.speculate if speculate is None else speculate,
+        )
+        deployments = {each.name: self.chain.deployments[each.name] for each in functions}
+        return replace(self.chain, policy=policy, deployments=deployments)
+
+    def serial(self) -> Chain:
+        return self.variant(moves=(), speculate=False)
+
+    def apply(self, chain: Chain | None = None, *, host: Host | None = None) -> Change:
+        """Program the switch afresh with the lab's chain, or with a variant of it."""
+        chain = chain or self.chain
+        if self._applied:
+            delete(self.switch, self._applied.policy.name)
+            self._applied = None
+        self._route(chain.policy.functions)
+        change = apply(self.switch, chain, host=host)
+        self._applied = chain
+        self.vswitch.drop_cached_flows()
+        return change
+
+    def reset(self) -> None:
+        """Forget every connection, in the functions and in the switch, and every alert."""
+        for engine in self.engines:
+            engine.daemon.stop()
+            engine.launch()
+        for instance in self.functions.values():
+            instance.reset_netfilter()
+        self.switch.appctl("dpctl/flush-conntrack")
+        for engine in self.engines:
+            engine.wait_ready()
+
+    def alerts(self, *, final: bool = False) -> list[Alert]:
+        """Those logged so far. `final` makes sure of the last by ending each IDS, until `reset`."""
+        for engine in self.engines if final else ():
+            engine.finish()
+        return [alert for engine in self.engines for alert in engine.alerts()]
+
+    def clear_alerts(self) -> None:
+        for engine in self.engines:
+            engine.clear_alerts()
+
+    def forget_neighbours(self) -> None:
+        """Drop the seeded entries, so that ARP and neighbour discovery must cross the chain."""
+        for holder in (self.client, self.server, *self.functions.values()):
+            network.forget_neighbours(holder.namespace)
+        self._routed_for = None
+
+    def check(self) -> None:
+        """Raise if the switch or a function has died."""
+        self.vswitch.daemon.check()
+        for instance in self.functions.values():
+            instance.check()
+
+    @property
+    def engines(self) -> list[Engine]:
+        return [each.ids for each in self.functions.values() if each.ids]
+
+    def _build(self, stack: ExitStack) -> None:
+        self._progress("starting Open vSwitch with DPDK")
+        self.vswitch = stack.enter_context(vswitch(self.options))
+        self.switch = self.vswitch.switch
+        self.client = self._end(stack, CLIENT, (each.client for each in self.endpoints.values()))
+        self.server = self._end(stack, SERVER, (each.server for each in self.endpoints.values()))
+        for function in self.chain.policy.functions:
+            self.functions[function.name] = Instance(
+                function,
+                self.chain.deployments[function.name],
+                stack.enter_context(Namespace(function.name)),
+                self.vswitch.folder / f"function-{function.name}",
+            )
+        instances = self.functions.values()
+        engine = engine_named(self._ids) if any(each.runs_ids for each in instances) else None
+        ends = (self.client, self.server)
+        cables = [Cable(e.namespace.name, e.namespace, END_DEVICE, e.interface.mac) for e in ends]
+        self.vswitch.connect(cables + [cable for each in instances for cable in each.cables()])
+        for end in ends:
+            network.add_addresses(end.namespace, [end.interface])
+        for instance in instances:
+            instance.launch(self.vswitch, engine)
+        self._route(self.chain.policy.functions)
+        if self.engines:
+            self.ids_name = self.engines[0].version()
+            self._progress(f"starting {self.ids_name}")
+        for instance in instances:
+            instance.wait_ready(self.vswitch)
+        for each in self.engines:
+            if refused := each.refused_rules():
+                name = each.setup.function
+                self.notes.append(f"{name}: {self.ids_name} could not load {refused} of its rules")
+
+    def _end(self, stack: ExitStack, name: str, addresses: Iterable[Address]) -> End:
+        namespace = stack.enter_context(Namespace(name))
+        network.prepare(namespace, speaks_ip=True)
+        interface = wiring.end_interface(name, addresses)
+        return End(namespace, interface, gateway=interface)
+
+    def _route(self, functions: tuple[Function, ...]) -> None:
+        """Make the ends and the routers among `functions` each other's next hops."""
+        names = tuple(each.name for each in functions)
+        if names == self._routed_for:
+            return
+        client, server = self.client.interface, self.server.interface
+        self.client.route_through(wiring.next_hop(functions, Direction.FORWARD, server))
+        self.server.route_through(wiring.next_hop(functions, Direction.REVERSE, client))
+        for index, function in enumerate(functions):
+            if function.mode is not Mode.ROUTED:
+                continue
+            namespace, later = self.functions[function.name].namespace, functions[index + 1 :]
+            before = wiring.next_hop(functions[:index], Direction.REVERSE, client)
+            after = wiring.next_hop(later, Direction.FORWARD, server)
+            downstream = [address.ip for each in later for address in each.sides.addresses]
+            downstream += [
+                a for each in self.endpoints.values() for a in (each.server, each.target)
+            ]
+            network.route_across(namespace, function.sides, before, after, downstream)
+            network.seed_neighbour(namespace, function.sides.ingress[0], before)
+            network.seed_neighbour(namespace, function.sides.egress[0], after)
+        self._routed_for = names
+
+
+def _by_family(texts: Iterable[str]) -> dict[Family, Address]:
+    try:
+        addresses = [ip_address(text) for text in texts]
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    found = {Family.of(each.version): each for each in addresses}
+    if len(found) < len(addresses) or not all(map(endpoints.is_host, addresses)):
+        raise InputError("each end of the lab takes one unicast address of each family")
+    return found
