@@ -137,6 +137,9 @@ def read(path: Path) -> Value:
     file = str(path)
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"a chain file holds at most {MAX_CHARACTERS} characters", Origin(file))
+    if pasted := re.search(r"^[^#\n]*\xa0", text, re.MULTILINE):
+        line = text.count("\n", 0, pasted.end()) + 1
+        raise InputError("replace the no-break space with a plain one", Origin(file, line))
     try:
         return _Composer(file, yaml.parse(text, yaml.CSafeLoader)).document()
     except yaml.MarkedYAMLError as error:

@@ -5,9 +5,9 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from nfp_analyzer import planner
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.plan import Move, Plan, TrafficClass
+from nfp_analyzer.planner import plan as make_plan
 from sfc_nfp import chainfile, settings
 from sfc_nfp.cli import output
 
@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     host = settings.load(args).host(plugin=not args.no_plugin)
-    plan = planner.plan(chainfile.load(args.chain).policy, host)
+    plan = make_plan(chainfile.load(args.chain).policy, host)
     if args.format == "table":
         print_plan(plan)
     elif args.format == "json":

@@ -174,6 +174,7 @@ REFUSED = [
     ("name: c\nfunctions: []\nname: d", 3, "'name' is already on line 1"),
     ("name: c\nfunctions:\n\t- name: f", 3, "spaces, not tabs"),
     ("name: c\nfunctions: [\n  {name: f\n]", 4, "not valid YAML"),
+    ("# \xa0\nname:\xa0c\nfunctions: []", 2, "no-break space"),
     ("name: c\nfunctions: []\n\x01", 3, "not valid YAML"),
     ("name: c\nfunctions: []\n---\nname: d", 4, "one YAML document"),
     ("name: c\nfunctions:\n  name: f", 3, "expected a list"),
