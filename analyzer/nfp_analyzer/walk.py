@@ -34,6 +34,8 @@ _MAX_ENTERED = 255
 """No rule can ask for more hits in a list than this."""
 
 _INDEX = {field: index for index, field in enumerate(Field)}
+# A packet whose state is not known may also be untracked, which is one past the states.
+_ANY = {field: (0, field.top + (field is Field.CT_STATE)) for field in Field}
 
 
 class End(Enum):
@@ -55,7 +57,7 @@ def changed(packet: Bounds, changes: Mapping[Field, Range]) -> Bounds:
 
 def forget(packet: Bounds, fields: Iterable[str]) -> Bounds:
     names = frozenset(fields)
-    return changed(packet, {field: (0, field.top) for field in Field if field in names})
+    return changed(packet, {field: _ANY[field] for field in Field if field in names})
 
 
 def hull(packets: Iterable[Bounds]) -> Bounds:

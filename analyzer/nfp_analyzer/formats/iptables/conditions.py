@@ -176,6 +176,8 @@ def port_range(text: str, separator: str = ":") -> Range:
 
 
 def _port(text: str) -> int:
+    if re.fullmatch(r"0\d+", text):
+        raise ValueError(f"iptables reads {text} as octal or as decimal; leave out the 0")
     if not text[:1].isalpha():
         return parse_number(text, 65535)
     try:
@@ -226,10 +228,16 @@ def icmp_type(use: Use) -> Condition:
 
 
 def state(use: Use) -> Condition:
-    """UNTRACKED adds nothing: the rules that make a packet so are Opaque."""
-    names = set(use.arguments[0].lower().split(",")) - {"untracked"}
-    states = one_of(*(_named(_STATES, name) for name in names - {"snat", "dnat"}))
-    return UNSETTLED if names & {"snat", "dnat"} else _within(Field.CT_STATE, states, use)
+    names = set(use.arguments[0].lower().split(","))
+    states = one_of(*(_named(_STATES, name) for name in names - {"snat", "dnat", "untracked"}))
+    if names & {"snat", "dnat"}:
+        return UNSETTLED
+    tracked = _within(Field.CT_STATE, states, use)
+    if tracked.matches or ("untracked" in names) == use.negated:
+        return tracked
+    # No State is UNTRACKED: only an Opaque rule makes a packet so, and leaves its state unknown.
+    # The nearest one keeps the rule within reach of such a packet.
+    return Condition(({Field.CT_STATE: one_of(State.INVALID)},), exact=False)
 
 
 def ttl(compare: Callable[[int, int], bool]) -> Meaning:

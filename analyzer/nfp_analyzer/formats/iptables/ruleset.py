@@ -39,11 +39,12 @@ _QUOTING = re.compile(r'\\(.)|"')
 _IRREGULAR = re.compile(r'["#=]| -(?:[tw46]|-table|-wait|-ipv)|\t|\s-[a-z]\S')
 _ADDRESS_LIST = re.compile(r"\s(?:-[sd]|--source|--src|--destination|--dst)\s+[^\s,]+,")
 _ADDRESS_OPTION = r"\s(?:-[sd]|--source|--src|--destination|--dst|--to\S*|--...-range)\s+(?:!\s+)?"
-_SIGNS = {
-    Family.IPV4: _ADDRESS_OPTION + r"\d+\.\d+\.|\s--icmp-type\s",
-    Family.IPV6: _ADDRESS_OPTION + r"\[?[\da-fA-F]*:[\da-fA-F]*:|\s--icmpv6-type\s"
-    r"|\s-p\s+(?:icmpv6|ipv6-icmp)\b|\s--reject-with\s+icmp6|\s-m\s+(?:hl|rt|frag|icmp6)\s",
-}
+# The surest first: an IPv4 rule may name ICMPv6 as its protocol.
+_SIGNS = (
+    (Family.IPV4, _ADDRESS_OPTION + r"\d+\.\d+\.|\s--icmp-type\s"),
+    (Family.IPV6, _ADDRESS_OPTION + r"\[?[\da-fA-F]*:[\da-fA-F]*:|\s--icmpv6-type\s"),
+    (Family.IPV6, r"\s(?:-p\s+(?:icmpv6|ipv6-icmp)|--reject-with\s+icmp6|-m\s+(?:hl|rt|frag))\b"),
+)
 
 
 @dataclass(slots=True)
@@ -68,9 +69,9 @@ def load(paths: Sequence[Path]) -> Ruleset:
 def _family_of(path: Path, text: str) -> Family:
     """For a file with no header: by what its rules say, or else by its name, as in `rules.v6`."""
     rules = re.sub(r'"[^"\n]*"|#.*|^.*(?<!\S)-[46]\s.*', "", text, flags=re.MULTILINE)
-    found = re.search("|".join(f"(?P<{f.name}>{sign})" for f, sign in _SIGNS.items()), rules)
-    if found:
-        return Family[str(found.lastgroup)]
+    for family, sign in _SIGNS:
+        if re.search(sign, rules):
+            return family
     return Family.IPV6 if re.search(r"v6|ip6|[a-z]6\.rules", path.name) else Family.IPV4
 
 
@@ -162,6 +163,8 @@ class _Replay:
         if line[0] == "#" or re.fullmatch(r"set -[eux]+", line):
             if (header := _HEADER.match(line)) and not self.open_table:
                 self.known_family = Family.IPV6 if header[1] else Family.IPV4
+            if re.match(r"# Table `\w+' (?:is|contains) incompatible", line):
+                raise ValueError("iptables-save left this table out, as only nft can show it")
             return False
         if len(line) > MAX_LINE:
             raise ValueError(f"the line is longer than the limit of {MAX_LINE:,} characters")

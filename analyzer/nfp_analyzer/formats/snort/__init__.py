@@ -14,7 +14,7 @@ from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import HEADER, ICMP_ERRORS, PAYLOAD, Family, Field, Protocol
 from nfp_analyzer.footprint import Footprint
 from nfp_analyzer.formats.snort.header import Headers
-from nfp_analyzer.formats.snort.syntax import Setting, Signature, statements
+from nfp_analyzer.formats.snort.syntax import IN_BLOCK, Setting, Signature, statements
 from nfp_analyzer.match import Match, complement, one_of, ranges
 
 MAX_RULES = 200_000
@@ -40,7 +40,7 @@ _TIED_TO_PORTS = _DESCRIPTIVE | {
     "byte_extract", "byte_math", "dsize", "flow", "flowbits", "flags", "seq", "ack", "window",
     "ttl", "tos", "id", "ipopts", "fragbits", "fragoffset", "ip_proto", "sameip", "itype", "icode",
     "icmp_id", "icmp_seq", "stream_size", "threshold", "detection_filter", "tag", "replace",
-    "resp", "react", "pkt_data", "raw_data", "enable", "noalert",
+    "resp", "react", "pkt_data", "raw_data", "enable", "noalert", IN_BLOCK,
 }
 # fmt: on
 _SERVICE_METADATA = re.compile(r"metadata\s*:(?:[^;]*,)?\s*service\s")
@@ -69,8 +69,8 @@ def read(paths: Sequence[Path], variables: Mapping[str, str]) -> Behaviour:
     reordered = any(re.match(r"order\b", each.value) for each in settings)
     by_action: dict[Action, list[Rule]] = {action: [] for action in _ORDER}
     for signature in found:
-        rule = _rule(signature, headers, reordered)
-        by_action[rule.action].append(rule)
+        variants = _rules(signature, headers, reordered)
+        by_action[variants[0].action] += variants
     first = list(_configured(settings, paths))
     rules = [rule for action in _ORDER for rule in by_action[action]]
     for kinds in ((_REJECT, _DROP), (_REWRITE,)):
@@ -99,21 +99,24 @@ def _defined(settings: list[Setting], overridden: Mapping[str, str]) -> dict[str
     return values
 
 
-def _rule(signature: Signature, headers: Headers, reordered: bool) -> Rule:
+def _rules(signature: Signature, headers: Headers, reordered: bool) -> list[Rule]:
     origin, text, header, options = signature
     verb, *rest = header.split(None, 1) or [""]
     try:
         action, unknown, by_service = _options(verb, options)
         if "service" in text and not by_service and _SERVICE_METADATA.search(text):
             by_service, unknown = True, (*unknown, "service")
-        matches, doubts = headers.read(rest[0] if rest else "", by_service)
+        matches, agreed, doubts = headers.read(rest[0] if rest else "", by_service)
     except ValueError as error:
         raise InputError(str(error), origin) from None
     if not rest or "soid" in options or ("gid" in options and _OTHER_GENERATOR.search(text)):
         matches, doubts = ({},), ("code of the engine's own",)
     if reordered and action is _PASS:
         doubts += ("the order of actions",)
-    return Rule(origin, text, matches, action, unknown + doubts)
+    if unknown or doubts or agreed == matches:
+        return [Rule(origin, text, matches, action, unknown + doubts)]
+    doubt = ("how the engine reads its negations",)
+    return [Rule(origin, text, agreed, action), Rule(origin, text, matches, action, doubt)]
 
 
 @lru_cache(maxsize=4096)

@@ -6,8 +6,8 @@ from functools import cache
 from typing import NamedTuple
 
 from nfp_analyzer.fields import Family, Field, Protocol
-from nfp_analyzer.formats.snort.lists import Selection, address_lists, of_family, port_lists
-from nfp_analyzer.match import Match, Values, one_of
+from nfp_analyzer.formats.snort.lists import address_lists, of_family, port_lists
+from nfp_analyzer.match import Match, Values, one_of, ranges
 
 _SERVED = (Protocol.TCP, Protocol.UDP)
 _WITH_PORTS = {
@@ -21,11 +21,14 @@ _ONE_FAMILY = {
     **dict.fromkeys(("ip6", "ipv6", "icmpv6"), (Family.IPV6,)),
 }
 _WITHOUT_PORTS = ("ip", "pkthdr", "ether", *_ICMP, *_ONE_FAMILY)
+_EVERY = {field: ((0, field.top),) for field in Field}
 _ARROW = re.compile(r"\s(->|<>|=>)\s")
 
 
 class Header(NamedTuple):
     matches: tuple[Match, ...]
+    agreed: tuple[Match, ...]
+    """Those of them on which the engines do not differ."""
     unknown: tuple[str, ...]
 
 
@@ -63,28 +66,37 @@ class Headers:
         unknown += [doubt for each in ports for doubt in each.unknown]
         if arrow == "=>":
             unknown.append("both directions of a transaction")
+        if protocol in _ICMP:
+            transport = one_of(*_SERVED) if by_service else ()
+        ends = list(zip(addresses, ports, strict=True))
+        widest = [(hosts.values, numbers.values) for hosts, numbers in ends]
+        agreed = [(hosts.agreed, numbers.agreed) for hosts, numbers in ends]
+        matches = self._matches(protocol, transport, arrow, widest)
+        if unknown or agreed == widest:
+            return Header(matches, matches, tuple(dict.fromkeys(unknown)))
+        return Header(matches, self._matches(protocol, transport, arrow, agreed), ())
+
+    def _matches(
+        self, protocol: str, transport: Values, arrow: str, ends: list[tuple[Values, Values]]
+    ) -> tuple[Match, ...]:
         matches: list[Match] = []
-        for source, destination in ((0, 1),) if arrow == "->" else ((0, 1), (1, 0)):
+        for source, destination in [ends] if arrow == "->" else [ends, ends[::-1]]:
             for family in _ONE_FAMILY.get(protocol, tuple(Family)):
-                match = {Field.FAMILY: one_of(family)}
+                match = {
+                    Field.FAMILY: one_of(family),
+                    family.source: self._of_family(source[0], family),
+                    family.destination: self._of_family(destination[0], family),
+                    Field.TP_SRC: source[1],
+                    Field.TP_DST: destination[1],
+                }
                 if protocol in _ICMP:
-                    match[Field.NW_PROTO] = one_of(family.icmp, *(_SERVED if by_service else ()))
+                    match[Field.NW_PROTO] = ranges(transport + one_of(family.icmp))
                 elif protocol not in _WITHOUT_PORTS:
                     match[Field.NW_PROTO] = transport
-                match |= self._end(family, family.source, addresses[source], ports[source])
-                match |= self._end(
-                    family, family.destination, addresses[destination], ports[destination]
-                )
+                match = {field: each for field, each in match.items() if each != _EVERY[field]}
                 if all(match.values()) and match not in matches:
                     matches.append(match)
-        return Header(tuple(matches), tuple(dict.fromkeys(unknown)))
-
-    def _end(
-        self, family: Family, field: Field, addresses: Selection, ports: Selection
-    ) -> dict[Field, Values]:
-        port = Field.TP_SRC if field is family.source else Field.TP_DST
-        both = {field: self._of_family(addresses.values, family), port: ports.values}
-        return {each: values for each, values in both.items() if values != ((0, each.top),)}
+        return tuple(matches)
 
 
 def _parts(text: str) -> tuple[list[str], str, list[str]]:

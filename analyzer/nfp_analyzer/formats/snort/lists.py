@@ -1,8 +1,8 @@
 """The address and port fields of a rule's header, with their variables. Raises ValueError.
 
 The engines differ on a negation inside a nested list: Snort pools all that is negated and takes it
-from the rest, while Suricata works from the inside out. A field holds what either would match,
-and is exact only where they agree.
+from the rest, while Suricata works from the inside out. And to Snort alone, the opposite of an IPv4
+network holds all of IPv6. So a field has the values that either matches, and those that both do.
 """
 
 import re
@@ -24,6 +24,7 @@ _VARIABLE = re.compile(r"\$(?:(\w+)|\((\w+)\))")
 
 class Selection(NamedTuple):
     values: Values
+    agreed: Values
     unknown: tuple[str, ...] = ()
 
 
@@ -39,24 +40,25 @@ class Lists:
     """Reads fields of one kind, under one set of variables."""
 
     def __init__(
-        self, top: int, item: Callable[[str], Values], variables: Mapping[str, str]
+        self, families: Values, item: Callable[[str], Values], variables: Mapping[str, str]
     ) -> None:
-        self.every: Values = ((0, top),)
-        self._top, self._item, self._variables = top, item, variables
+        self._top = families[-1][1]
+        self.every: Values = ((0, self._top),)
+        self._families, self._item, self._variables = families, item, variables
         self._expanded: dict[str, _List] = {}
 
     def select(self, text: str) -> Selection:
         found = self._text(text, ())
         if found.undefined:
             names = sorted(found.undefined)
-            return Selection(self.every, tuple(f"${name} is not defined" for name in names))
+            return Selection(self.every, (), tuple(f"${name} is not defined" for name in names))
         pooled = self._without(found.included or self.every, found.excluded)
         if not pooled and not found.nested:
             raise ValueError(f"{text[:60]} excludes everything")
-        if pooled == found.nested:
-            return Selection(pooled)
-        doubt = f"the engine's reading of {text[:60]}"
-        return Selection(ranges(pooled + found.nested), (doubt,))
+        named = ranges(found.included + found.excluded)
+        families = ranges(each for each in self._families if overlap((each,), named))
+        agreed = overlap(overlap(pooled, found.nested), families)
+        return Selection(ranges(pooled + found.nested), agreed)
 
     def _without(self, values: Values, removed: Values) -> Values:
         gaps = zip(
@@ -125,11 +127,12 @@ def _union(parts: list[Values]) -> Values:
 
 
 def address_lists(variables: Mapping[str, str]) -> Lists:
-    return Lists(_IPV6_START + Field.IPV6_SRC.top, _addresses, variables)
+    families = ((0, _IPV6_START - 1), (_IPV6_START, _IPV6_START + Field.IPV6_SRC.top))
+    return Lists(families, _addresses, variables)
 
 
 def port_lists(variables: Mapping[str, str]) -> Lists:
-    return Lists(Field.TP_SRC.top, _ports, variables)
+    return Lists(((0, Field.TP_SRC.top),), _ports, variables)
 
 
 def of_family(addresses: Values, family: Family) -> Values:

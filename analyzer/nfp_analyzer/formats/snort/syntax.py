@@ -10,7 +10,7 @@ from nfp_analyzer.source import read_text
 
 # A backslash at the end of a line becomes "\r", which the text cannot otherwise hold: a blank
 # to the grammar, and still a line to count.
-_GAP = r"(?:\s++|(?<![^\n])(?i:\#begin(?s:.*?)\n\#end).*+|\#[^\r\n]*+|/\*(?s:.*?)\*/)*+"
+_GAP = r"(?:\s++|\#[^\r\n]*+|/\*(?s:.*?)\*/)*+"
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"'
 # Snort 2 and Suricata let a regular expression hold a bare quotation mark.
 _PATTERN = r'"(?:[^"\\\n]++|\\.|"(?!\s*[;,)]))*+"'
@@ -25,6 +25,8 @@ _VALUE = (
 )
 _OPTION = rf"([\w.-]++)(?>{_VALUE})(?:;|(?=\)))"
 _SKIP = re.compile(_GAP)
+_BLOCK_MARK = re.compile(r"^#(begin|end)", re.IGNORECASE | re.MULTILINE)
+_RULE_START = re.compile(r"(?:alert|log|pass|s?drop|block|reject\w*|react|rewrite)\s.*(?:->|<>)")
 _SETTING = re.compile(
     r"(var|ipvar|portvar|include|config|preprocessor|output|dynamic(?:engine|detection|preprocessor)"
     r"|event_filter|threshold|suppress|rate_filter|attribute_table)[ \t\r]++([^#\n]*+).*+"
@@ -32,6 +34,9 @@ _SETTING = re.compile(
 _HEADER = re.compile(r"([^(\n]*+(?:\n[^(\n]*+){0,16}+)\(")
 # The last alternative takes the end of the rule, or whatever is damaged.
 _OPTIONS = re.compile(rf"{_GAP}(?:{_OPTION}|(\)|[^\n]{{0,40}}))")
+
+IN_BLOCK = "#begin"
+"""Stands among the options of a rule between #begin and #end, which only Snort 3 leaves out."""
 
 
 class Setting(NamedTuple):
@@ -51,18 +56,24 @@ class Signature(NamedTuple):
 def statements(path: Path) -> Iterator[Setting | Signature]:
     text = re.sub(r"\\[ \t]*\n", "\r", read_text(path))
     name, line, counted, position = str(path), 1, 0, 0
+    in_block = False
     while (skipped := _SKIP.match(text, position)) and (start := skipped.end()) < len(text):
         line += text.count("\n", counted, start) + text.count("\r", counted, start)
         origin, counted = Origin(name, line), start
+        for mark in _BLOCK_MARK.findall(text, position, start):
+            in_block = mark.lower() == "begin"
         if setting := _SETTING.match(text, start):
             position = setting.end()
             yield Setting(origin, setting[1], setting[2].strip())
+            continue
+        if in_block and not _RULE_START.match(text, start):
+            position = text.find("\n", start) + 1 or len(text)
             continue
         header = _HEADER.match(text, start)
         if not header:
             first = text[start : start + 60].partition("\n")[0]
             raise InputError(f"not a rule with its options in parentheses: {first!r}", origin)
-        options = []
+        options = [IN_BLOCK] if in_block else []
         for option in _OPTIONS.finditer(text, header.end()):
             if not option[1]:
                 break
