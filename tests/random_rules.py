@@ -181,14 +181,14 @@ class _Writer:
     def addresses(self, aim: _Aim, end: str, space: Network) -> str:
         host = _host(self.rng, space)
         if self.chance(0.15):
-            low, high = sorted((host, _host(self.rng, space)))
+            low, high = sorted((host, _host(self.rng, space)), key=int)
             text = f"-m iprange {self.negation()}--{end}-range {low}-{high}"
         else:
             written = f"{host}/{self.rng.randint(space.prefixlen + 1, space.max_prefixlen)}"
             low, high = (ip_network(written, strict=False)[index] for index in (0, -1))
             text = f"{self.negation()}-{end[0]} {written}"
         edges = (low - 1, low, low, host, high, high, high + 1)
-        aim.values[end] = [each for each in edges if space[0] < each < space[-1]]
+        aim.values[end] = [each for each in edges if int(space[0]) < int(each) < int(space[-1])]
         return text
 
     def port_range(self, aim: _Aim, *names: str) -> str:

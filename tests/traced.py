@@ -1,6 +1,7 @@
 """Builds a chain from rule text and asks `trace` about it, without a chain file."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from nfp_analyzer import formats
@@ -38,6 +39,7 @@ def outcome(chain: Function | Policy, packet: str | Packet, *, idle: bool = Fals
     policy = chain if isinstance(chain, Policy) else Policy("chain", (chain,))
     sent = parse_packet(packet, HERE) if isinstance(packet, str) else packet
     traced = trace(policy, sent, idle=idle)
+    assert replace(trace(policy, sent, idle=idle, explain=False), steps=traced.steps) == traced
     words = [str(traced.verdict)]
     for field in Field if traced.verdict == "accept" else ():
         if field in traced.unsettled:

@@ -32,7 +32,10 @@ def read_packets(path: Path) -> list[Packet | None]:
     if is_pcap or data.startswith(_PCAPNG):
         return [_packet(datagram) for datagram in _datagrams(data, Origin(str(path)))]
     lines = (line.partition("#")[0].strip() for line in decode(data, path).split("\n"))
-    return [parse_packet(line, Origin(str(path), n)) for n, line in enumerate(lines, 1) if line]
+    numbered = [(line, Origin(str(path), n)) for n, line in enumerate(lines, 1) if line]
+    if not numbered:
+        raise InputError("it holds no packets", Origin(str(path)))
+    return [parse_packet(line, origin) for line, origin in numbered]
 
 
 def _datagrams(data: bytes, origin: Origin) -> Iterator[bytes]:

@@ -80,8 +80,11 @@ class Trace:
     """Fields that may be rewritten to a value which the files do not give."""
 
 
-def trace(policy: Policy, packet: Packet, *, idle: bool = False) -> Trace:
-    """`idle` takes dynamic lists as empty and rate limits as not reached."""
+def trace(policy: Policy, packet: Packet, *, idle: bool = False, explain: bool = True) -> Trace:
+    """`idle` takes dynamic lists as empty and rate limits as not reached.
+
+    Without `explain` the steps leave out the rules, which is much quicker for an IDS.
+    """
     reverse = packet.get(Field.DIRECTION) == Direction.REVERSE
     start = _bounds(packet)
     enters = _enters(policy, start, reverse)
@@ -91,7 +94,7 @@ def trace(policy: Policy, packet: Packet, *, idle: bool = False) -> Trace:
         steps[step] = None
     live, may_drop = (set[Bounds]() if enters is False else {start}), False
     for function in policy.functions[:: -1 if reverse else 1]:
-        visit = _Visit(function, packet, idle, steps)
+        visit = _Visit(function, packet, idle, explain, steps)
         live = visit.run(live)
         may_drop |= visit.may_drop
     if not enters:
@@ -196,13 +199,13 @@ class _Visit:
     """One function's part in a trace."""
 
     def __init__(
-        self, function: Function, packet: Packet, idle: bool, steps: dict[Step, None]
+        self, function: Function, packet: Packet, idle: bool, explain: bool, steps: dict[Step, None]
     ) -> None:
         self.function, self.steps = function, steps
         self.family = Family(packet.get(Field.FAMILY, 0))
         self.state = State(packet.get(Field.CT_STATE, 0))
         self.reverse = packet.get(Field.DIRECTION) == Direction.REVERSE
-        self.walk = Walk(idle, self._note_rule)
+        self.walk = Walk(idle, self._note_rule if explain else None)
         self.may_drop = False
 
     def run(self, live: set[Bounds]) -> set[Bounds]:

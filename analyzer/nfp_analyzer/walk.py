@@ -114,10 +114,14 @@ def _affected(packet: Bounds, action: Effect) -> Bounds:
     return changed(packet, {Field.NW_TOS: (min(values), max(values))})
 
 
+def _changes_nothing(rule: Rule) -> bool:
+    return isinstance(rule.action, Effect) and not (rule.action.writes or rule.idle.adds)
+
+
 class Walk:
     """One packet's visit to one function. `note` hears of each rule that it may match."""
 
-    def __init__(self, idle: bool, note: Callable[[Table, Rule, bool], None]) -> None:
+    def __init__(self, idle: bool, note: Callable[[Table, Rule, bool], None] | None) -> None:
         self._idle, self._note = idle, note
         self._entered: Counter[str] = Counter()
         self._walked: dict[tuple[str, Bounds], Ends] = {}
@@ -127,7 +131,7 @@ class Walk:
         self._walked.clear()
         ends = self._chain(table, table.entry, packet)
         undecided = ends[End.RETURN]
-        if undecided:
+        if undecided and self._note:
             self._note(table, table.policy, True)
         if isinstance(table.policy.action, Drop):
             return ends[End.ACCEPT], bool(ends[End.DROP] or undecided)
@@ -139,6 +143,8 @@ class Walk:
         ends: Ends = {end: set() for end in End}
         live = [packet]
         for rule in table.chains[name]:
+            if not self._note and _changes_nothing(rule):
+                continue
             if len(live) == 1 and fit(rule.matches, live[0]) is False:
                 continue
             going_on: set[Bounds] = set()
@@ -147,7 +153,8 @@ class Walk:
                 if matched is not True:
                     going_on.add(each)
                 if matched is not False:
-                    self._note(table, rule, bool(matched))
+                    if self._note:
+                        self._note(table, rule, bool(matched))
                     going_on |= self._act(table, rule, each, ends)
             live = list(capped(going_on))
             if not live:

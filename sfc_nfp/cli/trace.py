@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     results = (
         (Verdict.UNKNOWN, {})
         if packet is None
-        else _result(packet, trace(policy, packet, idle=args.idle))
+        else _result(packet, trace(policy, packet, idle=args.idle, explain=False))
         for packet in packets
     )
     if args.format == "json":

@@ -3,7 +3,7 @@
 import select
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from ipaddress import ip_interface
 from pathlib import Path
@@ -76,7 +76,7 @@ class Router:
         self.space.run(f"{program}-restore", stdin=text)
         return self.space.run(f"{program}-save", "--counters")
 
-    def forward(self, packets: list[Packet], *, flush: bool = True) -> list[Packet | None]:
+    def forward(self, packets: Sequence[Packet], *, flush: bool = True) -> list[Packet | None]:
         """What comes out on the far side for each packet."""
         arrived: dict[int, bytes] = {}
         numbers = range(self.sent, self.sent + len(packets))
@@ -106,7 +106,9 @@ def router(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Router]:
 
 def header(packet: Packet | None) -> dict[Field, int] | None:
     hidden = (Field.DIRECTION, Field.CT_STATE)
-    return packet and {f: value for f, value in packet.items() if value and f not in hidden}
+    return (
+        {f: value for f, value in packet.items() if value and f not in hidden} if packet else None
+    )
 
 
 def predicted(reading: Function, packet: Packet, idle: bool = False) -> dict[Field, int] | None:

@@ -185,7 +185,7 @@ def test_commands_are_replayed(tmp_path: Path) -> None:
     """
     behaviour = read(tmp_path, script)
     assert [rule.origin.line for rule in behaviour.rules()] == [11, 12, 8, 6, 13]
-    assert (behaviour.rule_count, behaviour.families) == (3, set(Family))
+    assert (behaviour.rule_count, behaviour.families) == (3, frozenset(Family))
 
 
 def test_a_family_with_no_file_is_unknown(tmp_path: Path) -> None:

@@ -149,6 +149,12 @@ def test_a_damaged_rule_names_its_line(tmp_path: Path, line: str, cause: str) ->
         read(tmp_path, f"ipvar LOOP [$LOOP]\n{line}\nalert tcp any any -> any any (sid:2;)\n")
 
 
+def test_an_empty_file_is_not_taken_for_an_ids(tmp_path: Path) -> None:
+    assert read(tmp_path, "# alert tcp any any -> any any (sid:1;)").rule_count == 0
+    with pytest.raises(InputError, match="empty"):
+        read(tmp_path, "\n")
+
+
 def test_damage_never_crashes(tmp_path: Path) -> None:
     rng = Random(1)
     survived = 0

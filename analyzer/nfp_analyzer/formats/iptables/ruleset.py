@@ -307,8 +307,8 @@ def _set_policy(chains: dict[str, Chain], table: str, words: list[str], origin: 
 
 
 def _delete_chains(chains: dict[str, Chain], table: str, names: list[str]) -> None:
-    targets = {rule.target for chain in chains.values() for rule in chain.rules}
+    """A jump that is left with no chain is refused later, at its own line."""
     for name in names or [name for name in chains if name not in BUILT_IN[table]]:
-        if name in BUILT_IN[table] or name in targets or chains[name].rules:
-            raise ValueError(f"the chain {name} is built in, in use or not empty")
+        if name in BUILT_IN[table] or chains[name].rules:
+            raise ValueError(f"the chain {name} is built in or not empty")
         del chains[name]

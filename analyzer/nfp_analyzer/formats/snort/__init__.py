@@ -16,6 +16,7 @@ from nfp_analyzer.footprint import Footprint
 from nfp_analyzer.formats.snort.header import Headers
 from nfp_analyzer.formats.snort.syntax import IN_BLOCK, Setting, Signature, statements
 from nfp_analyzer.match import Match, complement, one_of, ranges
+from nfp_analyzer.source import read_text
 
 MAX_RULES = 200_000
 
@@ -43,7 +44,7 @@ _TIED_TO_PORTS = _DESCRIPTIVE | {
     "resp", "react", "pkt_data", "raw_data", "enable", "noalert", IN_BLOCK,
 }
 # fmt: on
-_SERVICE_METADATA = re.compile(r"metadata\s*:(?:[^;]*,)?\s*service\s")
+_SERVICE_METADATA = re.compile(r"[:,]\s*+service\s")
 _OTHER_GENERATOR = re.compile(r"gid\s*:\s*(?!1\s*[;)])\d")
 _TUNNEL_PORTS = {
     "GTP_PORTS": "[2123,2152,3386]",
@@ -65,6 +66,8 @@ def read(paths: Sequence[Path], variables: Mapping[str, str]) -> Behaviour:
                 found.append(statement)
             else:
                 raise InputError(f"more than the limit of {MAX_RULES:,} rules", statement.origin)
+    if not found and not any(read_text(path).strip() for path in paths):
+        raise InputError("it is empty", Origin(str(paths[0])))
     headers = Headers(_TUNNEL_PORTS | _defined(settings, variables) | dict(variables))
     reordered = any(re.match(r"order\b", each.value) for each in settings)
     by_action: dict[Action, list[Rule]] = {action: [] for action in _ORDER}
@@ -104,7 +107,7 @@ def _rules(signature: Signature, headers: Headers, reordered: bool) -> list[Rule
     verb, *rest = header.split(None, 1) or [""]
     try:
         action, unknown, by_service = _options(verb, options)
-        if "service" in text and not by_service and _SERVICE_METADATA.search(text):
+        if not by_service and _SERVICE_METADATA.search(text.partition("metadata")[2]):
             by_service, unknown = True, (*unknown, "service")
         matches, agreed, doubts = headers.read(rest[0] if rest else "", by_service)
     except ValueError as error:

@@ -108,15 +108,16 @@ def _parts(text: str) -> tuple[list[str], str, list[str]]:
 
 def _address_and_port(text: str) -> list[str]:
     """Blanks inside brackets do not end a field. Snort 3 lets the port be left out."""
-    fields, depth = [""], 0
+    groups: list[list[str]] = [[]]
+    depth = 0
     for word in text.split():
-        fields[-1] += f" {word}"
+        groups[-1].append(word)
         depth += word.count("[") - word.count("]")
         if depth <= 0 and not word.endswith("!"):
-            fields.append("")
+            groups.append([])
     if depth > 0:
         raise ValueError("a '[' is not closed")
-    fields = [field.strip() for field in fields if field]
+    fields = [" ".join(words) for words in groups if words]
     if len(fields) not in (1, 2):
         raise ValueError(f"expected an address and a port, not {text.strip()[:60]!r}")
     return [*fields, "any"][:2]

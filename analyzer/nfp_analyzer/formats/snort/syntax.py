@@ -10,20 +10,21 @@ from nfp_analyzer.source import read_text
 
 # A backslash at the end of a line becomes "\r", which the text cannot otherwise hold: a blank
 # to the grammar, and still a line to count.
-_GAP = r"(?:\s++|\#[^\r\n]*+|/\*(?s:.*?)\*/)*+"
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"'
+_GAP = r"\s*+(?:\#[^\r\n]*+\s*+|/\*(?s:.*?)\*/\s*+)*+"
+_STRING = r'"[^"\\\n]*+(?:\\.[^"\\\n]*+)*+"'
 # Snort 2 and Suricata let a regular expression hold a bare quotation mark.
 _PATTERN = r'"(?:[^"\\\n]++|\\.|"(?!\s*[;,)]))*+"'
 # A line break that is not next to a separator is a rule that was cut off, not one that goes on.
-_BARE = r"(?:[^;,\\)\n]++|\\.|,\s*+|\)(?![ \t\r]*+(?:\#.*)?(?:\n|\Z))|\n\s*+(?=[;,)]))*+"
-_VALUE = (
-    r"(?:(?<=sid)|(?<=rev)|(?<=gid)|(?<=classtype)|(?<=priority))\s*+:\s*+[\w-]++\s*+(?=[;)])"
-    rf"|(?:(?<=pcre)|(?<=regex))\s*+:\s*+!?\s*+{_PATTERN}{_BARE}"
-    rf"|\s*+:\s*+!?\s*+{_STRING}\s*+(?:,\s*+{_BARE})?"
-    rf'|(?<!sid)(?<!rev)(?<!gid)(?<!classtype)(?<!priority)\s*+:\s*+(?!!?\s*"){_BARE}'
-    r"|\s*+"
+_PLAIN = r"[^;,\\)\n]*+"
+_BARE = rf"{_PLAIN}(?:(?:,\s*+|\\.|\)(?![ \t\r]*+(?:\n|\Z)|\s++\#)|\n\s*+(?=[;,)])){_PLAIN})*+"
+# Were a ';' missing after one of these, the next option would pass for a part of its value.
+_ONE_WORD = r"(?:sid|rev|gid|classtype|priority)\b"
+_OPTION = (
+    rf"(?=([\w.-]++))(?>{_ONE_WORD}\s*+(?::\s*+[\w-]++\s*+)?"
+    rf"|(?:pcre|regex)\s*+:\s*+!?\s*+{_PATTERN}{_BARE}"
+    rf'|[\w.-]++\s*+(?::\s*+!?\s*+(?:{_STRING}\s*+(?:,\s*+{_BARE})?|(?!"){_BARE}))?)'
+    r"(?:;|(?=\)))"
 )
-_OPTION = rf"([\w.-]++)(?>{_VALUE})(?:;|(?=\)))"
 _SKIP = re.compile(_GAP)
 _BLOCK_MARK = re.compile(r"^#(begin|end)", re.IGNORECASE | re.MULTILINE)
 _RULE_START = re.compile(r"(?:alert|log|pass|s?drop|block|reject\w*|react|rewrite)\s.*(?:->|<>)")
@@ -75,9 +76,9 @@ def statements(path: Path) -> Iterator[Setting | Signature]:
             raise InputError(f"not a rule with its options in parentheses: {first!r}", origin)
         options = [IN_BLOCK] if in_block else []
         for option in _OPTIONS.finditer(text, header.end()):
-            if not option[1]:
+            if not (key := option[1]):
                 break
-            options.append(option[1])
+            options.append(key)
         if option[2] != ")":
             cause = f"a quotation mark, ';' or ')' is missing at {option[2]!r}"
             raise InputError(cause if option[2] else "the rule has no closing ')'", origin)
