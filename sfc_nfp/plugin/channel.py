@@ -52,7 +52,9 @@ class Channel:
             elif kind == _ECHO_REQUEST:
                 self._send(_ECHO_REPLY, body, xid)
             elif kind == _ERROR:
-                raise ConnectionError("OpenFlow error {}.{}".format(*struct.unpack("!HH", body[:4])))
+                raise ConnectionError(
+                    "OpenFlow error {}.{}".format(*struct.unpack("!HH", body[:4]))
+                )
 
     def _send(self, kind: int, body: bytes, xid: int = 0) -> None:
         self._socket.sendall(_HEADER.pack(_VERSION, kind, _HEADER.size + len(body), xid) + body)

@@ -152,15 +152,21 @@ def ofport(switch: Switch) -> int | None:
     return number if isinstance(number, int) and number > 0 else None
 
 
+def offload_obstacle(switch: Switch) -> str | None:
+    """netdev_send_prepare_packet() drops such packets before the plug-in could see them."""
+    key = "other_config:userspace-tso-enable"
+    if switch.vsctl("--if-exists", "get", "Open_vSwitch", ".", key).strip('"\n').lower() != "true":
+        return None
+    return (
+        "userspace-tso-enable is on, and Open vSwitch drops packets that need segmentation "
+        "or a checksum on their way to a ring port"
+    )
+
+
 def obstacle(switch: Switch) -> str | None:
     """Why programs for this switch must do without the plug-in, or None if they can use it."""
-    key = "other_config:userspace-tso-enable"
-    if switch.vsctl("--if-exists", "get", "Open_vSwitch", ".", key).strip('"\n').lower() == "true":
-        # netdev_send_prepare_packet() drops them before the port, and so the plug-in, sees them.
-        return (
-            "userspace-tso-enable is on, and Open vSwitch drops packets that need segmentation "
-            "or a checksum on their way to a ring port"
-        )
+    if offload := offload_obstacle(switch):
+        return offload
     try:
         with connect(switch, _HELLO_TIMEOUT) as control:
             control.hello()

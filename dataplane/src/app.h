@@ -1,0 +1,69 @@
+/*
+ * What an app provides. `process`, `tick` and `message` run on one poll-mode thread at a time and
+ * may neither block nor allocate. `init` and `destroy` run on another thread, while the instance is
+ * out of service.
+ */
+#pragma once
+
+#include "outbox.h"
+
+enum { MAX_COUNTERS = 64, MAX_MEMORY_KIB = 1 << 20, NS_PER_US = 1000 };
+
+/* The first byte after an answer's operation. sfc_nfp/plugin/control.py words them. */
+enum status {
+    STATUS_OK,
+    STATUS_NONE,
+    STATUS_BUSY,
+    STATUS_MALFORMED,
+    STATUS_RANGE,
+    STATUS_TAKEN,
+    STATUS_MEMORY,
+    STATUS_VERSION,
+    STATUS_QUEUES,
+};
+
+/* A frame without its gate's tag, of at least ETHERNET_SIZE bytes. The app sends or frees it. */
+struct arrival {
+    struct rte_mbuf *buffer;
+    uint16_t input;
+};
+
+struct turn {
+    struct outbox *outbox;
+    uint64_t now; /* nanoseconds */
+    uint16_t base;
+};
+
+struct setup {
+    const void *parameters; /* laid out as in sfc_nfp/plugin/apps.py */
+    size_t size;
+    uint64_t seed; /* random, so that no instance mistakes an earlier one's packets for its own */
+    void *state;   /* set by `init` */
+    uint16_t gate_count; /* set by `init` */
+};
+
+struct app {
+    enum status (*init)(struct setup *setup);
+    void (*process)(void *state, const struct turn *turn, const struct arrival *burst,
+                    unsigned count);
+    /* Follows each poll that brought the instance packets, and comes often without any. */
+    void (*tick)(void *state, const struct turn *turn);
+    /* Answers a read: fills in the counters and returns their number. */
+    unsigned (*message)(const void *state, uint64_t counters[MAX_COUNTERS]);
+    void (*destroy)(void *state);
+};
+
+extern const struct app window_app, join_app, reassembly_app;
+
+static inline bool emit(const struct turn *turn, struct rte_mbuf *buffer, uint32_t output)
+{
+    return outbox_put(turn->outbox, buffer, turn->base + output);
+}
+
+/* Zeroed, and with every page touched so that the packet path takes no page fault. */
+void *app_memory(size_t count, size_t size);
+
+static inline bool within(uint32_t value, uint32_t least, uint32_t most)
+{
+    return least <= value && value <= most;
+}

@@ -1,0 +1,187 @@
+#include "control.h"
+
+#include <stdlib.h>
+#include <sys/random.h>
+
+#if RTE_BYTE_ORDER != RTE_LITTLE_ENDIAN
+#error "control messages are read in place, as little-endian"
+#endif
+
+enum { BODY = ETHERNET_SIZE + sizeof(struct control_header) };
+
+static const struct app *const apps[] = {
+    [APP_WINDOW] = &window_app,
+    [APP_JOIN] = &join_app,
+    [APP_REASSEMBLY] = &reassembly_app,
+};
+
+static bool append(struct rte_mbuf *buffer, const void *bytes, size_t size)
+{
+    char *end = rte_pktmbuf_append(buffer, (uint16_t)size);
+    if (end)
+        memcpy(end, bytes, size);
+    return end != NULL;
+}
+
+/* The answer goes in the request's buffer, with its MACs. */
+static void answer(struct host *host, struct rte_mbuf *request, struct control_header header,
+                   const struct instance *about)
+{
+    uint64_t counters[MAX_COUNTERS];
+    header.version = CONTROL_VERSION;
+    header.parameter_size = header.counter_count = 0;
+    rte_pktmbuf_trim(request, request->data_len - BODY);
+    if (about) {
+        header.code = about->code;
+        header.base = about->base;
+        header.gate_count = about->gate_count;
+        header.parameter_size = about->parameter_size;
+        header.counter_count = (uint16_t)about->app->message(about->state, counters);
+        if (!append(request, about->parameters, about->parameter_size) ||
+            !append(request, counters, header.counter_count * sizeof *counters))
+            header.status = STATUS_MEMORY;
+    }
+    memcpy(buffer_bytes(request) + ETHERNET_SIZE, &header, sizeof header);
+    outbox_put(&host->outbox, request, GATE_CONTROL);
+}
+
+static void post(struct control *control, struct rte_mbuf *request, struct control_header header,
+                 struct instance *doomed)
+{
+    control->request = request;
+    control->header = header;
+    control->instance = doomed;
+    atomic_store(&control->stage, JOB_POSTED);
+    sem_post(&control->wake);
+}
+
+static const struct instance *first_from(const struct host *host, uint16_t base)
+{
+    const struct instance *first = NULL;
+    for (unsigned at = 0; at < host->instance_count; at++) {
+        const struct instance *each = host->instances[at];
+        if (each->base >= base && (!first || each->base < first->base))
+            first = each;
+    }
+    return first;
+}
+
+static enum status check(const struct host *host, const struct control_header *header,
+                         uint32_t length)
+{
+    if (header->version != CONTROL_VERSION)
+        return STATUS_VERSION;
+    if (host->control->extra_queues)
+        return STATUS_QUEUES;
+    if (!within(header->operation, OPERATION_HELLO, OPERATION_READ) ||
+        header->parameter_size > RTE_MIN(length - BODY, (uint32_t)MAX_PARAMETERS))
+        return STATUS_MALFORMED;
+    if (header->operation == OPERATION_HELLO || header->operation == OPERATION_READ)
+        return STATUS_OK;
+    if (header->operation == OPERATION_CREATE && !within(header->code, 1, RTE_DIM(apps) - 1))
+        return STATUS_MALFORMED;
+    if (!within(header->base, GATE_FIRST, GATE_OUTPUT - 1))
+        return STATUS_RANGE;
+    return atomic_load(&host->control->stage) == JOB_IDLE ? STATUS_OK : STATUS_BUSY;
+}
+
+static bool same(const struct instance *instance, const struct control_header *header,
+                 const uint8_t *parameters)
+{
+    return instance->base == header->base && instance->code == header->code &&
+           instance->parameter_size == header->parameter_size &&
+           !memcmp(instance->parameters, parameters, header->parameter_size);
+}
+
+void control_request(struct host *host, struct rte_mbuf *request)
+{
+    struct control_header header;
+    const uint8_t *frame = buffer_bytes(request);
+    if (request->data_len < BODY || get16(frame + MACS_SIZE) != ETH_TYPE_LOCAL) {
+        buffer_free(request);
+        return;
+    }
+    memcpy(&header, frame + ETHERNET_SIZE, sizeof header);
+    header.status = (uint8_t)check(host, &header, request->data_len);
+    const struct instance *about = NULL;
+    if (header.status == STATUS_OK && header.operation == OPERATION_READ) {
+        about = first_from(host, header.base);
+        header.status = about ? STATUS_OK : STATUS_NONE;
+    } else if (header.status == STATUS_OK && header.operation != OPERATION_HELLO) {
+        struct instance *owner = host->owners[header.base];
+        if (header.operation == OPERATION_CREATE && !owner) {
+            post(host->control, request, header, NULL);
+            return;
+        }
+        if (header.operation == OPERATION_DESTROY && owner && owner->base == header.base) {
+            host_remove(host, owner);
+            post(host->control, request, header, owner);
+            return;
+        }
+        if (header.operation == OPERATION_CREATE && !same(owner, &header, frame + BODY))
+            header.status = STATUS_TAKEN;
+    }
+    answer(host, request, header, about);
+}
+
+void control_finish(struct host *host)
+{
+    struct control *control = host->control;
+    if (atomic_load(&control->stage) != JOB_DONE)
+        return;
+    struct instance *made = control->instance;
+    if (made && !host_add(host, made)) {
+        bool fits = made->base + made->gate_count <= GATE_OUTPUT;
+        control->header.status = fits ? STATUS_TAKEN : STATUS_RANGE;
+        post(control, control->request, control->header, made);
+        return;
+    }
+    answer(host, control->request, control->header, NULL);
+    atomic_store(&control->stage, JOB_IDLE);
+}
+
+void instance_destroy(struct instance *instance)
+{
+    instance->app->destroy(instance->state);
+    free(instance);
+}
+
+static enum status make_instance(struct control *control)
+{
+    const struct control_header *header = &control->header;
+    struct setup setup = {.parameters = buffer_bytes(control->request) + BODY,
+                          .size = header->parameter_size};
+    if (!buffer_start(control->request) ||
+        getrandom(&setup.seed, sizeof setup.seed, 0) != sizeof setup.seed)
+        return STATUS_MEMORY;
+    struct instance *instance = app_memory(1, sizeof *instance);
+    enum status status = instance ? apps[header->code]->init(&setup) : STATUS_MEMORY;
+    if (status != STATUS_OK) {
+        free(instance);
+        return status;
+    }
+    *instance = (struct instance){
+        .app = apps[header->code],
+        .state = setup.state,
+        .base = header->base,
+        .gate_count = setup.gate_count,
+        .code = header->code,
+        .parameter_size = header->parameter_size,
+    };
+    memcpy(instance->parameters, setup.parameters, setup.size);
+    control->instance = instance;
+    return STATUS_OK;
+}
+
+void control_work(struct control *control)
+{
+    if (atomic_load(&control->stage) != JOB_POSTED)
+        return;
+    if (control->instance) {
+        instance_destroy(control->instance);
+        control->instance = NULL;
+    } else {
+        control->header.status = (uint8_t)make_instance(control);
+    }
+    atomic_store(&control->stage, JOB_DONE);
+}

@@ -1,0 +1,43 @@
+/*
+ * Requests on the control gate. Making or destroying an instance allocates, so the polling thread
+ * hands that to a worker, one job at a time, and answers when it is done.
+ */
+#pragma once
+
+#include "host.h"
+
+#include <semaphore.h>
+#include <stdatomic.h>
+
+enum { CONTROL_VERSION = 1 };
+enum operation { OPERATION_HELLO = 1, OPERATION_CREATE, OPERATION_DESTROY, OPERATION_READ };
+enum app_code { APP_WINDOW = 1, APP_JOIN, APP_REASSEMBLY };
+
+/* Little-endian, after the Ethernet header. The parameters follow, then the counters. */
+struct control_header {
+    uint8_t version, operation, status, code;
+    uint32_t serial;
+    uint16_t base, gate_count, parameter_size, counter_count;
+};
+
+enum job_stage { JOB_IDLE, JOB_POSTED, JOB_DONE };
+
+struct control {
+    sem_t wake;
+    bool extra_queues; /* the ring port is set up wrongly */
+
+    /* The worker owns the rest while the stage is JOB_POSTED, and the polling thread otherwise. */
+    _Atomic enum job_stage stage;
+    struct rte_mbuf *request;
+    struct control_header header;
+    struct instance *instance; /* with one, the job is to destroy it; without, to make one */
+};
+
+/* For the polling thread. */
+void control_request(struct host *host, struct rte_mbuf *request);
+void control_finish(struct host *host);
+
+/* For the worker, after `wake`. */
+void control_work(struct control *control);
+
+void instance_destroy(struct instance *instance);

@@ -1,0 +1,94 @@
+#include "host.h"
+
+#include "control.h"
+
+/* A poll's cost does not grow with the number of idle instances. */
+enum { IDLE_TICKS_PER_POLL = 8 };
+
+static void feed(struct host *host, struct instance *instance, const struct arrival *burst,
+                 unsigned count, uint64_t now)
+{
+    if (!count)
+        return;
+    struct turn turn = {&host->outbox, now, instance->base};
+    instance->app->process(instance->state, &turn, burst, count);
+    if (!instance->fed)
+        host->fed[host->fed_count++] = instance;
+    instance->fed = true;
+}
+
+void host_receive(struct host *host, struct rte_mbuf **buffers, unsigned count, uint64_t now)
+{
+    struct arrival burst[HOST_BURST];
+    struct instance *current = NULL;
+    unsigned gathered = 0;
+    for (unsigned at = 0; at < count; at++) {
+        uint16_t gate = gate_pop(buffers[at]);
+        struct instance *owner = gate < GATE_OUTPUT ? host->owners[gate] : NULL;
+        if (owner != current) {
+            feed(host, current, burst, gathered, now);
+            current = owner;
+            gathered = 0;
+        }
+        if (owner)
+            burst[gathered++] = (struct arrival){buffers[at], (uint16_t)(gate - owner->base)};
+        else if (gate == GATE_CONTROL && host->control)
+            control_request(host, buffers[at]);
+        else
+            buffer_free(buffers[at]);
+    }
+    feed(host, current, burst, gathered, now);
+}
+
+static void tick(struct host *host, const struct instance *instance, uint64_t now)
+{
+    struct turn turn = {&host->outbox, now, instance->base};
+    instance->app->tick(instance->state, &turn);
+}
+
+void host_tick(struct host *host, uint64_t now)
+{
+    unsigned idle = RTE_MIN(host->instance_count, (unsigned)IDLE_TICKS_PER_POLL);
+    for (; idle; idle--) {
+        if (++host->next_to_tick >= host->instance_count)
+            host->next_to_tick = 0;
+        if (!host->instances[host->next_to_tick]->fed)
+            tick(host, host->instances[host->next_to_tick], now);
+    }
+    while (host->fed_count) {
+        struct instance *instance = host->fed[--host->fed_count];
+        instance->fed = false;
+        tick(host, instance, now);
+    }
+    if (host->control)
+        control_finish(host);
+}
+
+bool host_add(struct host *host, struct instance *instance)
+{
+    unsigned end = instance->base + instance->gate_count;
+    if (instance->base < GATE_FIRST || end > GATE_OUTPUT)
+        return false;
+    for (unsigned gate = instance->base; gate < end; gate++)
+        if (host->owners[gate])
+            return false;
+    for (unsigned gate = instance->base; gate < end; gate++)
+        host->owners[gate] = instance;
+    host->instances[host->instance_count++] = instance;
+    return true;
+}
+
+static void take_out(struct instance **list, unsigned *count, const struct instance *instance)
+{
+    for (unsigned at = 0; at < *count; at++)
+        if (list[at] == instance)
+            list[at] = list[--*count];
+}
+
+void host_remove(struct host *host, struct instance *instance)
+{
+    for (unsigned gate = 0; gate < instance->gate_count; gate++)
+        host->owners[instance->base + gate] = NULL;
+    take_out(host->instances, &host->instance_count, instance);
+    take_out(host->fed, &host->fed_count, instance);
+}

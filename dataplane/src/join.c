@@ -1,0 +1,403 @@
+/*
+ * The join.
+ *
+ * Invariant: a packet is released only if every branch has returned that very packet. A copy is
+ * known by a 16-bit stamp and a fingerprint, so the invariant holds as long as no such pair is
+ * given out while a branch may still return an older copy that bears it. A branch that drops a copy
+ * says nothing, and looks like one that has stalled. So a stamp that a branch still owes is reused
+ * only
+ *
+ *   - once that branch has returned a later packet, which in a FIFO settles the matter, and
+ *   - for a packet with another fingerprint, until the branch has then been running for DOUBT_NS,
+ *     which covers a branch with several queues.
+ *
+ * A packet that may not fork *walks*: the packet itself visits branch 0, then 1, and so on, under a
+ * stamp from a second range. Those stamps are reused freely, since whatever a branch returns under
+ * one has passed all the branches before it. Walking therefore never stops, and a walker that
+ * returns shows that the branch has passed the copies sent before it, which lets forking resume. A
+ * new instance starts by walking, as the branches may hold an earlier instance's copies.
+ *
+ * Branches keep a connection's order, so forks complete in order, and a walker stays behind the
+ * forks before it. A fork could overtake a walker, so a connection walks while it has one under
+ * way.
+ */
+#include "app.h"
+#include "join_state.h"
+
+static const uint64_t DOUBT_NS = 30000000000;
+
+enum {
+    /* Under overload, finishing packets comes before starting more. */
+    OUTBOX_RESERVE = OUTBOX_SIZE * 3 / 4,
+    EXPIRIES_PER_TICK = 256,
+};
+
+static void refuse(struct rte_mbuf *buffer, uint64_t *counter)
+{
+    buffer_free(buffer);
+    ++*counter;
+}
+
+static void stop_walking(struct join *join, struct slot *slot)
+{
+    join->walkers[slot->bucket] -= slot->walking;
+    slot->walking = false;
+}
+
+/* `owed` stays: the stamp is not free until those branches are past it. */
+static void close_slot(struct join *join, struct slot *slot)
+{
+    if (slot->frame != NO_FRAME)
+        store_drop(&join->store, slot->frame);
+    if (slot->walking)
+        stop_walking(join, slot);
+    slot->frame = NO_FRAME;
+    slot->open = false;
+    join->count.held--;
+}
+
+static void give_up(struct join *join, struct slot *slot)
+{
+    bool silent = false;
+    for (unsigned owed = slot->owed; owed; owed &= owed - 1) {
+        join->count.branches[rte_bsf32(owed)].dropped++;
+        silent |= join->branches[rte_bsf32(owed)].heard <= slot->since;
+    }
+    join->count.timed_out += silent;
+    close_slot(join, slot);
+}
+
+static struct slot *open_slot(struct join *join, struct range *range, const struct packet *packet,
+                              uint32_t connection, uint64_t now)
+{
+    struct slot *slot = &range->slots[range->next++ % STAMPS];
+    *slot = (struct slot){.since = now,
+                          .connection = connection,
+                          .label = label_get(packet),
+                          .ttl = *packet_ttl(packet),
+                          .open = true};
+    join->count.held++;
+    return slot;
+}
+
+static void release(struct join *join, const struct turn *turn, struct rte_mbuf *buffer)
+{
+    if (emit(turn, buffer, JOIN_RELEASE))
+        join->count.released++;
+    else
+        join->count.table_full++;
+    if (turn->now - join->doubts_since >= DOUBT_NS) {
+        join->doubts_since = turn->now;
+        for (unsigned stamp = 0; stamp < STAMPS; stamp++)
+            join->doubts[stamp] >>= DOUBT_BITS;
+    }
+}
+
+static void pass_on(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                    unsigned branch)
+{
+    if (branch == join->branch_count)
+        release(join, turn, buffer);
+    else
+        join->count.table_full += !emit(turn, buffer, join_branch_gate(branch));
+}
+
+/* A branch may fragment such a packet, and fragments would carry a stamp away. It needs none to be
+ * told from a copy, since every IPv4 copy has DF set. */
+static bool goes_unstamped(const struct join *join, const struct packet *packet)
+{
+    return !packet->ipv6 && packet->l3_length > join->mtu && !(label_get(packet) & LABEL_DF);
+}
+
+static void walk(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                 const struct packet *packet, uint32_t connection, uint32_t kept)
+{
+    uint32_t stamp = join->walks.next % STAMPS;
+    if (join->walks.slots[stamp].open) {
+        join->count.table_full++;
+        give_up(join, &join->walks.slots[stamp]);
+    }
+    struct slot *slot = open_slot(join, &join->walks, packet, connection, turn->now);
+    slot->kept = kept;
+    slot->forks_before = join->forks.next;
+    slot->bucket = connection % BUCKETS;
+    slot->walking = true;
+    join->walkers[slot->bucket]++;
+    if (!goes_unstamped(join, packet)) {
+        slot->owed = 1;
+        label_and_ttl_put(packet->l3, packet->ipv6, label_of_stamp(packet->ipv6, STAMPS + stamp),
+                          slot->ttl);
+    }
+    join->count.walked++;
+    pass_on(join, turn, buffer, 0);
+}
+
+static uint64_t doubt_bit(uint32_t print)
+{
+    return 1ULL << print % DOUBT_BITS;
+}
+
+/* Whether the next stamp may go to a packet with these fingerprints. */
+static bool claim_stamp(struct join *join, uint32_t whole, uint32_t kept)
+{
+    uint32_t stamp = join->forks.next % STAMPS;
+    struct slot *old = &join->forks.slots[stamp];
+    uint64_t *doubts = &join->doubts[stamp];
+    for (unsigned owed = old->owed; owed; owed &= owed - 1)
+        if (join->branches[rte_bsf32(owed)].passed + STAMPS <= join->forks.next)
+            return false;
+    if (old->open)
+        give_up(join, old);
+    if (old->owed & join->writer)
+        *doubts |= doubt_bit(old->kept) << DOUBT_BITS;
+    if (old->owed & ~join->writer)
+        *doubts |= doubt_bit(old->whole) << DOUBT_BITS;
+    old->owed = 0;
+    if (!((*doubts | *doubts >> DOUBT_BITS) & (doubt_bit(whole) | doubt_bit(kept))))
+        return true;
+    join->forks.next++;
+    return false;
+}
+
+/* Whether every branch would forward a copy as it is, but for the fields that it declares. */
+static bool can_fork(const struct join *join, const struct packet *packet)
+{
+    return join->places_known && *packet_ttl(packet) > join->routed_count &&
+           packet->l3_length <= join->mtu && packet_l4_header(packet) &&
+           packet->l4 - packet->l3 == (packet->ipv6 ? IPV6_SIZE : IPV4_SIZE);
+}
+
+static void send_copies(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                        const struct packet *packet, uint32_t label)
+{
+    struct rte_mbuf *copies[MAX_BRANCHES] = {buffer};
+    const uint8_t *frame = buffer_bytes(buffer);
+    uint8_t ttl = *packet_ttl(packet);
+    for (unsigned at = 1; at < join->branch_count; at++) {
+        copies[at] = buffer_new(buffer->data_len);
+        if (copies[at])
+            memcpy(buffer_bytes(copies[at]), frame, buffer->data_len);
+    }
+    ptrdiff_t l3 = packet->l3 - frame;
+    for (unsigned at = 0; at < join->branch_count; at++) {
+        const struct branch *branch = &join->branches[at];
+        if (copies[at]) {
+            uint8_t *copy = buffer_bytes(copies[at]);
+            label_and_ttl_put(copy + l3, packet->ipv6, label, ttl - branch->routed_before);
+            if (branch->has_macs)
+                memcpy(copy, branch->macs, MACS_SIZE);
+        }
+        pass_on(join, turn, copies[at], at);
+    }
+}
+
+static void start(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                  const struct packet *packet)
+{
+    if (outbox_room(turn->outbox) <= OUTBOX_RESERVE) {
+        refuse(buffer, &join->count.table_full);
+        return;
+    }
+    uint32_t payload = hash_payload(packet, join->seed);
+    uint32_t whole = fingerprint(packet, payload, 0);
+    uint32_t kept = join->writer ? fingerprint(packet, payload, join->writes) : whole;
+    uint32_t connection = hash_connection(packet, join->seed);
+    if (join->unproven || join->walkers[connection % BUCKETS] || store_half_full(&join->store) ||
+        !can_fork(join, packet) || !claim_stamp(join, whole, kept)) {
+        walk(join, turn, buffer, packet, connection, kept);
+        return;
+    }
+    uint32_t label = label_of_stamp(packet->ipv6, join->forks.next % STAMPS);
+    struct slot *slot = open_slot(join, &join->forks, packet, connection, turn->now);
+    slot->whole = whole;
+    slot->kept = kept;
+    slot->owed = (uint8_t)((1U << join->branch_count) - 1);
+    join->count.forked++;
+    send_copies(join, turn, buffer, packet, label);
+}
+
+static bool set_l2(struct rte_mbuf *buffer, uint32_t old_size, const struct slot *slot)
+{
+    rte_pktmbuf_adj(buffer, (uint16_t)old_size);
+    char *frame = rte_pktmbuf_prepend(buffer, slot->l2_size);
+    if (frame)
+        memcpy(frame, slot->l2, slot->l2_size);
+    return frame != NULL;
+}
+
+/* `buffer` is the last copy to return. The writer's is the one released. */
+static void complete(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                     const struct packet *packet, struct slot *slot)
+{
+    uint32_t l2_size = (uint32_t)(packet->l3 - buffer_bytes(buffer));
+    int ttl = slot->ttl - slot->ttl_spent;
+    if (slot->frame != NO_FRAME) {
+        buffer_free(buffer);
+        buffer = store_load(&join->store, slot->frame);
+    }
+    close_slot(join, slot);
+    if (!buffer) {
+        join->count.table_full++;
+        return;
+    }
+    if (slot->held_l2_size)
+        l2_size = slot->held_l2_size;
+    label_and_ttl_put(buffer_bytes(buffer) + l2_size, packet->ipv6, slot->label, (uint8_t)ttl);
+    if (ttl < 1 || ttl > UINT8_MAX || (slot->l2_size && !set_l2(buffer, l2_size, slot)))
+        refuse(buffer, &join->count.malformed);
+    else
+        release(join, turn, buffer);
+}
+
+static void merge(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                  const struct packet *packet, struct slot *slot, unsigned branch)
+{
+    uint8_t l2_size = (uint8_t)(packet->l3 - buffer_bytes(buffer));
+    int ttl_sent = slot->ttl - join->branches[branch].routed_before;
+    slot->ttl_spent = (int16_t)(slot->ttl_spent + ttl_sent - *packet_ttl(packet));
+    if (join->last_routed >> branch & 1) {
+        slot->l2_size = l2_size;
+        memcpy(slot->l2, buffer_bytes(buffer), l2_size);
+    }
+    if (!slot->owed) {
+        complete(join, turn, buffer, packet, slot);
+        return;
+    }
+    if (join->writer >> branch & 1) {
+        slot->held_l2_size = l2_size;
+        slot->frame = store_put(&join->store, buffer);
+        if (slot->frame == NO_FRAME) {
+            join->count.table_full++;
+            close_slot(join, slot);
+        }
+    }
+    buffer_free(buffer);
+}
+
+static void step(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                 const struct packet *packet, struct slot *slot, unsigned branch)
+{
+    unsigned next = branch + 1;
+    if (next == join->branch_count) {
+        label_and_ttl_put(packet->l3, packet->ipv6, slot->label, *packet_ttl(packet));
+        close_slot(join, slot);
+    } else {
+        slot->owed = (uint8_t)(1U << next);
+        slot->hop_since = turn->now;
+        slot->connection = hash_connection(packet, join->seed);
+        if (next + 1 == join->branch_count)
+            stop_walking(join, slot);
+    }
+    pass_on(join, turn, buffer, next);
+}
+
+/* The slot whose stamp the packet bears, if the branch has yet to return it. */
+static struct slot *owed_slot(struct join *join, const struct packet *packet, unsigned branch,
+                              uint16_t *stamp)
+{
+    if (!stamp_get(packet, stamp))
+        return NULL;
+    struct slot *slot = &(*stamp < STAMPS ? &join->forks : &join->walks)->slots[*stamp % STAMPS];
+    return slot->owed >> branch & 1 ? slot : NULL;
+}
+
+static void take_return(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                        const struct packet *packet, unsigned branch)
+{
+    bool writer = join->writer >> branch & 1;
+    /* A writer of payloads could turn a copy into such a packet. */
+    if (goes_unstamped(join, packet) && !(writer && join->writes & WRITES_PAYLOAD)) {
+        pass_on(join, turn, buffer, branch + 1);
+        return;
+    }
+    uint16_t stamp = 0;
+    struct slot *slot = owed_slot(join, packet, branch, &stamp);
+    bool walker = stamp >= STAMPS, partial = walker || writer;
+    if (!slot || fingerprint(packet, hash_payload(packet, join->seed),
+                             partial ? join->writes : 0) != (partial ? slot->kept : slot->whole)) {
+        refuse(buffer, &join->count.unmatched);
+        return;
+    }
+    struct branch *from = &join->branches[branch];
+    uint64_t next = join->forks.next;
+    uint64_t passed = walker ? slot->forks_before : next - (next - 1 - stamp) % STAMPS;
+    from->passed = RTE_MAX(from->passed, passed);
+    from->heard = turn->now;
+    join->unproven &= ~(1U << branch);
+    slot->owed &= (uint8_t) ~(1U << branch);
+    if (!slot->open) {
+        refuse(buffer, &join->count.unmatched);
+        return;
+    }
+    join->count.branches[branch].returned++;
+    join->count.branches[branch].wait_ns +=
+        turn->now - (walker && branch ? slot->hop_since : slot->since);
+    if (walker)
+        step(join, turn, buffer, packet, slot, branch);
+    else
+        merge(join, turn, buffer, packet, slot, branch);
+}
+
+/* Errors that only pass through the branch quote no stamp, and stay as they are. */
+static void restore(struct join *join, const struct rte_mbuf *buffer, unsigned branch)
+{
+    struct packet error, quote;
+    uint16_t stamp = 0;
+    if (!packet_parse_buffer(&error, buffer) || !packet_parse_quote(&quote, &error))
+        return;
+    const struct slot *slot = owed_slot(join, &quote, branch, &stamp);
+    if (!slot || slot->connection != hash_connection(&quote, join->seed))
+        return;
+    if (quote.ipv6) {
+        uint32_t word = (get32(quote.l3) & ~(uint32_t)LABEL_MASK) | slot->label;
+        put16_checksummed(quote.l3, word >> 16, error.l4 + 2);
+        put16_checksummed(quote.l3 + 2, word, error.l4 + 2);
+    } else {
+        /* The quoted header's checksum makes up for the change, so ICMP's own stays right. */
+        label_and_ttl_put(quote.l3, false, slot->label, *packet_ttl(&quote));
+    }
+    join->count.restored++;
+}
+
+static void process(void *state, const struct turn *turn, const struct arrival *burst,
+                    unsigned count)
+{
+    struct join *join = state;
+    for (const struct arrival *each = burst; each < burst + count; each++) {
+        struct packet packet;
+        unsigned branch = (each->input - 1U) / 2;
+        if (each->input != JOIN_FORK && each->input == join_restore_gate(branch)) {
+            restore(join, each->buffer, branch);
+            join->count.table_full += !emit(turn, each->buffer, each->input);
+        } else if (!packet_parse_buffer(&packet, each->buffer) || packet.fragment ||
+                   (packet.protocol != IPPROTO_TCP && packet.protocol != IPPROTO_UDP)) {
+            refuse(each->buffer, &join->count.malformed);
+        } else if (each->input == JOIN_FORK) {
+            start(join, turn, each->buffer, &packet);
+        } else {
+            take_return(join, turn, each->buffer, &packet, branch);
+        }
+    }
+}
+
+static void expire(struct join *join, struct range *range, uint64_t now)
+{
+    range->oldest = RTE_MAX(range->oldest, range->next - STAMPS);
+    for (unsigned left = EXPIRIES_PER_TICK; left && range->oldest < range->next; left--) {
+        struct slot *slot = &range->slots[range->oldest % STAMPS];
+        if (slot->open && now - slot->since < join->timeout)
+            return;
+        if (slot->open)
+            give_up(join, slot);
+        range->oldest++;
+    }
+}
+
+static void tick(void *state, const struct turn *turn)
+{
+    struct join *join = state;
+    expire(join, &join->forks, turn->now);
+    expire(join, &join->walks, turn->now);
+}
+
+const struct app join_app = {join_init, process, tick, join_message, join_destroy};

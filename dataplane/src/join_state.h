@@ -1,0 +1,68 @@
+/* A join's memory. join.c says why it is enough. */
+#pragma once
+
+#include "app.h"
+#include "stamp.h"
+#include "store.h"
+
+enum { STAMPS = 32768, BUCKETS = 4096, DOUBT_BITS = 32 };
+
+/* One packet, from its fork until its stamp is used again. */
+struct slot {
+    uint64_t since;
+    uint32_t whole, kept; /* fingerprints: of every field, and of those that the writer keeps */
+    uint32_t connection;
+    uint32_t label; /* what the stamp replaced */
+    uint32_t frame; /* the writer's copy, while other branches are owed */
+    uint8_t owed;   /* a bit for each branch */
+    bool open;      /* neither released nor given up */
+    bool walking;   /* it is counted in `walkers` */
+    uint8_t ttl;
+    union {
+        struct { /* of a fork */
+            int16_t ttl_spent;
+            uint8_t held_l2_size, l2_size;
+            uint8_t l2[LARGEST_L2]; /* as the last routed branch left it */
+        };
+        struct { /* of a walker */
+            uint64_t forks_before, hop_since;
+            uint16_t bucket;
+        };
+    };
+};
+
+/* A sequence number's slot and stamp are that number modulo STAMPS. */
+struct range {
+    uint64_t oldest, next;
+    struct slot slots[STAMPS];
+};
+
+struct branch {
+    uint64_t passed; /* it has returned or dropped every fork before this one */
+    uint64_t heard;
+    /* How a packet looks at this branch's place in the serial chain. */
+    uint8_t routed_before;
+    bool has_macs;
+    uint8_t macs[MACS_SIZE];
+};
+
+struct join {
+    uint32_t branch_count, routed_count, mtu, writes, seed;
+    uint32_t writer, last_routed, unproven; /* sets of branches */
+    bool places_known;                      /* each routed branch's copy can be addressed to it */
+    uint64_t timeout;
+    struct branch branches[MAX_BRANCHES];
+    struct join_counters count;
+    struct store store;
+    struct range forks, walks;
+    /* By connection: walkers that have yet to reach the last branch. */
+    uint16_t walkers[BUCKETS];
+    /* By stamp: one-bit digests of fingerprints that were owed when it was reused. New ones go in
+     * the upper half, and age into the lower. */
+    uint64_t doubts[STAMPS];
+    uint64_t doubts_since;
+};
+
+enum status join_init(struct setup *setup);
+unsigned join_message(const void *state, uint64_t counters[MAX_COUNTERS]);
+void join_destroy(void *state);

@@ -1,0 +1,152 @@
+#include "packet.h"
+
+#include <rte_ip.h>
+
+enum { ETH_TYPE_IPV4 = 0x0800, ETH_TYPE_IPV6 = 0x86dd, ETH_TYPE_SERVICE_TAG = 0x88a8 };
+enum { ICMP_SIZE = 8, ICMP_ERRORS = 1 << 3 | 1 << 4 | 1 << 5 | 1 << 11 | 1 << 12 };
+
+uint32_t frame_type_offset(const uint8_t *frame, uint32_t length)
+{
+    uint32_t at = MACS_SIZE;
+    while (at + TAG_SIZE + 2 <= RTE_MIN(length, (uint32_t)LARGEST_L2) &&
+           (get16(frame + at) == ETH_TYPE_TAG || get16(frame + at) == ETH_TYPE_SERVICE_TAG))
+        at += TAG_SIZE;
+    return at;
+}
+
+static inline bool parse_ipv4(struct packet *packet, uint8_t *l3, uint32_t length, bool quoted)
+{
+    if (length < IPV4_SIZE || l3[0] >> 4 != 4)
+        return false;
+    uint32_t header = ipv4_header(l3), total = get16(l3 + IPV4_LENGTH);
+    if (quoted)
+        total = RTE_MIN(total, length);
+    if (header < IPV4_SIZE || total < header || total > length)
+        return false;
+    *packet = (struct packet){
+        .l3 = l3,
+        .l4 = l3 + header,
+        .next = l3 + IPV4_PROTOCOL,
+        .l3_length = total,
+        .l4_length = total - header,
+        .protocol = l3[IPV4_PROTOCOL],
+        .fragment = (get16(l3 + IPV4_FRAGMENT) & 0x3fff) != 0,
+    };
+    return true;
+}
+
+static bool is_extension(uint8_t protocol)
+{
+    return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING ||
+           protocol == IPPROTO_DSTOPTS || protocol == IPPROTO_AH;
+}
+
+static bool parse_ipv6(struct packet *packet, uint8_t *l3, uint32_t length, bool quoted)
+{
+    if (length < IPV6_SIZE || l3[0] >> 4 != 6)
+        return false;
+    uint32_t total = IPV6_SIZE + get16(l3 + IPV6_LENGTH), at = IPV6_SIZE;
+    if (quoted)
+        total = RTE_MIN(total, length);
+    if (total > length)
+        return false;
+    uint8_t *next = l3 + IPV6_NEXT;
+    while (is_extension(*next)) {
+        if (at + 2 > total)
+            return false;
+        uint32_t size = *next == IPPROTO_AH ? (l3[at + 1] + 2U) * 4 : (l3[at + 1] + 1U) * 8;
+        next = l3 + at;
+        at += size;
+    }
+    bool fragment = *next == IPPROTO_FRAGMENT;
+    at += fragment ? IPV6_FRAGMENT_SIZE : 0;
+    if (at > total)
+        return false;
+    *packet = (struct packet){
+        .l3 = l3,
+        .l4 = l3 + at,
+        .next = next,
+        .l3_length = total,
+        .l4_length = total - at,
+        .protocol = fragment ? l3[at - IPV6_FRAGMENT_SIZE] : *next,
+        .ipv6 = true,
+        .fragment = fragment,
+    };
+    return true;
+}
+
+bool packet_parse(struct packet *packet, uint8_t *frame, uint32_t length)
+{
+    uint32_t at = frame_type_offset(frame, length) + 2;
+    uint16_t type = get16(frame + at - 2);
+    if (type == ETH_TYPE_IPV4)
+        return parse_ipv4(packet, frame + at, length - at, false);
+    return type == ETH_TYPE_IPV6 && parse_ipv6(packet, frame + at, length - at, false);
+}
+
+bool packet_parse_quote(struct packet *packet, const struct packet *error)
+{
+    if (error->fragment || error->l4_length < ICMP_SIZE)
+        return false;
+    uint8_t type = error->l4[0], *quote = error->l4 + ICMP_SIZE;
+    uint32_t length = error->l4_length - ICMP_SIZE;
+    if (error->ipv6)
+        return error->protocol == IPPROTO_ICMPV6 && type < 128 &&
+               parse_ipv6(packet, quote, length, true);
+    return error->protocol == IPPROTO_ICMP && type < 16 && ICMP_ERRORS >> type & 1 &&
+           parse_ipv4(packet, quote, length, true);
+}
+
+uint32_t packet_l4_header(const struct packet *packet)
+{
+    if (packet->protocol == IPPROTO_UDP)
+        return packet->l4_length >= UDP_SIZE ? UDP_SIZE : 0;
+    if (packet->protocol != IPPROTO_TCP || packet->l4_length < TCP_SIZE)
+        return 0;
+    uint32_t size = (packet->l4[12] >> 4U) * 4U;
+    return TCP_SIZE <= size && size <= packet->l4_length ? size : 0;
+}
+
+static uint16_t sum_of(const uint8_t *bytes, uint32_t length)
+{
+    return rte_be_to_cpu_16(rte_raw_cksum(bytes, length));
+}
+
+static uint16_t l4_sum(const struct packet *packet)
+{
+    uint32_t pseudo = sum_of(packet_addresses(packet), 2 * packet_address_size(packet));
+    return sum_fold(pseudo + packet->protocol + packet->l4_length +
+                    sum_of(packet->l4, packet->l4_length));
+}
+
+static bool l4_checksum_left_out(const struct packet *packet)
+{
+    return packet->protocol == IPPROTO_UDP &&
+           !get16(packet->l4 + packet_l4_checksum_offset(packet));
+}
+
+bool packet_l4_checksum_right(const struct packet *packet)
+{
+    return l4_checksum_left_out(packet) ? !packet->ipv6 : l4_sum(packet) == 0xffff;
+}
+
+void packet_set_l4_checksum(const struct packet *packet)
+{
+    if (l4_checksum_left_out(packet))
+        return;
+    uint8_t *field = packet->l4 + packet_l4_checksum_offset(packet);
+    put16(field, 0);
+    uint16_t checksum = (uint16_t)~l4_sum(packet);
+    put16(field, checksum || packet->protocol == IPPROTO_TCP ? checksum : 0xffff);
+}
+
+bool ipv4_checksum_right(const uint8_t *l3)
+{
+    return sum_of(l3, ipv4_header(l3)) == 0xffff;
+}
+
+void ipv4_set_checksum(uint8_t *l3)
+{
+    put16(l3 + IPV4_CHECKSUM, 0);
+    put16(l3 + IPV4_CHECKSUM, (uint16_t)~sum_of(l3, ipv4_header(l3)));
+}

@@ -1,0 +1,94 @@
+/* Finds a frame's headers. Every pointer and length that it gives lies within the frame. */
+#pragma once
+
+#include "gate.h"
+
+#include <netinet/in.h>
+
+enum {
+    LARGEST_L2 = ETHERNET_SIZE + 2 * TAG_SIZE,
+    IPV4_SIZE = 20,
+    IPV4_LENGTH = 2,
+    IPV4_ID = 4,
+    IPV4_FRAGMENT = 6,
+    IPV4_TTL = 8,
+    IPV4_PROTOCOL = 9,
+    IPV4_CHECKSUM = 10,
+    IPV4_DF = 0x4000,
+    IPV4_MF = 0x2000,
+    IPV6_SIZE = 40,
+    IPV6_LENGTH = 4,
+    IPV6_NEXT = 6,
+    IPV6_HOP_LIMIT = 7,
+    IPV6_FRAGMENT_SIZE = 8,
+    PORTS_SIZE = 4,
+    TCP_SIZE = 20,
+    UDP_SIZE = 8,
+    UDP_LENGTH = 4,
+};
+
+struct packet {
+    uint8_t *l3;
+    uint8_t *l4;        /* in a fragment, its share of the datagram */
+    uint8_t *next;      /* the byte that names what is at `l4`, or names an IPv6 fragment header */
+    uint32_t l3_length; /* without Ethernet's padding */
+    uint32_t l4_length;
+    uint8_t protocol;
+    bool ipv6;
+    bool fragment; /* IPv6: the fragment header ends at `l4` */
+};
+
+/* The offset of the first EtherType that is not one of up to two tags. */
+uint32_t frame_type_offset(const uint8_t *frame, uint32_t length);
+
+/* False unless the frame holds a whole IPv4 or IPv6 packet. */
+bool packet_parse(struct packet *packet, uint8_t *frame, uint32_t length);
+
+/* For the packet that an ICMP error quotes, which may be cut short. */
+bool packet_parse_quote(struct packet *packet, const struct packet *error);
+
+/* Zero unless it is TCP or UDP with all of that header. */
+uint32_t packet_l4_header(const struct packet *packet);
+
+/* These two need a TCP or UDP header. A UDP checksum that IPv4 left out is right, and stays out. */
+bool packet_l4_checksum_right(const struct packet *packet);
+void packet_set_l4_checksum(const struct packet *packet);
+
+bool ipv4_checksum_right(const uint8_t *l3);
+void ipv4_set_checksum(uint8_t *l3);
+
+static inline bool packet_parse_buffer(struct packet *packet, const struct rte_mbuf *buffer)
+{
+    return packet_parse(packet, buffer_bytes(buffer), buffer->data_len);
+}
+
+static inline uint32_t ipv4_header(const uint8_t *l3)
+{
+    return (l3[0] & 15U) * 4;
+}
+
+static inline uint32_t packet_l4_checksum_offset(const struct packet *packet)
+{
+    return packet->protocol == IPPROTO_TCP ? 16 : 6;
+}
+
+static inline uint32_t packet_address_size(const struct packet *packet)
+{
+    return packet->ipv6 ? 16 : 4;
+}
+
+/* The source, which the destination follows. */
+static inline uint8_t *packet_addresses(const struct packet *packet)
+{
+    return packet->l3 + (packet->ipv6 ? 8 : 12);
+}
+
+static inline uint8_t packet_tos(const struct packet *packet)
+{
+    return (uint8_t)(packet->ipv6 ? get16(packet->l3) >> 4 : packet->l3[1]);
+}
+
+static inline uint8_t *packet_ttl(const struct packet *packet)
+{
+    return packet->l3 + (packet->ipv6 ? IPV6_HOP_LIMIT : IPV4_TTL);
+}
