@@ -138,8 +138,9 @@ class Lab:
 
     def forget_neighbours(self) -> None:
         """Drop the seeded entries, so that ARP and neighbour discovery must cross the chain."""
-        for holder in (self.client, self.server, *self.functions.values()):
-            network.forget_neighbours(holder.namespace)
+        functions = (each.namespace for each in self.functions.values())
+        for namespace in (self.client.namespace, self.server.namespace, *functions):
+            network.forget_neighbours(namespace)
         self._routed_for = None
 
     def check(self) -> None:

@@ -27,10 +27,10 @@ def load_rules(namespace: Namespace, function: Function, deployment: Deployment)
     for family, table in tables:
         namespace.run(_RESTORE[family], stdin=f"*{table}\nCOMMIT\n")
     families = {
-        part.origin.file: family
+        origin.file: family
         for (family, _), chains in tables.items()
         for chain in chains.values()
-        for part in (chain, *chain.rules)
+        for origin in (chain.origin, *(rule.origin for rule in chain.rules))
     }
     for path in deployment.rules:
         inputs: dict[Family, list[str]] = {}

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nfp_analyzer.errors import InputError
+from sfc_nfp.lab.fanout import ignore_fanout
 from sfc_nfp.lab.lifetime import lifetime, scratch_folder
 from sfc_nfp.lab.namespace import Daemon, LabError, Namespace, require
 from sfc_nfp.plugin import build, install
@@ -121,6 +122,7 @@ class VSwitch:
 
     def _start(self) -> None:
         self.namespace.sysctl({"ipv6/conf/default/disable_ipv6": 1})
+        self.namespace.call(ignore_fanout)
         database, socket = self.folder / "conf.db", self.folder / "db.sock"
         self.namespace.run("ovsdb-tool", "create", database, env=self._environment)
         server = self._spawn("ovsdb-server", database, f"--remote=punix:{socket}")
