@@ -1,73 +1,85 @@
-"""Numbers and addresses as every rule language writes them. Bad text raises ValueError."""
+"""Writes cubes and matches in Open vSwitch match syntax, for flows and for people."""
 
-import re
+from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address
-from socket import AF_INET, AF_INET6, inet_pton
+from itertools import product
 
-from nfp_analyzer.fields import WIDTH, Family, Field
-from nfp_analyzer.match import Values
+from nfp_analyzer.cover import MASKLESS, Bits, Cube, masks
+from nfp_analyzer.fields import WIDTH, Family, Field, Protocol
+from nfp_analyzer.match import Match
 
-MAX_MASK_HOLES = 12
-"""Each zero bit above a mask's lowest one doubles the number of ranges that it stands for."""
-
-_NUMBER = re.compile(r"(0[xX][0-9a-fA-F]{1,32})|(0[0-7]{0,32})|[1-9][0-9]{0,32}")
-_BITS = {family: WIDTH[family.source] for family in Family}
-
-
-class ScatteredMaskError(ValueError):
-    """A valid mask that stands for too many ranges."""
-
-
-def parse_number(text: str, top: int) -> int:
-    """As C reads it, and so iptables and Open vSwitch: 0x10 is 16 and 010 is 8."""
-    if found := _NUMBER.fullmatch(text):
-        value = int(text, 16 if found[1] else 8 if found[2] else 10)
-        if value <= top:
-            return value
-    raise ValueError(f"{text!r} is not a number from 0 to {top}")
+_FAMILIES = {Family.IPV4: "ip", Family.IPV6: "ipv6"}
+_SHORTHANDS: dict[tuple[int, int], str] = {
+    (Family.IPV4, Protocol.ICMP): "icmp",
+    (Family.IPV4, Protocol.TCP): "tcp",
+    (Family.IPV4, Protocol.UDP): "udp",
+    (Family.IPV4, Protocol.SCTP): "sctp",
+    (Family.IPV6, Protocol.ICMPV6): "icmp6",
+    (Family.IPV6, Protocol.TCP): "tcp6",
+    (Family.IPV6, Protocol.UDP): "udp6",
+    (Family.IPV6, Protocol.SCTP): "sctp6",
+}
+PREREQUISITES = (Field.FAMILY, Field.NW_PROTO)
 
 
-def parse_address(text: str) -> tuple[Family, int]:
-    family, kind = (Family.IPV6, AF_INET6) if ":" in text else (Family.IPV4, AF_INET)
-    try:
-        return family, int.from_bytes(inet_pton(kind, text))
-    except (OSError, ValueError):
-        raise ValueError(f"{text!r} is not an IP address") from None
+def address_text(family: Family, value: int) -> str:
+    return str(IPv4Address(value) if family is Family.IPV4 else IPv6Address(value))
 
 
-def parse_network(text: str) -> tuple[Family, Values]:
-    """An address, with or without a prefix length or a mask. Host bits do not count."""
-    address, slash, suffix = text.partition("/")
-    family, value = parse_address(address)
-    if not slash:
-        return family, ((value, value),)
-    bits = _BITS[family]
-    if "." in suffix or ":" in suffix:
-        mask_family, mask = parse_address(suffix)
-        if mask_family is not family:
-            raise ValueError(f"{text!r} mixes IPv4 and IPv6")
-        return family, under_mask(value, mask, bits)
-    if not (suffix.isdecimal() and len(suffix) <= 3 and int(suffix) <= bits):
-        raise ValueError(f"{text!r} needs a prefix length from 0 to {bits}")
-    hosts = (1 << bits - int(suffix)) - 1
-    return family, ((value & ~hosts, value | hosts),)
+def _each_value(bits: Bits) -> list[int]:
+    if bits.mask == bits.field.top:
+        return [bits.value]
+    return [value for value in range(bits.field.top + 1) if value & bits.mask == bits.value]
 
 
-def under_mask(value: int, mask: int, bits: int) -> Values:
-    """The numbers of `bits` bits that equal `value` wherever `mask` is set."""
-    run = (mask & -mask or 1 << bits) - 1
-    holes = [1 << bit for bit in range(run.bit_length(), bits) if not mask >> bit & 1]
-    if len(holes) > MAX_MASK_HOLES:
-        raise ScatteredMaskError(f"the mask has more than {MAX_MASK_HOLES} gaps between its bits")
-    starts = [value & mask]
-    for hole in holes:
-        starts += [start | hole for start in starts]
-    return tuple((start, start | run) for start in starts)
+def terms(bits: Bits) -> list[str]:
+    """The alternatives that match one field past the protocol; "" when nothing need be said."""
+    field, value, mask = bits
+    if not mask:
+        return [""]
+    if field is Field.FRAGMENT:
+        return ["ip_frag=yes" if value else "ip_frag=no"]
+    if field in MASKLESS:
+        return [f"{field}={each}" for each in _each_value(bits)]
+    if field is Field.NW_TOS:
+        ecn = ",nw_ecn={}" if mask & 3 else ""
+        spelled = (f"nw_tos={each & ~3}" + ecn.format(each & 3) for each in _each_value(bits))
+        return list(dict.fromkeys(spelled))
+    if WIDTH[field] < 32:
+        whole = mask == field.top and field is not Field.TCP_FLAGS
+        return [f"{field}={value}" if whole else f"{field}={value:#x}/{mask:#x}"]
+    family = Family.IPV4 if WIDTH[field] == 32 else Family.IPV6
+    text = f"{field}={address_text(family, value)}"
+    if mask == field.top:
+        return [text]
+    is_prefix = mask | (mask - 1) == field.top
+    return [f"{text}/{mask.bit_count() if is_prefix else address_text(family, mask)}"]
 
 
-def format_value(field: Field, value: int) -> str:
-    if field in (Field.NW_SRC, Field.NW_DST):
-        return str(IPv4Address(value))
-    if field in (Field.IPV6_SRC, Field.IPV6_DST):
-        return str(IPv6Address(value))
-    return str(value)
+def protocol_text(family: Family, protocol: int | None = None) -> str:
+    if protocol is None:
+        return _FAMILIES[family]
+    return _SHORTHANDS.get((family, protocol), f"{_FAMILIES[family]},nw_proto={protocol}")
+
+
+def joined(*parts: str) -> str:
+    return ",".join(filter(None, parts))
+
+
+def spell(cube: Cube) -> list[str]:
+    """Matches that together hold the IP packets of the cube, which names no direction or state."""
+    given = {bits.field: bits for bits in cube if bits.mask}
+    families = [Family(given[Field.FAMILY].value)] if Field.FAMILY in given else list(Family)
+    protocols = _each_value(given[Field.NW_PROTO]) if Field.NW_PROTO in given else [None]
+    heads = [protocol_text(family, each) for family in families for each in protocols]
+    rest = [terms(bits) for field, bits in given.items() if field not in PREREQUISITES]
+    return [joined(*parts) for parts in product(heads, *rest)]
+
+
+def spell_matches(matches: Iterable[Match]) -> list[str]:
+    cubes = (
+        cube
+        for match in matches
+        for cube in product(*(masks(field, values) for field, values in match.items()))
+    )
+    return list(dict.fromkeys(text for cube in cubes for text in spell(cube)))

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from nfp_analyzer.behaviour import Translate
+from nfp_analyzer.cover import Cover
 from nfp_analyzer.errors import Origin
-from nfp_analyzer.fields import Direction
+from nfp_analyzer.fields import Direction, Family
+from nfp_analyzer.flatten import FlatTable
 from nfp_analyzer.function import Function
 from nfp_analyzer.match import Match
 
@@ -90,9 +93,78 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
+class Offload:
+    """The rules that the switch runs in a function's place."""
+
+    tables: tuple[FlatTable, ...]
+    families: frozenset[Family]
+    stateful: bool = False
+    unheld: Cover = ()
+    """First packets of connections that stay with the function even if the rules accept them."""
+
+    @property
+    def translations(self) -> tuple[tuple[Family, Translate], ...]:
+        found = (
+            (Family(flat.table.family or 0), entry.result)
+            for flat in self.tables
+            for entry in flat.entries
+            if isinstance(entry.result, Translate)
+        )
+        return tuple(dict.fromkeys(found))
+
+    @property
+    def recirculations(self) -> int:
+        """The most that one packet needs: to look its connection up, and to translate it."""
+        return self.stateful + bool(self.translations)
+
+
+@dataclass(frozen=True, slots=True)
+class Branch:
+    function: str
+    writes: frozenset[str]
+    returns: Cover
+    """Which of the packets that leave the function are copies."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hop:
+    """A node of the plan's graph: one function on one host, met in one direction."""
+
+    function: Function
+    direction: Direction
+    host: str
+    next: str | None
+    """The function that follows in this direction; None at the end of the chain."""
+    moves: tuple[Move, ...] = ()
+    dispatch: Cover = ()
+    """Indexes `moves`, for packets as they reach this hop."""
+    rest: Move | None = None
+    """The move for all other frames. None: they visit the function."""
+    copies: Cover = ()
+    """Which of the packets that leave a function are copies, when only some are mirrored to it."""
+    offload: Offload | None = None
+    branches: tuple[Branch, ...] = ()
+    """Of the join that this hop opens, itself first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """The traffic that enters a chain at one of its ends."""
+
+    own: tuple[Match, ...] = ()
+    """What the classifier names, or replies to it."""
+    related: tuple[Match, ...] = ()
+    """What may belong to the same connections, such as fragments and ICMP errors."""
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     policy: Policy
     host: Host
+    claims: tuple[Claim, Claim]
+    """By direction."""
+    hops: tuple[Hop, ...]
+    """Each direction's, in the order in which it meets them."""
     dependencies: tuple[Dependency, ...]
     classes: tuple[TrafficClass, ...]
     """Forward first, and within a direction the one with most ordinary traffic first."""

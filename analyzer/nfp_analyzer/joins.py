@@ -1,0 +1,140 @@
+"""Groups neighbouring functions into joins, where no hazard forbids it and it saves time.
+
+A branch returns copies and ordinary packets on one port, and only headers tell them apart. So the
+traffic of a join is a set that no branch's writes can move a packet into or out of.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nfp_analyzer import traffic
+from nfp_analyzer.behaviour import Translate
+from nfp_analyzer.cover import TooComplexError, cover
+from nfp_analyzer.dependencies import obstacle
+from nfp_analyzer.fields import Direction, Field
+from nfp_analyzer.function import Function, Mode
+from nfp_analyzer.plan import Branch, Host, Move, Policy
+from nfp_analyzer.regions import MAX_CUBES, Region, Treatment
+from nfp_analyzer.routing import has_plain_sides, leaving, own_addresses
+from nfp_analyzer.space import Headers, Space
+
+MAX_BRANCHES = 8
+
+
+@dataclass(frozen=True)
+class Join:
+    headers: Headers
+    branches: tuple[Branch, ...]
+    saving: float
+
+
+def saving(functions: Sequence[Function], host: Host) -> float:
+    """The seconds by which the cost model expects a join to beat visiting them in turn."""
+    waits = [each.latency or 0.0 for each in functions]
+    if not host.shared_cores:
+        work = (1 / each.service_rate if each.service_rate else 0.0 for each in functions)
+        waits = [host.hop_cost + max(wait, busy) for wait, busy in zip(waits, work, strict=True)]
+    return sum(waits) - max(waits) - host.join_cost * len(functions)
+
+
+def why_apart(functions: Sequence[Function], policy: Policy, host: Host) -> str | None:
+    """Why functions between which there is no hazard still cannot form a join."""
+    if Move.JOIN not in policy.moves:
+        return "`moves` does not allow a join"
+    if not host.plugin:
+        return "a join needs the plug-in"
+    routed = [each for each in functions if each.mode is Mode.ROUTED]
+    for router in routed if len(routed) > 1 else ():
+        macs = (leaving(router, direction).mac for direction in Direction)
+        if not (has_plain_sides(router) and all(macs)):
+            return f"a join of routers needs the `mac` of {router.name}'s interfaces"
+    if saving(functions, host) <= 0:
+        return "a join would save no time"
+    return None
+
+
+def find(
+    space: Space, line: Sequence[Treatment], direction: Direction, policy: Policy, host: Host
+) -> list[Join]:
+    """`line` is in the order in which `direction` meets the functions."""
+    joins = []
+    start = 0
+    while start < len(line):
+        best: Join | None = None
+        for end in range(start + 2, min(start + MAX_BRANCHES, len(line)) + 1):
+            join = _join(space, line[start:end], direction, policy, host)
+            if join and (not best or (join.headers == best.headers and join.saving > best.saving)):
+                best = join
+        start += len(best.branches) if best else 1
+        joins += [best] if best else []
+    return joins
+
+
+def _join(
+    space: Space, members: Sequence[Treatment], direction: Direction, policy: Policy, host: Host
+) -> Join | None:
+    functions = [member.function for member in members]
+    if any(member.offload for member in members) or why_apart(functions, policy, host):
+        return None
+    going = space.having(Field.DIRECTION, direction)
+    headers = going & space.matching(traffic.FORKABLE)
+    for position, later in enumerate(members):
+        for earlier in members[:position]:
+            headers &= _compatible(space, earlier, later, policy)
+    if not headers.satisfiable():
+        return None
+    written = {field for member in members for field in _footprint_writes(member, going)}
+    headers = ~space.whatever(~headers, written)
+    writes = [_footprint_writes(member, headers) for member in members]
+    if not headers.satisfiable() or sum(map(bool, writes)) > 1:
+        return None
+    branches = []
+    for position, member in enumerate(members):
+        copies = headers & ~_originated(space, members, position, headers)
+        try:
+            returns = cover(space, [space.whatever(copies, [Field.DIRECTION])], MAX_CUBES)
+        except TooComplexError:
+            return None
+        branches.append(Branch(member.function.name, writes[position], returns))
+    own = [each for function in functions for each in own_addresses(function)]
+    headers &= ~space.matching(traffic.addressed(own, source=True))
+    return Join(headers, tuple(branches), saving(functions, host))
+
+
+def _within(treatment: Treatment, headers: Headers) -> list[Region]:
+    return [region for region in treatment.regions if (region.headers & headers).satisfiable()]
+
+
+def _footprint_writes(treatment: Treatment, headers: Headers) -> frozenset[str]:
+    return frozenset().union(*(each.footprint.writes for each in _within(treatment, headers)))
+
+
+def _compatible(space: Space, earlier: Treatment, later: Treatment, policy: Policy) -> Headers:
+    return space.union(
+        [
+            first.headers & second.headers
+            for first in earlier.regions
+            for second in later.regions
+            if first.move is None
+            and second.move is None
+            and not obstacle(("", first.footprint), ("", second.footprint), policy.speculate)
+        ]
+    )
+
+
+def _originated(
+    space: Space, members: Sequence[Treatment], position: int, headers: Headers
+) -> Headers:
+    """What leaves a branch from an address of the join's functions, and so was never forked.
+
+    Nothing, if the branch might put such an address on a copy that must wait for other verdicts.
+    """
+    function = members[position].function
+    rules = function.behaviour.rules() if function.behaviour else ()
+    translates = function.role == "nat" or any(isinstance(r.action, Translate) for r in rules)
+    others = [member for index, member in enumerate(members) if index != position]
+    at_stake = any(each.footprint.drops for other in others for each in _within(other, headers))
+    if translates or (at_stake and _footprint_writes(members[position], headers)):
+        return space.none
+    own = [each for member in members for each in own_addresses(member.function)]
+    return space.matching(traffic.addressed(own, source=True))

@@ -1,0 +1,126 @@
+"""Finds the fastest plan that behaves like a serial chain.
+
+The invariant: each function is replaced, hop by hop, by something that maps the packets that reach
+it to the packets that would have left it. A move is decided from that one function's rules and the
+header as it arrives there, and a join from its neighbours' as well. So moves compose with no proof
+about the chain as a whole, and whatever no move claims visits the real function in its turn.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from oxidd.util import DDMemoryError
+
+from nfp_analyzer import joins
+from nfp_analyzer.claims import claims
+from nfp_analyzer.classes import describe
+from nfp_analyzer.cover import Cover, cover
+from nfp_analyzer.dependencies import dependencies
+from nfp_analyzer.effects import assumed_footprint
+from nfp_analyzer.fields import Direction, Field
+from nfp_analyzer.findings import findings, gives_up
+from nfp_analyzer.function import Mode
+from nfp_analyzer.plan import Hop, Host, Move, Plan, Policy, TrafficClass
+from nfp_analyzer.regions import MAX_CUBES, Treatment, in_line, treat
+from nfp_analyzer.space import MAX_NODES, Headers, Space
+
+MAX_RECIRCULATIONS = 6
+"""The datapath drops a packet that needs more between two ports."""
+_DEFAULT_HOST = Host()
+
+
+def plan(policy: Policy, host: Host = _DEFAULT_HOST) -> Plan:
+    space = Space()
+    treatments = list(_treatments(space, policy, host))
+    ends = claims(policy)
+    hops: list[Hop] = []
+    classes: list[TrafficClass] = []
+    for direction in Direction:
+        line = treatments if direction is Direction.FORWARD else treatments[::-1]
+        found = joins.find(space, line, direction, policy, host)
+        line = [_joined(treatment, found) for treatment in line]
+        hops += _hops(space, line, direction, found, host)
+        entering = space.matching(ends[direction].own)
+        classes += describe(space, line, direction, entering, policy, host)
+    forward = ((each.name, assumed_footprint(each, Direction.FORWARD)) for each in policy.functions)
+    return Plan(
+        policy,
+        host,
+        ends,
+        tuple(hops),
+        dependencies(forward),
+        tuple(classes),
+        findings(policy, host, hops),
+        gives_up(policy, hops),
+    )
+
+
+def _treatments(space: Space, policy: Policy, host: Host) -> Iterator[Treatment]:
+    spent = 0
+    for function in policy.functions:
+        try:
+            treatment = treat(space, function, policy, host)
+        except DDMemoryError:
+            text = f"its rules need over {MAX_NODES:,} BDD nodes, so only its role is known"
+            treatment = in_line(space, replace(function, authoritative=False), text)
+        spent += treatment.offload.recirculations if treatment.offload else 0
+        if spent > MAX_RECIRCULATIONS:
+            text = f"the switch recirculates a packet at most {MAX_RECIRCULATIONS} times"
+            treatment = in_line(space, function, text)
+        if not treatment.offload and treatment.moved(space, None).valid():
+            spent = 0
+        yield treatment
+
+
+def _joined(treatment: Treatment, found: Sequence[joins.Join]) -> Treatment:
+    for join in found:
+        names = [branch.function for branch in join.branches]
+        if treatment.function.name in names:
+            text = (
+                f"no RAW or WAW between {', '.join(names)}, "
+                f"and a join should save {join.saving * 1e6:.0f} µs"
+            )
+            return treatment.marking(
+                join.headers, move=Move.JOIN, text=text, origin=None, stage=names[0]
+            )
+    return treatment
+
+
+def _hops(
+    space: Space,
+    line: Sequence[Treatment],
+    direction: Direction,
+    found: Sequence[joins.Join],
+    host: Host,
+) -> Iterator[Hop]:
+    opened = {join.branches[0].function: join for join in found}
+
+    def going(headers: Headers) -> Headers:
+        return space.given(headers, Field.DIRECTION, ((direction, direction),))
+
+    def listed(*sets: Headers) -> Cover:
+        return cover(space, sets, MAX_CUBES**2)
+
+    for position, treatment in enumerate(line):
+        function = treatment.function
+        following = line[position + 1].function.name if position + 1 < len(line) else None
+        sets = {move: going(treatment.moved(space, move)) for move in (Move.SKIP, Move.MIRROR)}
+        if join := opened.get(function.name):
+            sets[Move.JOIN] = going(join.headers)
+        rest = Move.OFFLOAD if treatment.offload else None
+        if function.mode is not Mode.ROUTED and (sets[Move.SKIP] | sets[Move.MIRROR]).valid():
+            rest = Move.MIRROR
+            del sets[Move.MIRROR]
+        sets = {move: headers for move, headers in sets.items() if headers.satisfiable()}
+        yield Hop(
+            function,
+            direction,
+            host.name,
+            following,
+            moves=tuple(sets),
+            dispatch=listed(*sets.values()),
+            rest=rest,
+            copies=listed(sets[Move.MIRROR]) if Move.MIRROR in sets else (),
+            offload=treatment.offload,
+            branches=join.branches if join else (),
+        )

@@ -1,0 +1,235 @@
+"""Splits the traffic at one function by footprint, and gives each part the best safe move.
+
+Every region but an offloaded one is closed under its connections: it holds both directions of each.
+"""
+
+from dataclasses import dataclass, replace
+
+from nfp_analyzer import traffic
+from nfp_analyzer.cover import TooComplexError, cover
+from nfp_analyzer.effects import assumed_footprint, inspects, tracks
+from nfp_analyzer.errors import Origin
+from nfp_analyzer.fields import DESTINATION, SOURCE, Direction, Field
+from nfp_analyzer.footprint import OPAQUE, Footprint
+from nfp_analyzer.function import Function, Mode
+from nfp_analyzer.offload import PER_PACKET, NotOffloadedError, consider
+from nfp_analyzer.outcomes import Fate, Outcomes
+from nfp_analyzer.plan import Host, Move, Offload, Policy
+from nfp_analyzer.routing import has_plain_sides, next_hops
+from nfp_analyzer.space import Headers, Space
+
+MAX_CUBES = 512
+"""A set that needs more flows than this gets no move."""
+_MAX_NODES_TO_CLOSE = 20_000
+_CHANGED = (Fate.SOURCE_TRANSLATED, Fate.DESTINATION_TRANSLATED, Fate.REWRITTEN)
+
+
+@dataclass(frozen=True)
+class Region:
+    headers: Headers
+    footprint: Footprint
+    move: Move | None = None
+    text: str = ""
+    """Why it has this move, or why it has none."""
+    origin: Origin | None = None
+    stage: str | None = None
+    """The first function of its join."""
+
+
+@dataclass(frozen=True)
+class Treatment:
+    function: Function
+    regions: tuple[Region, ...]
+    """Disjoint, and together all headers."""
+    outcomes: Outcomes | None = None
+    offload: Offload | None = None
+
+    def moved(self, space: Space, move: Move | None) -> Headers:
+        return space.union([region.headers for region in self.regions if region.move is move])
+
+    def marking(self, headers: Headers, **changes: object) -> "Treatment":
+        """Change the part of each region without a move that lies in `headers`."""
+        regions = []
+        for region in self.regions:
+            inside = region.headers & headers
+            if region.move is None and inside.satisfiable():
+                regions.append(replace(region, headers=inside, **changes))  # type: ignore[arg-type]
+                region = replace(region, headers=region.headers & ~headers)
+            if region.headers.satisfiable():
+                regions.append(region)
+        return replace(self, regions=tuple(regions))
+
+
+def in_line(space: Space, function: Function, text: str = "") -> Treatment:
+    """All traffic visits the function."""
+    regions = (
+        Region(space.having(Field.DIRECTION, each), assumed_footprint(function, each), text=text)
+        for each in Direction
+    )
+    outcomes = Outcomes(space, function.behaviour) if function.behaviour else None
+    return Treatment(function, tuple(regions), outcomes)
+
+
+def treat(space: Space, function: Function, policy: Policy, host: Host) -> Treatment:
+    treatment = in_line(space, function)
+    outcomes = treatment.outcomes if function.authoritative else None
+    refusal = None
+    if outcomes and Move.OFFLOAD in policy.moves and function.mode is not Mode.TAP:
+        try:
+            return _offloaded(space, treatment, outcomes, policy)
+        except NotOffloadedError as error:
+            refusal = error
+    if outcomes and not function.declared:
+        treatment = _by_rules(treatment, outcomes)
+    if Move.SKIP in policy.moves:
+        treatment = _skipped(space, treatment)
+    treatment = _mirrored(space, treatment, policy, host)
+    return _explained(treatment, policy, refusal)
+
+
+def _offloaded(space: Space, whole: Treatment, outcomes: Outcomes, policy: Policy) -> Treatment:
+    candidate = consider(whole.function, outcomes)
+    if candidate.offload.stateful and not policy.symmetric:
+        raise NotOffloadedError("the switch would track connections without seeing their replies")
+    if Move.SKIP in policy.moves and whole.function.mode is Mode.BRIDGED:
+        whole = _skipped(space, whole)
+    text = "its rules are authoritative, and the switch runs them"
+    whole = whole.marking(candidate.taken, move=Move.OFFLOAD, text=text)
+    whole = whole.marking(space.all, text="the switch leaves this kind of packet to it")
+    text = "only it can run a rule that these connections may meet"
+    whole = whole.marking(candidate.left, text=text, origin=candidate.culprit)
+    return replace(whole, offload=candidate.offload)
+
+
+def _closed(space: Space, headers: Headers) -> Headers:
+    """At least the connections of which `headers` holds a packet."""
+    headers = space.whatever(headers, PER_PACKET)
+    if headers.node_count() > _MAX_NODES_TO_CLOSE:
+        headers = space.whatever(headers, SOURCE | DESTINATION)
+    return headers | space.replies(headers)
+
+
+def _by_rules(whole: Treatment, outcomes: Outcomes) -> Treatment:
+    space = outcomes.space
+    opaque = _closed(space, outcomes.may(Fate.OPAQUE))
+    drops = _closed(space, outcomes.may(Fate.DROPPED))
+    answers = _closed(space, outcomes.may(Fate.ANSWERED))
+    forward = whole.regions[Direction.FORWARD].footprint
+    remembers = tracks(outcomes.behaviour) and not inspects(outcomes.behaviour)
+    changed = space.none
+    for region in whole.regions:
+        # Replies come back to whatever was written.
+        written = outcomes.may(*_CHANGED) & region.headers
+        changed |= _closed(space, space.whatever(written, region.footprint.writes))
+    for headers, may_drop, may_answer in (
+        (~drops, False, remembers),
+        (drops & ~answers, True, remembers),
+        (drops & answers, True, True),
+    ):
+        unwritten = replace(forward, writes=frozenset(), drops=may_drop, answers=may_answer)
+        whole = whole.marking(headers & ~changed, footprint=unwritten)
+    return whole.marking(opaque, footprint=OPAQUE)
+
+
+def _listable(space: Space, headers: Headers) -> bool:
+    try:
+        cover(space, [headers], MAX_CUBES)
+    except TooComplexError:
+        return False
+    return True
+
+
+def _skipped(space: Space, treatment: Treatment) -> Treatment:
+    function, outcomes = treatment.function, treatment.outcomes
+    if not function.authoritative or (
+        function.mode is Mode.ROUTED and not has_plain_sides(function)
+    ):
+        return treatment
+    if function.watches is not None:
+        text = "it neither touches nor watches traffic outside `watches`"
+        watched = _closed(space, space.matching(function.watches)) | space.matching(traffic.ERRORS)
+    elif outcomes and not (tracks(outcomes.behaviour) or inspects(outcomes.behaviour)):
+        text = "its authoritative rules accept this traffic unchanged and unlogged"
+        watched = _closed(space, outcomes.may(Fate.DROPPED, Fate.OBSERVED))
+    else:
+        return treatment
+    skipped = ~watched & ~space.matching(traffic.FRAGMENTS)
+    if function.mode is Mode.ROUTED:
+        skipped &= space.matching(traffic.TRANSPORT + traffic.ERRORS + traffic.ECHOES)
+    if not _listable(space, skipped):
+        return treatment
+    return treatment.marking(skipped, move=Move.SKIP, text=text, footprint=Footprint())
+
+
+def _routable(space: Space, function: Function) -> Headers:
+    """Connections for both directions of which the chain file gives the function's next hop."""
+    routable = space.none
+    for direction in Direction if has_plain_sides(function) else ():
+        known = space.none
+        for route in reversed(next_hops(function, direction)):
+            there = space.matching(traffic.addressed([route.to], source=False))
+            known = known | there if route.mac else known & ~there
+        routable |= known & space.having(Field.DIRECTION, direction)
+    return routable & space.replies(routable)
+
+
+def _mirror_obstacle(function: Function, policy: Policy, host: Host) -> str | None:
+    if Move.MIRROR not in policy.moves:
+        return "`moves` does not allow a mirror"
+    if function.best_effort:
+        return None
+    if function.max_lag == 0:
+        return "`max_lag` is 0"
+    if not host.plugin:
+        return "without the plug-in a mirror could lose copies"
+    if function.mode is Mode.ROUTED:
+        return "a window needs a reader that does not route"
+    return None
+
+
+def _mirrored(space: Space, treatment: Treatment, policy: Policy, host: Host) -> Treatment:
+    function = treatment.function
+    if function.mode is Mode.TAP:
+        return treatment.marking(space.all, move=Move.MIRROR, text="it is a tap")
+    reading = [each.headers for each in treatment.regions if each.footprint.only_reads]
+    headers = space.union(reading)
+    if text := _mirror_obstacle(function, policy, host):
+        return treatment.marking(headers, text=f"it only reads, but {text}")
+    mirrored = headers
+    if function.mode is Mode.ROUTED:
+        text = "it only reads, but it routes, and `routes` gives no MAC for the next hop"
+        treatment = treatment.marking(headers, text=text)
+        mirrored &= _routable(space, function)
+    if not mirrored.valid():
+        # Copies and packets then share its ports, and headers alone must tell them apart.
+        kinds = space.matching(traffic.TRANSPORT)
+        treatment = treatment.marking(~kinds, text="only TCP and UDP can be told from their copies")
+        mirrored &= kinds
+        if not _listable(space, mirrored):
+            return treatment.marking(
+                mirrored, text="the traffic that it only reads is too intricate"
+            )
+    return treatment.marking(mirrored, move=Move.MIRROR, text="it only reads, so it gets a copy")
+
+
+def _explained(
+    treatment: Treatment, policy: Policy, refusal: NotOffloadedError | None
+) -> Treatment:
+    function = treatment.function
+    why, origin = "", None
+    if refusal:
+        why, origin = f", and is not offloaded: {refusal}", refusal.origin
+    elif function.behaviour and not function.authoritative and not inspects(function.behaviour):
+        why = ", and its rules are not `authoritative`"
+    elif function.behaviour and function.authoritative and Move.OFFLOAD not in policy.moves:
+        why = ", and `moves` does not allow offload"
+
+    def explain(region: Region) -> Region:
+        if region.text:
+            return region
+        footprint = region.footprint
+        deeds = {"drop": footprint.drops, "rewrite": bool(footprint.writes)}
+        what = " or ".join(deed for deed, may in deeds.items() if may) or "answer"
+        return replace(region, text=f"it may {what} packets{why}", origin=origin)
+
+    return replace(treatment, regions=tuple(map(explain, treatment.regions)))

@@ -1,0 +1,113 @@
+"""Sets of packet headers, as binary decision diagrams."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeAlias, TypeVar
+
+from oxidd.bcdd import BCDDFunction, BCDDManager
+
+from nfp_analyzer.fields import WIDTH, Field
+from nfp_analyzer.match import Match, Packet, Range, Values, one_of
+
+Headers: TypeAlias = BCDDFunction
+
+MAX_NODES = 1 << 24
+_CACHE_ENTRIES = 1 << 18
+_ENDS = (
+    (Field.NW_SRC, Field.NW_DST),
+    (Field.IPV6_SRC, Field.IPV6_DST),
+    (Field.TP_SRC, Field.TP_DST),
+)
+
+T = TypeVar("T")
+
+
+def pairwise(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
+    """Fold as a balanced tree, in order. One after another, each step would copy the whole."""
+    while len(items) > 1:
+        odd = items[len(items) & ~1 :]
+        items = [*map(combine, items[0::2], items[1::2]), *odd]
+    return items[0]
+
+
+class Space:
+    """One variable for each bit of each field, most significant first."""
+
+    def __init__(self) -> None:
+        self._manager = BCDDManager(MAX_NODES, _CACHE_ENTRIES, 1)
+        self.variables = {field: self._manager.add_vars(WIDTH[field]) for field in Field}
+        self.field_of = [field for field in Field for _ in range(WIDTH[field])]
+        self._bits = [self._manager.var(index) for index in range(len(self.field_of))]
+        self.all = self._manager.true()
+        self.none = self._manager.false()
+        self._known: dict[tuple[Field, Values], Headers] = {}
+        flip = self.variables[Field.DIRECTION][0]
+        exchange = [(flip, ~self._bits[flip])]
+        for one, other in _ENDS:
+            for a, b in zip(self.variables[one], self.variables[other], strict=True):
+                exchange += [(a, self._bits[b]), (b, self._bits[a])]
+        self._exchange = BCDDFunction.make_substitution(exchange)
+
+    def having(self, field: Field, *values: int) -> Headers:
+        return self.within(field, one_of(*values))
+
+    def within(self, field: Field, values: Values) -> Headers:
+        key = (field, values)
+        if key not in self._known:
+            self._known[key] = self.union([self._range(field, part) for part in values])
+        return self._known[key]
+
+    def _range(self, field: Field, part: Range) -> Headers:
+        low, high = part
+        variables = self.variables[field]
+        differing = (low ^ high).bit_length()
+        above = below = self.all
+        if (low | ~high) & ((1 << differing) - 1):
+            for shift in range(differing):
+                bit = self._bits[variables[-1 - shift]]
+                above = bit & above if low >> shift & 1 else bit | above
+                below = ~bit | below if high >> shift & 1 else ~bit & below
+        result = above & below
+        for shift in range(differing, len(variables)):
+            bit = self._bits[variables[-1 - shift]]
+            result = bit & result if low >> shift & 1 else bit.imp_strict(result)
+        return result
+
+    def matching(self, matches: Iterable[Match]) -> Headers:
+        boxes = []
+        for match in matches:
+            box = self.all
+            for field in sorted(match, key=lambda each: -self.variables[each][0]):
+                box = self.within(field, match[field]) & box
+            boxes.append(box)
+        return self.union(boxes)
+
+    def union(self, sets: Sequence[Headers]) -> Headers:
+        return pairwise(BCDDFunction.__or__, sets) if sets else self.none
+
+    def whatever(self, headers: Headers, fields: Iterable[str]) -> Headers:
+        """The headers that are in the set for some values of `fields`."""
+        chosen = set(fields)
+        cube = self.all
+        for index in reversed(range(len(self._bits))):
+            if self.field_of[index] in chosen:
+                cube = self._bits[index] & cube
+        return headers.exists(cube)
+
+    def given(self, headers: Headers, field: Field, values: Values) -> Headers:
+        """The headers that are in the set once `field` takes one of `values`."""
+        return self.whatever(headers & self.within(field, values), [field])
+
+    def replies(self, headers: Headers) -> Headers:
+        """The same headers with their ends, and their direction, exchanged."""
+        return headers.substitute(self._exchange)
+
+    def holds(self, headers: Headers, packet: Packet) -> bool:
+        return headers.eval(
+            (index, bool(packet.get(field, 0) >> (variables[-1] - index) & 1))
+            for field, variables in self.variables.items()
+            for index in variables
+        )
+
+    def share(self, headers: Headers) -> float:
+        """The fraction of all headers that are in the set."""
+        return headers.sat_count_float(len(self._bits)) / 2.0 ** len(self._bits)

@@ -1,0 +1,22 @@
+"""`delete`: take a chain off a switch."""
+
+import argparse
+
+from sfc_nfp import settings
+from sfc_nfp.cli import bridge, output
+from sfc_nfp.switch.apply import delete
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="the chain's name")
+    bridge.add_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    switch = bridge.switch(settings.load(args))
+    delete(switch, args.name)
+    if args.format == "json":
+        output.print_json({"name": args.name, "bridge": switch.bridge, "deleted": True})
+    else:
+        output.print_line(f"{args.name} on {switch.bridge}: deleted")
+    return 0

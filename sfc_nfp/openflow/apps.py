@@ -1,0 +1,59 @@
+"""The instances of the plug-in's apps that a plan needs, before they have gates."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+
+from nfp_analyzer.function import Function, Mode
+from nfp_analyzer.plan import Hop, Move, Plan
+from nfp_analyzer.routing import leaving
+from sfc_nfp.openflow.program import Bindings
+from sfc_nfp.plugin.apps import App, Branch, Join, Reassembly, Window
+
+
+def window_name(hop: Hop) -> str:
+    return f"{hop.function.name}/window"
+
+
+def join_name(hop: Hop) -> str:
+    return f"{hop.function.name}/join/{hop.direction.name.lower()}"
+
+
+def reassembly_name(hop: Hop) -> str:
+    return f"{hop.function.name}/reassembly/{hop.direction.name.lower()}"
+
+
+def mtu(function: Function, bindings: Bindings) -> int:
+    """The largest packet that gets through the function whole."""
+    declared = (each.mtu for each in function.sides.ingress + function.sides.egress)
+    ports = (port.mtu for port in bindings.functions[function.name])
+    return min(*ports, *filter(None, declared))
+
+
+def wanted(plan: Plan, bindings: Bindings) -> dict[str, App]:
+    functions = {function.name: function for function in plan.policy.functions}
+    apps: dict[str, App] = {}
+    for hop in plan.hops:
+        function = hop.function
+        lossy = function.best_effort or function.mode is Mode.TAP
+        if Move.MIRROR in (*hop.moves, hop.rest) and not lossy:
+            apps[window_name(hop)] = Window(max_lag=function.max_lag)
+        if hop.branches:
+            apps[join_name(hop)] = _join(hop, functions, bindings)
+        if hop.offload and hop.offload.stateful and plan.host.plugin:
+            apps[reassembly_name(hop)] = Reassembly(mtu=mtu(function, bindings))
+    return apps
+
+
+def _join(hop: Hop, functions: Mapping[str, Function], bindings: Bindings) -> Join:
+    members = [functions[branch.function] for branch in hop.branches]
+    routers = [member for member in members if member.mode is Mode.ROUTED]
+    macs = {}
+    for router, following in pairwise(routers):
+        source = leaving(router, hop.direction).mac
+        destination = leaving(following, hop.direction.opposite).mac
+        macs[router.name] = (source, destination) if source and destination else None
+    branches = tuple(
+        Branch(member.mode is Mode.ROUTED, branch.writes, macs.get(member.name))
+        for member, branch in zip(members, hop.branches, strict=True)
+    )
+    return Join(branches=branches, mtu=min(mtu(member, bindings) for member in members))

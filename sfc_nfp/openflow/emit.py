@@ -1,0 +1,130 @@
+"""A plan as one switch's program.
+
+The switch is a set of patch cables: from the chain's ingress to the first function, from each
+function to the next, and from the last to the egress. A move replaces one function on that line.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from nfp_analyzer.fields import Direction
+from nfp_analyzer.function import Mode
+from nfp_analyzer.notation import joined
+from nfp_analyzer.plan import Move, Plan
+from sfc_nfp.chain import Conntrack
+from sfc_nfp.openflow import apps, join, mirror, offload, rules
+from sfc_nfp.openflow.ends import End, entry_flows
+from sfc_nfp.openflow.pipeline import HOP, START, Counter, Table, cookie, hop_id
+from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Program, Zone
+from sfc_nfp.openflow.site import Site, at
+from sfc_nfp.openflow.timeouts import timeout_policy
+from sfc_nfp.plugin.apps import App, Join, Reassembly, Window
+
+A = TypeVar("A", Join, Reassembly, Window)
+
+
+def _ends(plan: Plan, bindings: Bindings, chain: int) -> list[End]:
+    routed = any(function.mode is Mode.ROUTED for function in plan.policy.functions)
+    ports = bindings.ends
+    return [
+        End(chain, way, ports.entering(way).number, ports.leaving(way).number, claim, routed)
+        for way, claim in zip(Direction, plan.claims, strict=True)
+    ]
+
+
+def emit(plan: Plan, bindings: Bindings, allocation: Allocation) -> Program:
+    """Everything but `ends.shared_flows`."""
+    return _Emitter(plan, bindings, allocation).program()
+
+
+class _Emitter:
+    def __init__(self, plan: Plan, bindings: Bindings, allocation: Allocation) -> None:
+        self.plan, self.bindings, self.chain = plan, bindings, allocation.chain
+        self.apps: Mapping[str, App] = {
+            name: replace(app, base=allocation.gates[name])
+            for name, app in apps.wanted(plan, bindings).items()
+        }
+        ring = bindings.ring.number if bindings.ring else 0
+        self.sites = {
+            (name, hop.direction): Site(
+                hop, self.chain, allocation.slots[name], bindings.functions[name], ring
+            )
+            for hop in plan.hops
+            for name in [hop.function.name]
+        }
+        self.groups: dict[int, str] = {}
+
+    def program(self) -> Program:
+        flows = []
+        for end in _ends(self.plan, self.bindings, self.chain):
+            line = (name for name, direction in self.sites if direction is end.direction)
+            start = HOP.has(hop_id(self.chain, START, end.direction))
+            first = self._to(next(line, None), end.direction)
+            flows += [*entry_flows(end), Flow(Table.ONWARD, 0, start, first, cookie(self.chain))]
+        for site in self.sites.values():
+            self._hop(site)
+        flows += [flow for site in self.sites.values() for flow in site.flows]
+        zones = tuple(
+            Zone(site.zone, table.size, timeout_policy(table.timeouts))
+            for (name, direction), site in self.sites.items()
+            if direction is Direction.FORWARD and site.offload.stateful
+            for table in [self.bindings.conntrack.get(name, Conntrack())]
+        )
+        return Program(tuple(flows), self.groups, zones, self.apps)
+
+    def _app(self, kind: type[A], name: str) -> A | None:
+        app = self.apps.get(name)
+        return app if isinstance(app, kind) else None
+
+    def _to(self, function: str | None, direction: Direction) -> str:
+        if function is None:
+            return f"output:{self.bindings.ends.leaving(direction).number}"
+        return joined(at(self.sites[function, direction].id), Table.DISPATCH.go)
+
+    def _hop(self, site: Site) -> None:
+        hop = site.hop
+        moves = (*hop.moves, hop.rest)
+        outcomes = {
+            index: self._move(site, move)
+            for index, move in [*enumerate(hop.moves), (None, hop.rest)]
+        }
+        site.add_cover(Table.DISPATCH, hop.dispatch, outcomes)
+        port = site.ports.entering(hop.direction).number
+        site.add(Table.VISIT, 0, "", f"output:{port}", count=Counter.VISITED)
+        site.add(Table.ONWARD, 0, "", self._to(hop.next, hop.direction))
+
+        imitated = hop.offload or (site.routed and (Move.SKIP in moves or Move.MIRROR in moves))
+        if imitated:
+            mtu = apps.mtu(hop.function, self.bindings)
+            pairs = (self.bindings.ends, *self.bindings.functions.values())
+            fits = all(port.mtu <= mtu for pair in pairs for port in pair)
+            offload.write(
+                site, None if fits else mtu, self._app(Reassembly, apps.reassembly_name(hop))
+            )
+            if hop.direction is Direction.FORWARD:
+                rules.write(site)
+        if hop.function.mode is not Mode.TAP:
+            leaving = f"in_port={site.ports.leaving(hop.direction).number}"
+            then = Table.COPIES if Move.MIRROR in moves else Table.BRANCHES
+            site.add_keyless(Table.PORTS, 100, leaving, HOP.set(site.id), then.go)
+            site.add(Table.BRANCHES, 0, "", Table.EMITTED.go)
+            learn = Table.LEARN.go if imitated and site.routed else ""
+            site.add(Table.EMITTED, 0, "", learn, Table.ONWARD.go)
+
+    def _move(self, site: Site, move: Move | None) -> tuple[str, Counter]:
+        hop = site.hop
+        if move is Move.OFFLOAD:
+            return Table.ADMIT.go, Counter.NONE
+        if move is Move.SKIP:
+            return (Table.ADMIT if site.routed else Table.ONWARD).go, Counter.SKIPPED
+        if move is Move.MIRROR:
+            window = self._app(Window, apps.window_name(hop))
+            actions = mirror.windowed(site, window) if window else mirror.plain(site, self.groups)
+            return actions, Counter.MIRRORED
+        if move is Move.JOIN and (app := self._app(Join, apps.join_name(hop))):
+            names = [branch.function for branch in hop.branches]
+            ways = hop.direction, hop.direction.opposite
+            join.write(app, [(self.sites[n, ways[0]], self.sites[n, ways[1]]) for n in names])
+            return site.send(app.fork), Counter.NONE
+        return Table.VISIT.go, Counter.NONE

@@ -1,0 +1,76 @@
+"""What goes into `emit`, besides the plan, and what comes out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nfp_analyzer.fields import Direction
+from nfp_analyzer.notation import joined
+from sfc_nfp.chain import Conntrack
+from sfc_nfp.openflow.pipeline import Table
+from sfc_nfp.plugin.apps import App
+
+
+class Port(NamedTuple):
+    number: int
+    mtu: int = 1500
+
+
+class Pair(NamedTuple):
+    """The two ports of a function or a chain. A tap has the same one twice."""
+
+    ingress: Port
+    egress: Port
+
+    def entering(self, direction: Direction) -> Port:
+        return self[direction]
+
+    def leaving(self, direction: Direction) -> Port:
+        return self[direction.opposite]
+
+
+@dataclass(frozen=True, slots=True)
+class Bindings:
+    """Where a chain sits on one switch."""
+
+    ends: Pair
+    functions: Mapping[str, Pair]
+    conntrack: Mapping[str, Conntrack] = field(default_factory=dict)
+    ring: Port | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Allocation:
+    """The chain's share of the switch's numbers. It is saved, so that updates keep state."""
+
+    chain: int
+    slots: Mapping[str, int]
+    gates: Mapping[str, int] = field(default_factory=dict)
+    """The base of each app, under its name in `apps.wanted`."""
+
+
+class Flow(NamedTuple):
+    table: Table
+    priority: int
+    match: str
+    actions: str
+    cookie: int
+
+    def __str__(self) -> str:
+        head = f"cookie={self.cookie:#x},table={self.table.value},priority={self.priority}"
+        return joined(head, self.match, f"actions={self.actions or 'drop'}")
+
+
+@dataclass(frozen=True, slots=True)
+class Zone:
+    number: int
+    limit: int
+    timeouts: Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    flows: tuple[Flow, ...]
+    groups: Mapping[int, str] = field(default_factory=dict)
+    zones: tuple[Zone, ...] = ()
+    apps: Mapping[str, App] = field(default_factory=dict)

@@ -1,0 +1,244 @@
+"""Puts a chain on a bridge, or takes it off, in one atomic bundle.
+
+What the new flows need is made before the bundle and undone if it fails. What only the old flows
+needed is removed after it.
+"""
+
+import fcntl
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from nfp_analyzer.fields import Direction
+from nfp_analyzer.function import Mode
+from nfp_analyzer.plan import Host, Plan
+from nfp_analyzer.planner import plan as make_plan
+from sfc_nfp.chain import Chain
+from sfc_nfp.openflow import apps, pipeline
+from sfc_nfp.openflow.emit import emit
+from sfc_nfp.openflow.ends import End, shared_flows
+from sfc_nfp.openflow.program import Allocation, Flow, Program
+from sfc_nfp.plugin import control
+from sfc_nfp.plugin.apps import PORT
+from sfc_nfp.switch import allocate, bridge, conntrack
+from sfc_nfp.switch.bridge import Bridge
+from sfc_nfp.switch.client import Switch, SwitchError
+from sfc_nfp.switch.record import KEY_PREFIX, AppRecord, FunctionRecord, Record
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    plan: Plan
+    program: Program
+    added: tuple[str, ...]
+    removed: tuple[str, ...]
+    """Flows, as the switch spells them."""
+    changed: bool
+    no_plugin: str | None
+    """Why the plan does without the plug-in."""
+
+
+def apply(
+    switch: Switch, chain: Chain, *, host: Host | None = None, dry_run: bool = False
+) -> Change:
+    allocate.wiring(chain)
+    with _only_writer(switch):
+        found = bridge.read(switch)
+        _refuse_foreign_flows(switch, found)
+        bindings = allocate.bind(chain, found, switch.bridge)
+        host = host or Host()
+        no_plugin = control.obstacle(switch) if host.plugin else None
+        plan = make_plan(chain.policy, replace(host, plugin=host.plugin and not no_plugin))
+        old = found.records.get(chain.policy.name)
+        allocate.refuse_overlap(chain, plan, (r for r in found.records.values() if r is not old))
+        allocation = allocate.allocate(chain, found, apps.wanted(plan, bindings))
+        program = emit(plan, bindings, allocation)
+        new = _record(chain, plan, allocation, program)
+
+        flows = [*program.flows, *_shared(found, {**found.records, new.name: new}.values())]
+        difference = _difference(switch, new.id, flows)
+        added, removed = (tuple(f[1:] for f in difference if f[0] == sign) for sign in "+-")
+        changed = bool(difference) or new != old
+        if not dry_run:
+            with ExitStack() as undo:
+                _prepare(switch, found, old, new, program, undo)
+                if changed:
+                    _commit(switch, new.id, old, new, flows, program.groups)
+                undo.pop_all()
+            _release(switch, found, old, new)
+    return Change(plan, program, added, removed, changed, no_plugin)
+
+
+def delete(switch: Switch, name: str) -> None:
+    with _only_writer(switch):
+        found = bridge.read(switch)
+        old = find(found, switch, name)
+        rest = [record for record in found.records.values() if record is not old]
+        _commit(switch, old.id, old, None, _shared(found, rest), {})
+        _release(switch, found, old, None)
+        _store(switch, found, old, None)
+
+
+def find(found: Bridge, switch: Switch, name: str) -> Record:
+    if name not in found.records:
+        raise SwitchError(f"bridge {switch.bridge} has no chain {name}")
+    return found.records[name]
+
+
+@contextmanager
+def _only_writer(switch: Switch) -> Iterator[None]:
+    switch.require()
+    folder = os.open(switch.rundir, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)
+
+
+def _flow_count(switch: Switch, *match: str) -> int:
+    return int(re.findall(r"flow_count=(\d+)", switch.ofctl("dump-aggregate", *match))[0])
+
+
+def _refuse_foreign_flows(switch: Switch, found: Bridge) -> None:
+    foreign = _flow_count(switch) - _flow_count(switch, pipeline.ALL_COOKIES)
+    if foreign and not found.secure:
+        # The switch's own default, which goes when the bridge is made secure.
+        foreign -= _flow_count(switch, "table=0,cookie=0/-1,out_port=NORMAL") == 1
+    if foreign:
+        raise SwitchError(
+            f"bridge {switch.bridge} holds {foreign} flow(s) that sfc-nfp did not write; "
+            "chains need a bridge of their own"
+        )
+
+
+def _record(chain: Chain, plan: Plan, allocation: Allocation, program: Program) -> Record:
+    ends, functions = allocate.wiring(chain)
+
+    def moves(name: str) -> tuple[str, ...]:
+        reasons = (r for each in plan.classes for r in each.reasons if r.function == name)
+        return tuple(sorted({reason.move.value for reason in reasons if reason.move}))
+
+    return Record(
+        chain.policy.name,
+        allocation.chain,
+        allocate.names(ends),
+        plan.claims,
+        any(function.mode is Mode.ROUTED for function in chain.policy.functions),
+        {
+            name: FunctionRecord(allocation.slots[name], allocate.names(ports), moves(name))
+            for name, ports in functions.items()
+        },
+        program.zones,
+        tuple(program.groups),
+        {
+            name: AppRecord(app.base, app.gate_count, app.parameters().hex())
+            for name, app in program.apps.items()
+        },
+    )
+
+
+def _shared(found: Bridge, records: Iterable[Record]) -> list[Flow]:
+    numbers = {name: port.number for name, port in found.ports.items()}
+    ends = [
+        End(record.id, way, numbers[near], numbers.get(far), record.claims[way], record.routed)
+        for record in sorted(records, key=lambda record: record.id)
+        for way in Direction
+        for near, far in [(record.ports[way], record.ports[way.opposite])]
+        if near in numbers
+    ]
+    return shared_flows(ends, numbers.get(PORT))
+
+
+def _difference(switch: Switch, chain: int, flows: Iterable[Flow]) -> list[str]:
+    cookies = map(pipeline.written_cookies, (chain, pipeline.SHARED))
+    present = "".join(switch.ofctl("dump-flows", "--no-stats", each) for each in cookies)
+    with tempfile.TemporaryDirectory() as folder:
+        old, new = Path(folder, "old"), Path(folder, "new")
+        old.write_text(present)
+        new.write_text("".join(f"{flow}\n" for flow in flows))
+        return switch.diff_flows(old, new)
+
+
+def _store(switch: Switch, found: Bridge, old: Record | None, new: Record | None) -> None:
+    commands = conntrack.timeout_commands(found, old.zones if old else (), new.zones if new else ())
+    if new:
+        entry = f"external_ids:{json.dumps(KEY_PREFIX + new.name)}={json.dumps(new.encode())}"
+        switch.vsctl(*commands, "--", "set", "Bridge", switch.bridge, entry)
+    elif old:
+        key = json.dumps(KEY_PREFIX + old.name)
+        switch.vsctl(*commands, "--", "remove", "Bridge", switch.bridge, "external_ids", key)
+
+
+def _prepare(
+    switch: Switch,
+    found: Bridge,
+    old: Record | None,
+    new: Record,
+    program: Program,
+    undo: ExitStack,
+) -> None:
+    if not found.secure:
+        switch.vsctl("set-fail-mode", switch.bridge, "secure")
+        undo.callback(switch.vsctl, "del-fail-mode", switch.bridge)
+    if new.zones:
+        conntrack.list_datapath(switch, found)
+    if new != old:
+        _store(switch, found, old, new)
+        undo.callback(_store, switch, found, new, old)
+    undo.callback(conntrack.set_limits, switch, found, old.zones if old else ())
+    undo.callback(_release, switch, found, new, old)
+    conntrack.set_limits(switch, found, new.zones)
+    if program.apps:
+        with control.connect(switch) as plugin:
+            for app in program.apps.values():
+                plugin.create(app)
+
+
+def _commit(
+    switch: Switch,
+    chain: int,
+    old: Record | None,
+    new: Record | None,
+    flows: Sequence[Flow],
+    groups: Mapping[int, str],
+) -> None:
+    lines = [f"flow delete {pipeline.written_cookies(each)}" for each in (chain, pipeline.SHARED)]
+    for name, function in old.functions.items() if old else ():
+        if new is None or new.functions.get(name) != function:
+            lines.append(
+                f"flow delete cookie={pipeline.learned_cookie(chain, function.slot):#x}/-1"
+            )
+    lines += [f"group delete group_id={group}" for group in (old.groups if old else ())]
+    lines += [f"group add_or_mod group_id={number},{group}" for number, group in groups.items()]
+    lines += [f"flow add {flow}" for flow in flows]
+    switch.ofctl("bundle", "-", stdin="\n".join(lines))
+
+
+def _release(switch: Switch, found: Bridge, gone: Record | None, kept: Record | None) -> None:
+    """Free what `gone` had and `kept` has not."""
+    if gone is None:
+        return
+    staying = _zone_owners(kept).items() if kept else set()
+    lost = [zone for zone, owner in _zone_owners(gone).items() if (zone, owner) not in staying]
+    conntrack.release(switch, found, lost)
+    conntrack.set_limits(
+        switch, found, [z for z in (kept.zones if kept else ()) if z.number in lost]
+    )
+    bases = {app.base for app in gone.apps.values()}
+    bases -= {app.base for app in kept.apps.values()} if kept else set()
+    if bases:
+        # A plug-in that is no longer there has no instances either.
+        with suppress(control.PluginError), control.connect(switch) as plugin:
+            for base in bases:
+                plugin.destroy(base)
+
+
+def _zone_owners(record: Record) -> dict[int, str]:
+    owners = {pipeline.zone(record.id, each.slot): name for name, each in record.functions.items()}
+    return {zone.number: owners[zone.number] for zone in record.zones}

@@ -1,0 +1,77 @@
+"""What the switch's database remembers of each chain, in its bridge's `external_ids`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from nfp_analyzer.fields import Field
+from nfp_analyzer.match import Match
+from nfp_analyzer.plan import Claim
+from sfc_nfp.openflow.program import Zone
+from sfc_nfp.switch.client import SwitchError
+
+FORMAT = 1
+KEY_PREFIX = "sfc-nfp-chain-"
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionRecord:
+    slot: int
+    ports: tuple[str, ...]
+    moves: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class AppRecord:
+    base: int
+    gate_count: int
+    parameters: str
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    name: str
+    id: int
+    ports: tuple[str, ...]
+    claims: tuple[Claim, ...]
+    """Like `ports`, by direction."""
+    routed: bool
+    functions: Mapping[str, FunctionRecord]
+    """In chain order."""
+    zones: tuple[Zone, ...]
+    groups: tuple[int, ...]
+    apps: Mapping[str, AppRecord]
+
+    def encode(self) -> str:
+        return json.dumps({"format": FORMAT, **asdict(self)}, separators=(",", ":"))
+
+
+def _matches(stored: list[dict[str, list[list[int]]]]) -> tuple[Match, ...]:
+    return tuple(
+        {Field(field): tuple((low, high) for low, high in values) for field, values in each.items()}
+        for each in stored
+    )
+
+
+def decode(key: str, text: str) -> Record:
+    try:
+        stored: dict[str, Any] = json.loads(text)
+        if stored["format"] != FORMAT:
+            raise SwitchError(f"external_ids:{key} was written by a newer sfc-nfp")
+        return Record(
+            stored["name"],
+            stored["id"],
+            tuple(stored["ports"]),
+            tuple(Claim(_matches(c["own"]), _matches(c["related"])) for c in stored["claims"]),
+            stored["routed"],
+            {
+                name: FunctionRecord(each["slot"], tuple(each["ports"]), tuple(each["moves"]))
+                for name, each in stored["functions"].items()
+            },
+            tuple(Zone(**each) for each in stored["zones"]),
+            tuple(stored["groups"]),
+            {name: AppRecord(**each) for name, each in stored["apps"].items()},
+        )
+    except (ValueError, KeyError, TypeError) as error:
+        raise SwitchError(f"external_ids:{key} is damaged: {error}") from error
