@@ -1,0 +1,87 @@
+"""`bench`: measurements in the lab."""
+
+import argparse
+import math
+from pathlib import Path
+from statistics import median
+
+from nfp_analyzer.errors import InputError
+from sfc_nfp.cli import output
+from sfc_nfp.lab.bench import join, latency
+from sfc_nfp.lab.bench.samples import Result, Series
+
+_BENCHMARKS = {
+    "latency": "NAT, firewall and IDS: round trips and throughput, serial against each plan",
+    "join": "the mirror's window at full speed, and the join",
+}
+_MAX_ROUNDS = 100
+_COLUMNS = {
+    "p50_us": "p50 µs",
+    "p99_us": "p99 µs",
+    "mean_us": "mean µs",
+    "mbit_s": "Mb/s",
+    "per_second": "per second",
+    "lost": "lost",
+}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("name", nargs="?", choices=_BENCHMARKS, help="without it, list the benchmarks")
+    add("--chain", type=Path, help="for latency: measure this chain, not the generated one")
+    add("--seed", type=int, default=1, help="for rules and traffic; default: %(default)s")
+    add("--rounds", type=int, default=3, help="default: %(default)s")
+    output.add_format(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.name:
+        if args.format == "json":
+            output.print_json({"benchmarks": _BENCHMARKS})
+        else:
+            output.print_table(["name", "measures"], _BENCHMARKS.items())
+        return 0
+    if not 1 <= args.rounds <= _MAX_ROUNDS:
+        raise InputError(f"--rounds takes 1 to {_MAX_ROUNDS}")
+    if args.name == "latency":
+        result = latency.run(args.chain, args.rounds, args.seed, output.progress)
+    elif args.chain:
+        raise InputError("bench join runs chains of its own; --chain is for bench latency")
+    else:
+        result = join.run(args.rounds, args.seed, output.progress)
+
+    if args.format == "json":
+        output.print_json(result.document())
+        return 0
+    output.print_table(["", ""], list(result.machine.items()), title="Machine")
+    print_runs(result)
+    figures = [[name, _figure(name, value)] for name, value in result.figures.items()]
+    output.print_table(["", ""], figures, title="Figures")
+    for note in result.notes:
+        output.print_line(note)
+    return 0
+
+
+def print_runs(result: Result) -> None:
+    """A table for each test: medians over the rounds, and the range of the first column."""
+    for test in dict.fromkeys(test for test, _ in result.series):
+        ways = {way: series for (each, way), series in result.series.items() if each == test}
+        names = [name for name in next(iter(ways.values())).rounds() if name in _COLUMNS]
+        output.print_table(
+            ["", *(_COLUMNS[name] for name in names), "IDS coverage"],
+            [[way, *_cells(series, names)] for way, series in ways.items()],
+            title=test,
+        )
+
+
+def _cells(series: Series, names: list[str]) -> list[str]:
+    rounds, coverage = series.rounds(), series.coverage
+    cells = [f"{median(rounds[name]):,.0f}" for name in names]
+    cells[0] += f" ({min(rounds[names[0]]):,.0f}–{max(rounds[names[0]]):,.0f})"
+    return [*cells, f"{coverage.matched} of {coverage.planted}" if coverage.planted else "no IDS"]
+
+
+def _figure(name: str, value: float) -> str:
+    if name.endswith("coverage"):
+        return f"{math.floor(value * 10_000) / 10_000:.4f}"  # never rounded up to a target
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.2f}"

@@ -1,0 +1,1 @@
+"""Measurements in the lab. docs/performance.md gives the method."""

@@ -1,0 +1,115 @@
+"""The chains that the benchmarks run, with rules generated from a seed."""
+
+import random
+import sys
+from collections.abc import Iterator
+from ipaddress import IPv4Network
+from pathlib import Path
+from string import ascii_letters
+
+import yaml
+
+from sfc_nfp import chainfile
+from sfc_nfp.chain import Chain
+from sfc_nfp.lab.bench import signatures
+
+FIREWALL_RULES = 1000
+IDS_RULES = 4000
+"""With those that `signatures.add_rules` adds."""
+BRANCHES = 4
+HOLD = 200e-6
+
+_ELSEWHERE = IPv4Network("198.18.0.0/15")
+_PORTS = (21, 22, 25, 53, 80, 110, 123, 143, 161, 443, 445, 1433, 3306, 3389, 5432, 8080)
+_NAT = """\
+*nat
+:POSTROUTING ACCEPT [0:0]
+-A POSTROUTING -s 10.1.0.0/24 -o wan -j SNAT --to-source 192.0.2.1
+COMMIT
+"""
+
+
+def nat_firewall_ids(folder: Path, seed: int) -> Chain:
+    (folder / "nat.rules").write_text(_NAT)
+    nat = {
+        "name": "nat",
+        "kind": "iptables",
+        "rules": "nat.rules",
+        "interfaces": {
+            "ingress": {"name": "lan", "address": "10.1.0.1/24"},
+            "egress": {"name": "wan", "address": "192.0.2.1/24"},
+        },
+    }
+    return _chain(folder, nat, _firewall(folder, seed), _snort(folder, seed, "ids"))
+
+
+def firewall_ips(folder: Path, seed: int) -> Chain:
+    return _chain(folder, _firewall(folder, seed), _snort(folder, seed, "ips"))
+
+
+def waiting_functions(folder: Path) -> Chain:
+    """Synthetic: each may drop, so that a packet must wait for it, but only holds the packet."""
+    function = {
+        "reads": "header",
+        "writes": [],
+        "drops": True,
+        "stateful": False,
+        "latency": HOLD,
+        "lab": {"command": [sys.executable, "-m", "sfc_nfp.lab.bench.hold", str(HOLD)]},
+    }
+    return _chain(folder, *({"name": f"wait{n + 1}", **function} for n in range(BRANCHES)))
+
+
+def firewall_rules(seed: int) -> Iterator[str]:
+    """Established traffic is accepted first. The measured connections are accepted last."""
+    draw = random.Random(seed)
+    first = ["-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT"]
+    first += ["-m conntrack --ctstate INVALID -j DROP"]
+    last = [f"-i inside -p {each} -m {each} --dport 5000:5299 -j ACCEPT" for each in ("tcp", "udp")]
+    yield from first
+    for _ in range(FIREWALL_RULES - len(first) - len(last)):
+        address = _ELSEWHERE[draw.randrange(_ELSEWHERE.num_addresses)]
+        network = IPv4Network((address, draw.choice((24, 28, 32, 32))), strict=False)
+        protocol = draw.choice(("tcp", "tcp", "udp"))
+        service = f"-p {protocol} -m {protocol} --dport {draw.choice(_PORTS)}"
+        verdict = draw.choice(("ACCEPT", "ACCEPT", "DROP"))
+        yield f"{draw.choice(('-s', '-d'))} {network} {service} -j {verdict}"
+    yield from last
+
+
+def snort_rules(seed: int, *, drops: bool) -> Iterator[str]:
+    """Payload rules for well-known ports, in the syntax that Snort and Suricata share."""
+    draw = random.Random(seed)
+
+    def word() -> str:
+        return "".join(draw.choices(ascii_letters, k=draw.randint(8, 24)))
+
+    for sid in range(2_000_000, 2_000_000 + IDS_RULES - signatures.RULES):
+        protocol = draw.choice(("tcp", "tcp", "tcp", "udp"))
+        options = ["flow:to_server,established"] if protocol == "tcp" else []
+        options += [f'content:"{word()}"' for _ in range(draw.randint(1, 3))]
+        if draw.random() < 0.2:
+            options.append(f'pcre:"/{word()}=[0-9a-f]{{8}}/"')
+        yield (
+            f"{'drop' if drops else 'alert'} {protocol} any any -> any {draw.choice(_PORTS)} "
+            f'(msg:"generated"; {"; ".join(options)}; sid:{sid}; rev:1;)'
+        )
+
+
+def _firewall(folder: Path, seed: int) -> dict[str, object]:
+    rules = "".join(f"-A FORWARD {rule}\n" for rule in firewall_rules(seed))
+    (folder / "fw.rules").write_text(f"*filter\n:FORWARD DROP [0:0]\n{rules}COMMIT\n")
+    interfaces = {"ingress": "inside", "egress": "outside"}
+    return {"name": "fw", "kind": "iptables", "rules": "fw.rules", "interfaces": interfaces}
+
+
+def _snort(folder: Path, seed: int, role: str) -> dict[str, object]:
+    rules = snort_rules(seed, drops=role == "ips")
+    (folder / f"{role}.rules").write_text("".join(f"{rule}\n" for rule in rules))
+    return {"name": role, "kind": "snort", "rules": f"{role}.rules"}
+
+
+def _chain(folder: Path, *functions: object) -> Chain:
+    path = folder / "chain.yaml"
+    path.write_text(yaml.safe_dump({"name": "bench", "functions": list(functions)}))
+    return chainfile.load(path)
