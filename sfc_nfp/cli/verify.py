@@ -185,7 +185,8 @@ def _lines(report: Report, difference: Difference) -> Iterator[str]:
 
 def _describe(arrival: Arrival) -> str:
     try:
-        text = str(Header(arrival.data))
+        header = Header(arrival.data)
+        text = f"{header} about {header.quoted}" if header.quoted else str(header)
     except ValueError:
         text = arrival.data[:32].hex()
     return f"{text} ({len(arrival.data)} bytes{f', with {arrival.fault}' if arrival.fault else ''})"

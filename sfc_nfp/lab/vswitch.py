@@ -28,7 +28,7 @@ class SwitchOptions:
     """Poll without sleeping, as a timing run needs. Each thread then takes a whole core."""
     threads: int = 1
     mtu: int = ETHERNET_MTU
-    plugin: bool = False
+    plugin: bool = True
     library: Path | None = None
     """A build of the plug-in to load in place of the usual one."""
     eal: tuple[str, ...] = ()
