@@ -12,7 +12,7 @@ from nfp_analyzer.behaviour import Behaviour
 from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.effects import inspects, tracks
 from nfp_analyzer.errors import InputError, Origin
-from nfp_analyzer.fields import DESTINATION, SOURCE, TCP_FLAG, Field, State
+from nfp_analyzer.fields import DESTINATION, SOURCE, TCP_FLAG, Family, Field, State
 from nfp_analyzer.flatten import FlatTable, Undecided, flatten
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.match import one_of
@@ -21,6 +21,9 @@ from nfp_analyzer.plan import Offload
 from nfp_analyzer.routing import has_plain_sides
 from nfp_analyzer.space import Headers, Space
 
+# nat_packet_ipv6() adjusts a TCP or UDP checksum in the ICMPv6 error itself. That corrupts the MTU
+# of a "packet too big", or the address that the error quotes.
+NO_IPV6_NAT = "Open vSwitch corrupts the ICMPv6 errors of a connection that it translates"
 _MAX_UNHELD_CUBES = 4096
 _UNDECIDED = (Fate.OBSERVED, Fate.UNFORESEEN, Fate.OPAQUE, Fate.ANSWERED)
 _TRANSLATED = (Fate.SOURCE_TRANSLATED, Fate.DESTINATION_TRANSLATED)
@@ -49,12 +52,18 @@ class Candidate:
 def consider(function: Function, outcomes: Outcomes) -> Candidate:
     space, behaviour = outcomes.space, outcomes.behaviour
     tables = _tables(function, behaviour)
+    families = behaviour.families
+    if any(flat.table.translates and flat.table.family is Family.IPV6 for flat in tables):
+        families -= {Family.IPV6}
+        tables = tuple(flat for flat in tables if flat.table.family is not Family.IPV6)
+        if not families:
+            raise NotOffloadedError(NO_IPV6_NAT)
     stateful = tracks(behaviour)
     kinds = traffic.TRANSPORT if stateful else traffic.TRANSPORT + traffic.ERRORS + traffic.ECHOES
-    eligible = space.matching(kinds) & space.having(Field.FAMILY, *behaviour.families)
+    eligible = space.matching(kinds) & space.having(Field.FAMILY, *families)
     doubts = [each for flat in tables for each in flat.entries if each.result == Undecided()]
     if not doubts:
-        offload = Offload(tables, behaviour.families, stateful)
+        offload = Offload(tables, families, stateful)
         return Candidate(offload, eligible, space.none, None)
 
     unheld = _unheld(outcomes) if stateful else space.none
@@ -73,7 +82,7 @@ def consider(function: Function, outcomes: Outcomes) -> Candidate:
         # Shown to people as the traffic of connections opened forward, which most traffic is.
         opened = eligible & ~left & space.having(Field.DIRECTION, 0)
         left &= ~space.replies(opened)
-    offload = Offload(tables, behaviour.families, stateful, listed)
+    offload = Offload(tables, families, stateful, listed)
     return Candidate(offload, eligible & ~left, left, culprit)
 
 

@@ -114,7 +114,7 @@ class Offload:
 
     @property
     def recirculations(self) -> int:
-        """The most that one packet needs: to look its connection up, and to translate it."""
+        """The most that a packet needs, to look its connection up and to translate it."""
         return self.stateful + bool(self.translations)
 
 

@@ -56,19 +56,23 @@ def plan(policy: Policy, host: Host = _DEFAULT_HOST) -> Plan:
 
 
 def _treatments(space: Space, policy: Policy, host: Host) -> Iterator[Treatment]:
-    spent = 0
+    spent, evading = 0, False
     for function in policy.functions:
         try:
             treatment = treat(space, function, policy, host)
         except DDMemoryError:
             text = f"its rules need over {MAX_NODES:,} BDD nodes, so only its role is known"
             treatment = in_line(space, replace(function, authoritative=False), text)
-        spent += treatment.offload.recirculations if treatment.offload else 0
+        offload = treatment.offload
+        spent += offload.recirculations if offload else 0
+        # A packet that leaves a real NAT may need one more, to evade a port that the switch holds.
+        if offload and offload.translations and not evading:
+            spent, evading = spent + 1, True
         if spent > MAX_RECIRCULATIONS:
             text = f"the switch recirculates a packet at most {MAX_RECIRCULATIONS} times"
             treatment = in_line(space, function, text)
         if not treatment.offload and treatment.moved(space, None).valid():
-            spent = 0
+            spent, evading = 0, False
         yield treatment
 
 

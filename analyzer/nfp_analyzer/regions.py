@@ -12,7 +12,7 @@ from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import DESTINATION, SOURCE, Direction, Field
 from nfp_analyzer.footprint import OPAQUE, Footprint
 from nfp_analyzer.function import Function, Mode
-from nfp_analyzer.offload import PER_PACKET, NotOffloadedError, consider
+from nfp_analyzer.offload import NO_IPV6_NAT, PER_PACKET, NotOffloadedError, consider
 from nfp_analyzer.outcomes import Fate, Outcomes
 from nfp_analyzer.plan import Host, Move, Offload, Policy
 from nfp_analyzer.routing import has_plain_sides, next_hops
@@ -96,6 +96,10 @@ def _offloaded(space: Space, whole: Treatment, outcomes: Outcomes, policy: Polic
     text = "its rules are authoritative, and the switch runs them"
     whole = whole.marking(candidate.taken, move=Move.OFFLOAD, text=text)
     whole = whole.marking(space.all, text="the switch leaves this kind of packet to it")
+    known = space.having(Field.FAMILY, *outcomes.behaviour.families)
+    whole = whole.marking(~known, text="its rules say nothing of this address family")
+    refused = known & ~space.having(Field.FAMILY, *candidate.offload.families)
+    whole = whole.marking(refused, text=NO_IPV6_NAT)
     text = "only it can run a rule that these connections may meet"
     whole = whole.marking(candidate.left, text=text, origin=candidate.culprit)
     return replace(whole, offload=candidate.offload)
@@ -203,7 +207,8 @@ def _mirrored(space: Space, treatment: Treatment, policy: Policy, host: Host) ->
     if not mirrored.valid():
         # Copies and packets then share its ports, and headers alone must tell them apart.
         kinds = space.matching(traffic.TRANSPORT)
-        treatment = treatment.marking(~kinds, text="only TCP and UDP can be told from their copies")
+        text = "only TCP and UDP can be told from their copies"
+        treatment = treatment.marking(mirrored & ~kinds, text=text)
         mirrored &= kinds
         if not _listable(space, mirrored):
             return treatment.marking(

@@ -18,14 +18,26 @@ from sfc_nfp.openflow.pipeline import (
 )
 from sfc_nfp.openflow.site import Site
 
+_EPHEMERAL = 1024, 65535
 _PORT_FIELD = {Protocol.TCP: "tcp_dst", Protocol.UDP: "udp_dst"}
 
 
 def commit(site: Site, mark: Mark, *options: str) -> str:
     stored = MARK.set(mark)
     if site.routed and Mark.SWITCH in mark:
-        stored += f",move:{NEXT_MAC}->{ORIGINAL_MAC},move:{PREVIOUS_MAC}->{REPLY_MAC}"
+        stored += f",move:{NEXT_MAC.mac}->{ORIGINAL_MAC},move:{PREVIOUS_MAC.mac}->{REPLY_MAC}"
     return f"ct({joined('commit', f'zone={site.zone}', *options, f'exec({stored})')})"
+
+
+def evasions(site: Site) -> dict[str, str]:
+    """For each source that the NAT gives, a `nat` that moves a packet from it to another port."""
+    found = {}
+    for family, translation in site.translations:
+        if translation.source and translation.addresses:
+            address = address_text(family, translation.addresses[0])
+            low, high = translation.ports or _EPHEMERAL
+            found[f"{family.source}={address}"] = f"nat(src={address}:{low}-{high})"
+    return found
 
 
 def write(site: Site) -> None:

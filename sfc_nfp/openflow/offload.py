@@ -16,6 +16,7 @@ from sfc_nfp.openflow.site import Site
 from sfc_nfp.plugin.apps import Reassembly
 
 _HELD = MARK.has(Mark.SWITCH, Mark.SWITCH)
+_TRANSLATED = MARK.has(Mark.SNAT, Mark.SNAT)
 _UNSEEN = joined("ct_state=+new", MARK.has(0))
 _ETHERNET_HEADER = 14
 _TRACKED_FRAGMENTS = both(
@@ -69,7 +70,7 @@ def _gate(site: Site, mtu: int | None) -> None:
         site.add(Table.FIT, 20, expiring + [joined(family, Fact.OVERSIZE.holds)] * bool(mtu), unfit)
         site.add(Table.FIT, 10, family, verdicts.track(site) if stateful else Table.FIRST.go)
         if site.translations:
-            reply = joined(family, "ct_state=+rpl", MARK.has(Mark.SWITCH | Mark.SNAT))
+            reply = joined(family, "ct_state=+rpl", _TRANSLATED)
             site.add(Table.UNFIT, 10, reply, f"ct(zone={site.zone},nat)", visit)
     if site.translations:
         site.add(Table.UNFIT, 0, "", visit)
@@ -104,6 +105,9 @@ def _owners(site: Site) -> None:
     site.add(Table.TRACKED, 20, opening, Table.FIRST.go)
     site.add(Table.TRACKED, 10, MARK.has(Mark.REFUSED), count=Counter.UNJUDGED)
     site.add(Table.TRACKED, 0, "", Table.VISIT.go)
+    if site.translations and verdicts.filters(site):
+        evaded = (joined(MARK.has(Mark.FUNCTION | Mark.SNAT), ip) for ip in site.spelled([{}]))
+        site.add(Table.TRACKED, 10, evaded, f"ct(zone={site.zone},nat)", Table.VISIT.go)
     if site.routed:
         # The next hop will soon be learned, and the connection must not change owner then.
         for priority, fact in enumerate((Fact.NEXT_KNOWN, Fact.PREVIOUS_KNOWN), 41):
@@ -113,13 +117,10 @@ def _owners(site: Site) -> None:
 def _emitted(site: Site) -> None:
     onward = joined("ct_clear", Table.ONWARD.go)
     learn = Table.LEARN.go * site.routed
-    track = f"ct(zone={site.zone},table={Table.EMITTED_TRACKED.value})"
-    for each in site.spelled(traffic.TRACKABLE):
+    translating = bool(site.translations)
+    track = f"ct(zone={site.zone},{'nat,' * translating}table={Table.EMITTED_TRACKED.value})"
+    for each in site.spelled(traffic.TRACKABLE + traffic.ERRORS * translating):
         site.add(Table.EMITTED, 10, joined(router.UNTAGGED, each), learn, track)
-    if site.translations:
-        translate = f"ct(zone={site.zone},nat,table={Table.EMITTED_TRACKED.value})"
-        for each in site.spelled(traffic.ERRORS):
-            site.add(Table.EMITTED, 10, joined(router.UNTAGGED, each), learn, translate)
 
     tracked = Table.EMITTED_TRACKED
     site.add(tracked, 30, "ct_state=+rel", onward)
@@ -140,5 +141,20 @@ def _emitted(site: Site) -> None:
             probe = f"ct(zone={site.zone},table={Table.COLLISION.value})"
             site.add(tracked, 10, joined(_UNSEEN, kind), "ct_clear", turn, probe)
             site.add(Table.COLLISION, 0, kind, "ct_clear", turn, note)
+            for source, evasion in nat.evasions(site).items():
+                replied_to = source.replace("_src", "_dst")
+                moved = nat.commit(
+                    site, Mark.FUNCTION | Mark.SNAT, evasion, f"table={Table.EVADED.value}"
+                )
+                site.add(
+                    Table.COLLISION,
+                    20,
+                    joined(kind, _TRANSLATED, replied_to),
+                    "ct_clear",
+                    turn,
+                    moved,
+                )
     if site.translations:
         site.add(Table.COLLISION, 10, _HELD, count=Counter.UNJUDGED)
+        site.add(Table.EVADED, 10, _TRANSLATED, onward)
+        site.add(Table.EVADED, 0, "", count=Counter.UNJUDGED)

@@ -20,7 +20,8 @@ class Table(IntEnum):
     EMITTED = 3
     EMITTED_TRACKED = 4
     COLLISION = 5
-    LEARN = 6  # call
+    EVADED = 6
+    LEARN = 7  # call
 
     # A packet has reached a hop.
     DISPATCH = 10
@@ -62,6 +63,10 @@ class Register(NamedTuple):
     def has(self, value: int, mask: int | None = None) -> str:
         return f"{self.name}={value:#x}" + ("" if mask is None else f"/{mask:#x}")
 
+    @property
+    def mac(self) -> str:
+        return f"{self.name}[0..47]"
+
     def set(self, value: int, mask: int | None = None) -> str:
         return f"set_field:{value:#x}" + ("" if mask is None else f"/{mask:#x}") + f"->{self.name}"
 
@@ -78,8 +83,8 @@ SNAT = Register("reg5")
 RETURNED = Register("reg6")
 """The flags of nfp_analyzer.flatten."""
 FACTS = Register("reg7")
-NEXT_MAC = "xreg4[0..47]"
-PREVIOUS_MAC = "xreg5[0..47]"
+NEXT_MAC = Register("xreg4")
+PREVIOUS_MAC = Register("xreg5")
 CLEAR_REGISTERS = "set_field:0->xxreg0,set_field:0->xxreg1,set_field:0->xxreg2"
 
 MARK = Register("ct_mark")

@@ -17,6 +17,7 @@ from sfc_nfp.openflow.pipeline import (
     NEXT_MAC,
     PREVIOUS_MAC,
     Fact,
+    Register,
     Table,
     learned_cookie,
 )
@@ -29,7 +30,7 @@ _UNICAST = "dl_dst=00:00:00:00:00:00/01:00:00:00:00:00"
 _LEARNED_PRIORITY = 200
 _ETH_TYPE = {Family.IPV4: "0x800", Family.IPV6: "0x86dd"}
 
-LEAVE = joined(Table.SOURCE_MAC.go, f"move:{NEXT_MAC}->eth_dst[]", "dec_ttl")
+LEAVE = joined(Table.SOURCE_MAC.go, f"move:{NEXT_MAC.mac}->eth_dst[]", "dec_ttl")
 
 
 def nat_addresses(site: Site) -> Iterator[traffic.Network]:
@@ -59,11 +60,13 @@ def _within(network: traffic.Network, *, source: bool) -> str:
     return f"{protocol_text(family)},{family.source if source else family.destination}={network}"
 
 
-def _routes(site: Site, direction: Direction, table: Table, register: str, known: Fact) -> None:
+def _routes(
+    site: Site, direction: Direction, table: Table, register: Register, known: Fact
+) -> None:
     for route in _routable(site, direction):
-        mac = f"load:0x{route.mac.replace(':', '')}->{register},{known.note}" if route.mac else ""
+        mac = route.mac and joined(register.set(int(route.mac.replace(":", ""), 16)), known.note)
         match = _within(route.to, source=table is Table.PREVIOUS_HOP)
-        site.add(table, 1 + route.to.prefixlen, match, mac)
+        site.add(table, 1 + route.to.prefixlen, match, mac or "")
 
 
 def _routable(site: Site, direction: Direction) -> list[Route]:
@@ -82,10 +85,10 @@ def _learn(site: Site) -> None:
     def neighbour(family: Family) -> str:
         head = f"hard_timeout={LEARNED_SECONDS},eth_type={_ETH_TYPE[family]}"
         to = f"{family.destination}[]"
-        there = to, f"load:eth_dst[]->{NEXT_MAC}", f"load:1->{Fact.NEXT_KNOWN.bit}"
+        there = to, f"load:eth_dst[]->{NEXT_MAC.mac}", f"load:1->{Fact.NEXT_KNOWN.bit}"
         back = (
             f"{family.source}[]={to}",
-            f"load:eth_dst[]->{PREVIOUS_MAC}",
+            f"load:eth_dst[]->{PREVIOUS_MAC.mac}",
             f"load:1->{Fact.PREVIOUS_KNOWN.bit}",
         )
         return joined(

@@ -85,12 +85,12 @@ def write_later(site: Site, owner: str, undecided: str = "") -> None:
         for reply in ("-rpl", "+rpl") if state in (State.ESTABLISHED, State.RELATED) else ("",):
             tracked = f"ct_state={flags}{reply}"
             remembered = REPLY_MAC if reply == "+rpl" else ORIGINAL_MAC
-            begin = joined(STATE.set(state), f"move:{remembered}->{NEXT_MAC}" * site.routed)
+            begin = joined(STATE.set(state), f"move:{remembered}->{NEXT_MAC.mac}" * site.routed)
             site.add(Table.TRACKED, 40, joined(tracked, owner), begin, early, late)
             if state is State.INVALID:
                 # Netfilter would let it leave untranslated, if the rules accept it.
                 for mark in (Mark.SNAT, Mark.DNAT) if site.translations else ():
-                    translated = joined(tracked, MARK.has(mark, mark))
+                    translated = joined(tracked, MARK.has(Mark.SWITCH | mark))
                     site.add(Table.TRACKED, 41, translated, count=Counter.UNJUDGED)
             elif site.translations and filters(site):
                 # Netfilter rewrites a destination before routing, and a source after the filters.
