@@ -14,6 +14,7 @@ _BENCHMARKS = {
     "latency": "NAT, firewall and IDS: round trips and throughput, serial against each plan",
     "join": "the mirror's window at full speed, and the join",
 }
+_ROUNDS = {"latency": 4, "join": 5}
 _MAX_ROUNDS = 100
 _COLUMNS = {
     "p50_us": "p50 µs",
@@ -30,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("name", nargs="?", choices=_BENCHMARKS, help="without it, list the benchmarks")
     add("--chain", type=Path, help="for latency: measure this chain, not the generated one")
     add("--seed", type=int, default=1, help="for rules and traffic; default: %(default)s")
-    add("--rounds", type=int, default=3, help="default: %(default)s")
+    add("--rounds", type=int, help="default: 4 for latency, 5 for join")
     output.add_format(parser)
 
 
@@ -41,14 +42,15 @@ def run(args: argparse.Namespace) -> int:
         else:
             output.print_table(["name", "measures"], _BENCHMARKS.items())
         return 0
-    if not 1 <= args.rounds <= _MAX_ROUNDS:
+    rounds = _ROUNDS[args.name] if args.rounds is None else args.rounds
+    if not 1 <= rounds <= _MAX_ROUNDS:
         raise InputError(f"--rounds takes 1 to {_MAX_ROUNDS}")
     if args.name == "latency":
-        result = latency.run(args.chain, args.rounds, args.seed, output.progress)
+        result = latency.run(args.chain, rounds, args.seed, output.progress)
     elif args.chain:
         raise InputError("bench join runs chains of its own; --chain is for bench latency")
     else:
-        result = join.run(args.rounds, args.seed, output.progress)
+        result = join.run(rounds, args.seed, output.progress)
 
     if args.format == "json":
         output.print_json(result.document())
@@ -77,7 +79,8 @@ def print_runs(result: Result) -> None:
 def _cells(series: Series, names: list[str]) -> list[str]:
     rounds, coverage = series.rounds(), series.coverage
     cells = [f"{median(rounds[name]):,.0f}" for name in names]
-    cells[0] += f" ({min(rounds[names[0]]):,.0f}–{max(rounds[names[0]]):,.0f})"
+    if len(series.samples) > 1:
+        cells[0] += f" ({min(rounds[names[0]]):,.0f}–{max(rounds[names[0]]):,.0f})"
     return [*cells, f"{coverage.matched} of {coverage.planted}" if coverage.planted else "no IDS"]
 
 

@@ -60,23 +60,23 @@ def run(chain: Path | None, rounds: int, seed: int, progress: Progress) -> Resul
 
 def _moves_alone(bench: Rig, main: dict[str, Chain]) -> tuple[dict[str, Chain], dict[Move, str]]:
     """The further ways to run, and for each move that the planner uses, the way that shows it."""
-    known = {_outline(plan(main[way].policy, HOST)): way for way in (DEFAULT, SERIAL)}
+    default = _treatments(plan(main[DEFAULT].policy, HOST))
     alone, measured_as = {}, {}
     for move in (each for each in Move if each in bench.lab.chain.policy.moves):
         variant = ways.authoritative(bench.lab, [move])
         planned = plan(variant.policy, HOST)
-        if any(traffic.moved(move) for traffic in planned.classes):
-            measured_as[move] = known.get(_outline(planned), f"{move} alone")
-            if measured_as[move] not in main:
-                alone[measured_as[move]] = variant
+        if not any(traffic.moved(move) for traffic in planned.classes):
+            continue
+        if _treatments(planned) == default:
+            measured_as[move] = DEFAULT
+        else:
+            measured_as[move] = f"{move} alone"
+            alone[measured_as[move]] = variant
     return alone, measured_as
 
 
-def _outline(planned: Plan) -> object:
-    return tuple(
-        (each.direction, each.match, each.excepted, each.stages, *map(each.moved, Move))
-        for each in planned.classes
-    )
+def _treatments(planned: Plan) -> set[object]:
+    return {(each.direction, each.stages, *map(each.moved, Move)) for each in planned.classes}
 
 
 def _figures(result: Result, measured_as: dict[Move, str]) -> dict[str, float]:

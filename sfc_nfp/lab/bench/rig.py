@@ -24,7 +24,7 @@ HOST = Host(shared_cores=True)
 
 TIMEOUT = 10
 _SO_RCVBUFFORCE = 33
-_REPLY_BUFFER = 1 << 28
+_BUFFER_BYTES = 1 << 28
 
 
 class Rig:
@@ -44,7 +44,8 @@ class Rig:
         self._listener.bind(("", self.stream_port))
         self._listener.listen()
         self._listener.settimeout(TIMEOUT)
-        self.serve(self.echo_port, "sockperf", "server", "--port", str(self.echo_port))
+        echo = ("--port", str(self.echo_port), "--buffer-size", str(_BUFFER_BYTES))
+        self.serve(self.echo_port, "sockperf", "server", *echo)
 
     def use(self, chain: Chain) -> Plan:
         """Program the switch with a variant of the lab's chain."""
@@ -66,7 +67,7 @@ class Rig:
     def datagrams(self) -> socket.socket:
         """A client's socket to the echo server, with room for a whole run's replies."""
         client = self.lab.client.namespace.socket(kind=socket.SOCK_DGRAM)
-        client.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _REPLY_BUFFER)
+        client.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_BYTES)
         client.bind(("", next(self.source_ports)))
         client.connect((self.target, self.echo_port))
         return client
