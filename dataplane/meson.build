@@ -2,7 +2,7 @@ project(
   'sfc-nfp',
   'c',
   meson_version: '>=0.61',
-  default_options: ['c_std=c17', 'buildtype=release', 'warning_level=2', 'b_asneeded=true'],
+  default_options: ['c_std=c17', 'buildtype=release', 'warning_level=2', 'b_lto=true'],
 )
 
 add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wvla', '-Wmissing-prototypes', language: 'c')
@@ -12,9 +12,8 @@ dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 threads = dependency('threads')
 headers = include_directories('src')
 
-# Everything but the buffers and the hook, which need a running DPDK.
+# Everything but memory and the hook, which the tests supply themselves.
 apps = files(
-  'src/app.c',
   'src/control.c',
   'src/datagram.c',
   'src/host.c',
@@ -32,6 +31,7 @@ else
   core = static_library(
     'core',
     apps,
+    'src/app.c',
     'src/buffer.c',
     dependencies: dpdk,
     gnu_symbol_visibility: 'hidden',

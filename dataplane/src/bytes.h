@@ -1,29 +1,34 @@
 /* Big-endian fields at any alignment, and the Internet checksum over them. */
 #pragma once
 
-#include <stddef.h>
+#include <endian.h>
 #include <stdint.h>
+#include <string.h>
 
 static inline uint16_t get16(const uint8_t *at)
 {
-    return (uint16_t)(at[0] << 8 | at[1]);
+    uint16_t value = 0;
+    memcpy(&value, at, sizeof value);
+    return be16toh(value);
 }
 
 static inline uint32_t get32(const uint8_t *at)
 {
-    return (uint32_t)get16(at) << 16 | get16(at + 2);
+    uint32_t value = 0;
+    memcpy(&value, at, sizeof value);
+    return be32toh(value);
 }
 
 static inline void put16(uint8_t *at, uint32_t value)
 {
-    at[0] = (uint8_t)(value >> 8);
-    at[1] = (uint8_t)value;
+    uint16_t field = htobe16((uint16_t)value);
+    memcpy(at, &field, sizeof field);
 }
 
 static inline void put32(uint8_t *at, uint32_t value)
 {
-    put16(at, value >> 16);
-    put16(at + 2, value);
+    uint32_t field = htobe32(value);
+    memcpy(at, &field, sizeof field);
 }
 
 static inline uint16_t sum_fold(uint32_t sum)

@@ -27,7 +27,7 @@ static enum outcome measure(struct datagram *datagram, struct fragment fragment,
         return OUTCOME_BAD_FRAGMENT;
     if (fragment.more) {
         if (datagram->ipv6 && *end % OFFSET_UNIT)
-            return OUTCOME_BAD_DATAGRAM;
+            return OUTCOME_STRAY;
         *end -= *end % OFFSET_UNIT;
     } else if (*end < datagram->length) {
         return inconsistent;
@@ -181,8 +181,8 @@ static struct rte_mbuf *make_fragment(const struct datagram *datagram, const str
     memcpy(l3 + header + extra, cut->whole->l3 + header + offset, end - offset);
     if (!datagram->ipv6) {
         put16(l3 + IPV4_LENGTH, total);
-        put16(l3 + IPV4_FRAGMENT,
-              get16(l3 + IPV4_FRAGMENT) | (more ? IPV4_MF : 0) | offset / OFFSET_UNIT);
+        uint32_t df = cut->keeps_df ? get16(l3 + IPV4_FRAGMENT) : 0;
+        put16(l3 + IPV4_FRAGMENT, df | (more ? IPV4_MF : 0) | offset / OFFSET_UNIT);
         if (offset)
             blank_options(l3);
         ipv4_set_checksum(l3);

@@ -45,6 +45,8 @@ enum outcome {
     OUTCOME_NO_ROOM,
     /* The whole datagram is. */
     OUTCOME_BAD_DATAGRAM,
+    /* So is it here, but Linux then treats the fragment as a packet of its own. */
+    OUTCOME_STRAY,
 };
 
 struct fragment fragment_of(const struct packet *packet);
@@ -66,6 +68,7 @@ struct cut {
     const struct packet *whole;
     uint32_t mtu;
     uint32_t ipv6_id;
+    bool keeps_df; /* Linux clears it on the fragments that it forwards */
 };
 
 /* Returns the number of fragments, or 0 if there were too many or too few buffers. */

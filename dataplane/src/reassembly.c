@@ -189,12 +189,13 @@ static void complete(struct reassembly *app, const struct turn *turn, struct ent
         discard(app, entry, &app->count.table_full);
 }
 
-static void gather(struct reassembly *app, const struct turn *turn, const struct rte_mbuf *buffer)
+static void gather(struct reassembly *app, const struct turn *turn, struct rte_mbuf *buffer)
 {
     struct packet packet;
     if (!packet_parse_buffer(&packet, buffer) || !packet.fragment ||
         (!packet.ipv6 && !ipv4_checksum_right(packet.l3))) {
         app->count.invalid++;
+        buffer_free(buffer);
         return;
     }
     struct key key = key_of(buffer, &packet);
@@ -218,7 +219,12 @@ static void gather(struct reassembly *app, const struct turn *turn, const struct
     case OUTCOME_BAD_DATAGRAM:
         discard(app, entry, &app->count.invalid);
         break;
+    case OUTCOME_STRAY:
+        discard(app, entry, &app->count.invalid);
+        app->count.table_full += !emit(turn, buffer, REASSEMBLY_TO_FUNCTION);
+        return;
     }
+    buffer_free(buffer);
 }
 
 static struct entry *redeem(struct reassembly *app, const struct packet *proxy)
@@ -268,6 +274,7 @@ static void resume(struct reassembly *app, const struct turn *turn, const struct
         .mtu = onward ? app->parameters.mtu : LARGEST_FRAME,
         /* Linux picks a new one too. Behind a NAT, two senders' own could collide. */
         .ipv6_id = onward ? rte_hash_crc_4byte(entry->serial, app->seed) : entry->key.id,
+        .keeps_df = !onward,
     };
     struct rte_mbuf *fragments[MAX_PIECES];
     unsigned count = datagram_cut(&entry->datagram, &app->shelf, &cut, fragments);
@@ -285,11 +292,12 @@ static void process(void *state, const struct turn *turn, const struct arrival *
                     unsigned count)
 {
     for (const struct arrival *each = burst; each < burst + count; each++) {
-        if (each->input == REASSEMBLY_FRAGMENT)
+        if (each->input == REASSEMBLY_FRAGMENT) {
             gather(state, turn, each->buffer);
-        else
+        } else {
             resume(state, turn, each->buffer, each->input);
-        buffer_free(each->buffer);
+            buffer_free(each->buffer);
+        }
     }
 }
 
