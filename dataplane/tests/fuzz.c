@@ -1,0 +1,172 @@
+/*
+ * One libFuzzer target for each app and for the control gate; FUZZ names it. The input is a script.
+ * Each step takes raw bytes, a well-formed packet or something that the app sent, damages it, and
+ * feeds it to a gate. So the fuzzer gets past checksums, stamps and tickets.
+ */
+#include "control.h"
+#include "harness.h"
+#include "join.h"
+#include "reassembly.h"
+#include "window.h"
+
+enum { KEPT = 8, MAX_STEPS = 200, TARGET_CONTROL = 0 };
+
+static const uint8_t *script;
+static size_t script_left;
+static struct frame sent[KEPT];
+static struct control control;
+
+static uint8_t next(void)
+{
+    return script_left ? (script_left--, *script++) : 0;
+}
+
+static struct shape next_shape(void)
+{
+    uint8_t bits = next();
+    return (struct shape){.ipv6 = bits & 1,
+                          .tcp = bits & 2,
+                          .df = bits & 4,
+                          .tags = (bits >> 3 & 3) % 3,
+                          .label = bits >> 5 & 1,
+                          .ttl = bits & 64 ? 1 : 64,
+                          .payload = next() * (bits & 128 ? 30U : 1U)};
+}
+
+static struct frame next_fragment(void)
+{
+    struct shape shape = next_shape();
+    uint32_t length = shape.payload + (shape.tcp ? 20 : 8);
+    uint32_t offset = next() * 8U, size = next() * 8U;
+    offset = RTE_MIN(offset, length - length % 8);
+    return build_fragment(&shape, offset, RTE_MIN(offset + size, length));
+}
+
+/* An ICMP error that quotes the start of `cause`. */
+static struct frame error_about(struct frame cause)
+{
+    uint32_t l3 = frame_type_offset(cause.bytes, cause.length) + 2, most = next();
+    struct shape shape = {.ipv6 = get16(cause.bytes + l3 - 2) == 0x86dd,
+                          .payload = RTE_MIN(cause.length - l3, most)};
+    struct frame error = build(&shape);
+    uint8_t *l4 = error.bytes + shape_l4(&shape);
+    error.bytes[ETHERNET_SIZE + (shape.ipv6 ? IPV6_NEXT : IPV4_PROTOCOL)] = shape.ipv6 ? 58 : 1;
+    l4[0] = 3;
+    memcpy(l4 + 8, cause.bytes + l3, shape.payload);
+    return error;
+}
+
+static struct frame next_request(void)
+{
+    uint8_t bytes[ETHERNET_SIZE + sizeof(struct control_header) + MAX_PARAMETERS] = {0};
+    struct control_header header = {CONTROL_VERSION, .base = GATE_FIRST};
+    header.operation = next() % 5;
+    header.code = next() % 4;
+    header.base += next() % 8;
+    header.parameter_size = 4 * (next() % 32);
+    put16(bytes + MACS_SIZE, ETH_TYPE_LOCAL);
+    memcpy(bytes + ETHERNET_SIZE, &header, sizeof header);
+    for (unsigned at = 0; at < header.parameter_size; at += 4)
+        bytes[ETHERNET_SIZE + sizeof header + at] = next();
+    return frame_copy(bytes, ETHERNET_SIZE + sizeof header + header.parameter_size);
+}
+
+static struct frame next_frame(uint8_t kind)
+{
+    struct frame old = sent[kind / 8 % KEPT];
+    if (kind % 8 == 0) {
+        size_t length = next();
+        length = RTE_MIN(length, script_left);
+        script += length;
+        script_left -= length;
+        return frame_copy(script - length, (uint32_t)length);
+    }
+    if (FUZZ == TARGET_CONTROL)
+        return next_request();
+    if (kind % 8 <= 2 && old.bytes)
+        return frame_copy(old.bytes, old.length);
+    if (kind % 8 == 3 && old.bytes)
+        return error_about(old);
+    if (kind % 8 <= 5)
+        return next_fragment();
+    struct shape shape = next_shape();
+    return build(&shape);
+}
+
+static void damage(struct frame frame, uint8_t bits)
+{
+    for (unsigned left = bits % 4; left && frame.length; left--) {
+        uint32_t at = next() % frame.length;
+        frame.bytes[at] = next();
+    }
+    struct packet packet;
+    if (bits & 4 && frame.length >= ETHERNET_SIZE &&
+        packet_parse(&packet, frame.bytes, frame.length) && !packet.ipv6)
+        ipv4_set_checksum(packet.l3);
+}
+
+static void start(void)
+{
+    static const struct window_parameters window = {8, 4, 4, 1000, 1000, 2};
+    static const struct reassembly_parameters reassembly = {16, 3, 200, 90000, 90000, 20000};
+    struct join_parameters join = {4, 200, 50000, 2, {{0}}};
+    switch (FUZZ) {
+    case APP_WINDOW:
+        start_app(&window_app, &window, sizeof window);
+        break;
+    case APP_JOIN:
+        join.branches[0].flags = next() % 4;
+        join.branches[1].flags = next() % 4;
+        join.branches[next() % 2].writes = script_left ? *script & WRITES_ALL : 0;
+        start_app(&join_app, &join, offsetof(struct join_parameters, branches[2]));
+        break;
+    case APP_REASSEMBLY:
+        start_app(&reassembly_app, &reassembly, sizeof reassembly);
+        break;
+    default:
+        host.control = &control;
+        sem_init(&control.wake, 0, 0);
+    }
+}
+
+static void collect(unsigned *count)
+{
+    struct frame frame;
+    if (host.control)
+        control_work(&control);
+    tick();
+    for (uint32_t output = 0; take(&output, &frame); ++*count) {
+        free(sent[*count % KEPT].bytes);
+        sent[*count % KEPT] = frame;
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    unsigned count = 0;
+    script = data;
+    script_left = size;
+    start();
+    for (unsigned step = 0; step < MAX_STEPS && script_left; step++) {
+        uint8_t how = next(), gate = next();
+        struct frame frame = next_frame(next());
+        damage(frame, how);
+        buffers_left = how >> 3 == 31 ? gate / 128 : UINT64_MAX;
+        now += (uint64_t)(gate / 8) * (how & 8 ? MS : 0);
+        feed(FUZZ == TARGET_CONTROL ? 2 * GATE_OUTPUT + GATE_CONTROL - BASE : gate % 8, frame);
+        free(frame.bytes);
+        if (~how & 16)
+            collect(&count);
+    }
+    do
+        collect(&count);
+    while (atomic_load(&control.stage) != JOB_IDLE);
+    for (struct frame *each = sent; each < sent + KEPT; each++) {
+        free(each->bytes);
+        *each = (struct frame){0};
+    }
+    stop_apps();
+    return 0;
+}

@@ -1,0 +1,141 @@
+/*
+ * The window against its twin: two queues and a count of what the reader has accounted for. The
+ * reader runs, stops, dies, swallows copies and sends frames of its own, on a random schedule.
+ */
+#include "harness.h"
+#include "window.h"
+
+enum { STEPS = 3000, IS_MARKER = 1U << 31 };
+
+static struct twin {
+    struct window_parameters parameters;
+    struct queue held;     /* numbered by direction */
+    struct queue uncopied; /* numbered by the poll that released them */
+    struct queue reader;   /* a marker is numbered by the copies lost before it */
+    uint32_t polls, released, returned, lost, written_off, refused;
+    bool lossy, dead;
+} twin;
+
+static void see_release(uint32_t output, struct frame frame)
+{
+    struct item first = pop(&twin.held);
+    CHECK(first.number == output && frames_equal(first.frame, frame));
+    free(first.frame.bytes);
+    push(&twin.uncopied, frame, twin.polls);
+    twin.released++;
+    CHECK(twin.released - twin.returned - twin.written_off <= twin.parameters.max_lag);
+}
+
+static void see_copy(struct frame frame)
+{
+    bool marker = get16(frame.bytes + MACS_SIZE) == ETH_TYPE_LOCAL;
+    if (!marker) {
+        struct item first = pop(&twin.uncopied);
+        CHECK(first.number < twin.polls && frames_equal(first.frame, frame));
+        free(first.frame.bytes);
+    }
+    if (twin.dead || (twin.lossy && !marker && chance(5))) {
+        twin.lost += !marker;
+        free(frame.bytes);
+    } else {
+        push(&twin.reader, frame, marker ? IS_MARKER | twin.lost : 0);
+    }
+}
+
+static void poll(void)
+{
+    struct frame frame;
+    tick();
+    twin.polls++;
+    for (uint32_t output = 0; take(&output, &frame);) {
+        if (output == WINDOW_READER_FORWARD)
+            see_copy(frame);
+        else
+            see_release(output, frame);
+    }
+    /* With nothing lost, the twin is exact: a packet waits only for a full window. */
+    if (!twin.lossy && queued(&twin.held))
+        CHECK(twin.released - twin.returned == twin.parameters.max_lag);
+    CHECK(COUNTERS(struct window_counters).held == queued(&twin.held));
+}
+
+static void send_packet(void)
+{
+    struct frame frame = build(&(struct shape){.ipv6 = chance(30),
+                                               .tags = (uint8_t)draw(3),
+                                               .fill = (uint8_t)draw(2),
+                                               .payload = chance(95) ? draw(3) : draw(9000)});
+    uint32_t direction = draw(2);
+    feed(direction, frame);
+    if (queued(&twin.held) < twin.parameters.max_held) {
+        push(&twin.held, frame, direction);
+    } else {
+        twin.refused++;
+        free(frame.bytes);
+    }
+    poll();
+}
+
+static void read_frames(uint32_t count)
+{
+    for (; count && queued(&twin.reader); count--) {
+        struct item item = pop(&twin.reader);
+        if (item.number & IS_MARKER)
+            twin.written_off = item.number & ~IS_MARKER;
+        else
+            twin.returned++;
+        feed(WINDOW_READER_FORWARD, item.frame);
+        free(item.frame.bytes);
+    }
+}
+
+static void speak_out_of_turn(void)
+{
+    struct frame own = build(&(struct shape){.port = 7});
+    feed(WINDOW_READER_FORWARD, own);
+    put16(own.bytes + MACS_SIZE, ETH_TYPE_LOCAL);
+    feed(WINDOW_READER_FORWARD, own);
+    free(own.bytes);
+    if (queued(&twin.reader) && !twin.reader.items[twin.reader.head].number)
+        feed(WINDOW_READER_REVERSE, twin.reader.items[twin.reader.head].frame);
+}
+
+static void scenario(void)
+{
+    twin = (struct twin){
+        .parameters = {2048, 1 + draw(64), 1 + draw(100), draw(3000), 1 + draw(10000), 0},
+        .lossy = chance(50)};
+    start_app(&window_app, &twin.parameters, sizeof twin.parameters);
+    bool stopped = false;
+    for (unsigned step = 0; step < STEPS; step++) {
+        stopped ^= chance(1);
+        /* Only an idle reader dies, so that the twin can tell what each marker covers. */
+        twin.dead ^= twin.lossy && !queued(&twin.reader) && chance(1);
+        now += chance(1) ? 1000 * MS : draw(MS);
+        if (chance(60))
+            send_packet();
+        if (chance(5))
+            speak_out_of_turn();
+        if (!stopped && chance(30))
+            read_frames(draw(8));
+        poll();
+    }
+    twin.dead = false;
+    for (unsigned step = 0; step < STEPS; step++, now += MS) {
+        read_frames(UINT32_MAX);
+        poll();
+    }
+    struct window_counters count = COUNTERS(struct window_counters);
+    CHECK(!count.lag && !count.held && !queued(&twin.uncopied) && count.released == twin.released);
+    CHECK(count.returned + count.swallowed == twin.released && count.swallowed >= twin.lost);
+    CHECK(count.table_full == twin.refused && (twin.lossy || !count.swallowed));
+    queue_free(&twin.held);
+    queue_free(&twin.uncopied);
+    queue_free(&twin.reader);
+    stop_apps();
+}
+
+int main(int argc, char **argv)
+{
+    return run_seeds(argc, argv, scenario, 200);
+}
