@@ -14,7 +14,6 @@ from nfp_analyzer.notation import joined
 from nfp_analyzer.plan import Move, Plan
 from sfc_nfp.chain import Conntrack
 from sfc_nfp.openflow import apps, join, mirror, offload, rules
-from sfc_nfp.openflow.ends import End, entry_flows
 from sfc_nfp.openflow.pipeline import HOP, START, Counter, Table, cookie, hop_id
 from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Program, Zone
 from sfc_nfp.openflow.site import Site, at
@@ -22,15 +21,6 @@ from sfc_nfp.openflow.timeouts import timeout_policy
 from sfc_nfp.plugin.apps import App, Join, Reassembly, Window
 
 A = TypeVar("A", Join, Reassembly, Window)
-
-
-def _ends(plan: Plan, bindings: Bindings, chain: int) -> list[End]:
-    routed = any(function.mode is Mode.ROUTED for function in plan.policy.functions)
-    ports = bindings.ends
-    return [
-        End(chain, way, ports.entering(way).number, ports.leaving(way).number, claim, routed)
-        for way, claim in zip(Direction, plan.claims, strict=True)
-    ]
 
 
 def emit(plan: Plan, bindings: Bindings, allocation: Allocation) -> Program:
@@ -57,11 +47,11 @@ class _Emitter:
 
     def program(self) -> Program:
         flows = []
-        for end in _ends(self.plan, self.bindings, self.chain):
-            line = (name for name, direction in self.sites if direction is end.direction)
-            start = HOP.has(hop_id(self.chain, START, end.direction))
-            first = self._to(next(line, None), end.direction)
-            flows += [*entry_flows(end), Flow(Table.ONWARD, 0, start, first, cookie(self.chain))]
+        for way in Direction:
+            line = (name for name, direction in self.sites if direction is way)
+            start, first = HOP.has(hop_id(self.chain, START, way)), self._to(next(line, None), way)
+            entered = cookie(self.chain, counter=Counter.ENTERED)
+            flows.append(Flow(Table.ONWARD, 0, start, first, entered))
         for site in self.sites.values():
             self._hop(site)
         flows += [flow for site in self.sites.values() for flow in site.flows]

@@ -1,4 +1,8 @@
-"""The flows at the ends of chains, which several chains may share."""
+"""The flows at the ends of chains, which several chains may share.
+
+They are written for all the chains of a bridge at once. So traffic never passes straight because
+its chain's program is missing, as after a restart of the switch: it enters the chain, and is dropped.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -33,12 +37,6 @@ class End:
     @property
     def enter(self) -> str:
         return joined(HOP.set(hop_id(self.chain, START, self.direction)), Table.ONWARD.go)
-
-
-def entry_flows(end: End) -> Iterator[Flow]:
-    own = cookie(end.chain, counter=Counter.ENTERED)
-    for match in spell_matches(end.claim.own):
-        yield Flow(Table.PORTS, _OWN, f"in_port={end.port},{match}", end.enter, own)
 
 
 def shared_flows(ends: Sequence[End], ring: int | None) -> list[Flow]:
@@ -76,8 +74,9 @@ def _port(ends: Sequence[End]) -> Iterator[tuple[int, str, str, Counter]]:
         else:
             yield _LINK, match, "", Counter.AMBIGUOUS
     for end in claiming:
-        for match in spell_matches(end.claim.related):
-            yield _RELATED, match, end.enter, Counter.NONE
+        for priority, matches in ((_OWN, end.claim.own), (_RELATED, end.claim.related)):
+            for match in spell_matches(matches):
+                yield priority, match, end.enter, Counter.NONE
     # Through one chain, such a packet would get past the functions of the other.
     pairs = combinations([end.claim.related for end in claiming if end.claim.related], 2)
     for match in spell_matches(each for first, second in pairs for each in both(first, second)):

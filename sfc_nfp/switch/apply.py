@@ -61,14 +61,13 @@ def apply(
         new = _record(chain, plan, allocation, program)
 
         flows = [*program.flows, *_shared(found, {**found.records, new.name: new}.values())]
-        difference = _difference(switch, new.id, flows)
-        added, removed = (tuple(f[1:] for f in difference if f[0] == sign) for sign in "+-")
-        changed = bool(difference) or new != old
+        added, removed = _difference(switch, new.id, flows)
+        changed = bool(added or removed) or new != old
         if not dry_run:
             with ExitStack() as undo:
                 _prepare(switch, found, old, new, program, undo)
                 if changed:
-                    _commit(switch, new.id, old, new, flows, program.groups)
+                    _commit(switch, old, new, added, removed, program.groups)
                 undo.pop_all()
             _release(switch, found, old, new)
     return Change(plan, program, added, removed, changed, no_plugin)
@@ -79,7 +78,7 @@ def delete(switch: Switch, name: str) -> None:
         found = bridge.read(switch)
         old = find(found, switch, name)
         rest = [record for record in found.records.values() if record is not old]
-        _commit(switch, old.id, old, None, _shared(found, rest), {})
+        _commit(switch, old, None, *_difference(switch, old.id, _shared(found, rest)), {})
         _release(switch, found, old, None)
         _store(switch, found, old, None)
 
@@ -155,14 +154,19 @@ def _shared(found: Bridge, records: Iterable[Record]) -> list[Flow]:
     return shared_flows(ends, numbers.get(PORT))
 
 
-def _difference(switch: Switch, chain: int, flows: Iterable[Flow]) -> list[str]:
+def _difference(
+    switch: Switch, chain: int, flows: Iterable[Flow]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The flows to add and to remove. Those that stay keep their counters."""
     cookies = map(pipeline.written_cookies, (chain, pipeline.SHARED))
     present = "".join(switch.ofctl("dump-flows", "--no-stats", each) for each in cookies)
     with tempfile.TemporaryDirectory() as folder:
         old, new = Path(folder, "old"), Path(folder, "new")
         old.write_text(present)
         new.write_text("".join(f"{flow}\n" for flow in flows))
-        return switch.diff_flows(old, new)
+        lines = switch.diff_flows(old, new)
+    added, removed = (tuple(line[1:] for line in lines if line[0] == sign) for sign in "+-")
+    return added, removed
 
 
 def _store(switch: Switch, found: Bridge, old: Record | None, new: Record | None) -> None:
@@ -202,21 +206,22 @@ def _prepare(
 
 def _commit(
     switch: Switch,
-    chain: int,
     old: Record | None,
     new: Record | None,
-    flows: Sequence[Flow],
+    added: Sequence[str],
+    removed: Sequence[str],
     groups: Mapping[int, str],
 ) -> None:
-    lines = [f"flow delete {pipeline.written_cookies(each)}" for each in (chain, pipeline.SHARED)]
-    for name, function in old.functions.items() if old else ():
-        if new is None or new.functions.get(name) != function:
-            lines.append(
-                f"flow delete cookie={pipeline.learned_cookie(chain, function.slot):#x}/-1"
-            )
-    lines += [f"group delete group_id={group}" for group in (old.groups if old else ())]
+    lines = [f"flow delete_strict {flow.partition(' cookie=')[0]}" for flow in removed]
+    if old:
+        lines += [
+            f"flow delete cookie={pipeline.learned_cookie(old.id, function.slot):#x}/-1"
+            for name, function in old.functions.items()
+            if new is None or new.functions.get(name) != function
+        ]
+        lines += [f"group delete group_id={each}" for each in old.groups if each not in groups]
     lines += [f"group add_or_mod group_id={number},{group}" for number, group in groups.items()]
-    lines += [f"flow add {flow}" for flow in flows]
+    lines += [f"flow add {flow}" for flow in added]
     switch.ofctl("bundle", "-", stdin="\n".join(lines))
 
 

@@ -31,7 +31,7 @@ _Packets = Mapping[int, Tally[tuple[int, Counter]]]
 
 
 def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
-    """Packets are counted from the chain's last change."""
+    """A counter starts again when an update replaces its flow."""
     found = bridge.read(switch)
     records = [find(found, switch, name)] if name else list(found.records.values())
     # The counts of cached flows reach their OpenFlow flows once a round.
