@@ -55,5 +55,5 @@ def _ports(lab: Lab, protocol: Protocol, *, dropped: bool) -> Iterator[int]:
         if not any(fits(match, packet) for match in policy.classifier):
             continue
         way = trace(policy, packet, idle=True)
-        if (way.verdict is Verdict.DROP) == dropped and way.packet.get(Field.TP_DST) == port:
+        if (way.verdict is Verdict.DROP) == dropped and way.packet.get(Field.TP_DST, port) == port:
             yield port
