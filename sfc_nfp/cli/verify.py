@@ -145,7 +145,7 @@ def _print(report: Report) -> None:
     if report.fragments_dropped:
         output.print_line(
             f"With no plug-in, the switch dropped {report.fragments_dropped} fragments. "
-            "Conversations with fragments are not compared."
+            "What is missing for that reason is not counted as a difference."
         )
     if report.unrepeatable:
         output.print_line(

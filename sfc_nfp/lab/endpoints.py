@@ -28,9 +28,18 @@ class Endpoints:
     target: Address
     """What the client dials: the server's address, or one that the chain translates to it."""
 
+    @property
+    def far_side(self) -> set[Address]:
+        return {self.server, self.target, next_door(self.server)} - {self.client}
+
 
 def address_of(family: Family, value: int) -> Address:
     return IPv4Address(value) if family is Family.IPV4 else IPv6Address(value)
+
+
+def next_door(address: Address) -> Address:
+    """A second host on the same side of the chain."""
+    return type(address)(int(address) ^ 1)
 
 
 def is_host(address: Address) -> bool:

@@ -35,7 +35,8 @@ def ignore_fanout() -> None:
     rules = ctypes.c_void_p(seccomp.seccomp_init(_ALLOW))
     call = seccomp.seccomp_syscall_resolve_name(b"setsockopt")
     arguments = (_Comparison * 2)(
-        (1, _MASKED_EQUAL, 0xFFFFFFFF, _SOL_PACKET), (2, _MASKED_EQUAL, 0xFFFFFFFF, _PACKET_FANOUT)
+        _Comparison(1, _MASKED_EQUAL, 0xFFFFFFFF, _SOL_PACKET),
+        _Comparison(2, _MASKED_EQUAL, 0xFFFFFFFF, _PACKET_FANOUT),
     )
     seccomp.seccomp_attr_set(rules, _KEEP_SPECULATION, 1)
     failed = seccomp.seccomp_rule_add_array(rules, _RETURN_ZERO, call, len(arguments), arguments)

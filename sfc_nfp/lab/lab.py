@@ -46,7 +46,8 @@ class Lab:
         progress: Callable[[str], None] = lambda _: None,
     ) -> None:
         options = options or SwitchOptions()
-        self.options = replace(options, mtu=wiring.mtu_of(chain, options.mtu))
+        ports = options.ports + 2 * len(chain.policy.functions)
+        self.options = replace(options, mtu=wiring.mtu_of(chain, options.mtu), ports=ports)
         self.chain = wiring.wire(chain, self.options.mtu)
         """The chain as the lab builds it, with all that an exact offload needs filled in."""
         self.notes = wiring.simplifications(chain)
@@ -207,9 +208,7 @@ class Lab:
             before = wiring.next_hop(functions[:index], Direction.REVERSE, client)
             after = wiring.next_hop(later, Direction.FORWARD, server)
             downstream = [address.ip for each in later for address in each.sides.addresses]
-            downstream += [
-                a for each in self.endpoints.values() for a in (each.server, each.target)
-            ]
+            downstream += [far for each in self.endpoints.values() for far in each.far_side]
             network.route_across(namespace, function.sides, before, after, downstream)
             network.seed_neighbour(namespace, function.sides.ingress[0], before)
             network.seed_neighbour(namespace, function.sides.egress[0], after)

@@ -3,8 +3,9 @@
 import json
 import os
 import shlex
+import socket
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +20,8 @@ BRIDGE = "br-nfp"
 ETHERNET_MTU = 1500
 _DPDK_FOLDER = "/usr/lib/openvswitch-switch-dpdk"
 _RING_FRAMES = 2048
+_BUFFERS_A_PORT = 26_000
+_BUFFER_OVERHEAD = 2048
 OFFLOADS_OFF = ("tx", "off", "rx", "off", "tso", "off", "gso", "off", "gro", "off")
 
 
@@ -28,6 +31,8 @@ class SwitchOptions:
     """Poll without sleeping, as a timing run needs. Each thread then takes a whole core."""
     threads: int = 1
     mtu: int = ETHERNET_MTU
+    ports: int = 8
+    """How many to keep memory for. At least 2 GB are kept, and only what is used counts."""
     plugin: bool = True
     library: Path | None = None
     """A build of the plug-in to load in place of the usual one."""
@@ -123,11 +128,11 @@ class VSwitch:
     def _start(self) -> None:
         self.namespace.sysctl({"ipv6/conf/default/disable_ipv6": 1})
         self.namespace.call(ignore_fanout)
-        database, socket = self.folder / "conf.db", self.folder / "db.sock"
+        database, remote = self.folder / "conf.db", self.folder / "db.sock"
         self.namespace.run("ovsdb-tool", "create", database, env=self._environment)
-        server = self._spawn("ovsdb-server", database, f"--remote=punix:{socket}")
-        server.wait_until(socket.exists)
-        eal = ["--no-huge", "--legacy-mem", "-m", "2048", "--no-pci", "--no-shconf"]
+        server = self._spawn("ovsdb-server", database, f"--remote=punix:{remote}")
+        server.wait_until(lambda: _listens(remote))
+        eal = ["--no-huge", "--legacy-mem", "-m", str(self._megabytes()), "--no-pci", "--no-shconf"]
         extra = shlex.join([*eal, "--no-telemetry", *self.options.eal])
         if self.options.plugin:
             extra = install.eal_arguments(self.options.library or build.build(), extra)
@@ -147,15 +152,17 @@ class VSwitch:
         )
         self._start_switch()
 
+    def _megabytes(self) -> int:
+        pools = (self.options.ports + 1) * _BUFFERS_A_PORT * (self.options.mtu + _BUFFER_OVERHEAD)
+        return max(2048, 512 + pools // 2**20)
+
     def _start_switch(self) -> None:
-        management = self.folder / f"{BRIDGE}.mgmt"
-        management.unlink(missing_ok=True)
         self.daemon = self._spawn(
             self._program,
             f"unix:{self.folder}/db.sock",
             f"--pidfile={self.folder}/ovs-vswitchd.pid",
         )
-        self.daemon.wait_until(management.exists)
+        self.daemon.wait_until(lambda: _listens(self.folder / f"{BRIDGE}.mgmt"))
         self.switch.ofctl("dump-aggregate")
 
     def _spawn(self, program: str, *arguments: str | Path) -> Daemon:
@@ -165,6 +172,17 @@ class VSwitch:
             log=self.folder / f"{Path(program).name}.log",
             env={**self._environment, **extra},
         )
+
+
+def _listens(path: Path) -> bool:
+    """The file appears a moment before its owner listens."""
+    # By way of a descriptor, since a socket's address is too short for a deep folder.
+    with ExitStack() as stack, suppress(FileNotFoundError):
+        descriptor = os.open(path, os.O_PATH)
+        stack.callback(os.close, descriptor)
+        probe = stack.enter_context(socket.socket(socket.AF_UNIX))
+        return probe.connect_ex(f"/proc/self/fd/{descriptor}") == 0
+    return False
 
 
 @contextmanager

@@ -12,6 +12,7 @@ _USUAL_PORT = {Protocol.TCP: 80, Protocol.UDP: 53}
 _NOT_IN_THE_PACKET = (Field.DIRECTION, Field.FAMILY, Field.CT_STATE, Field.FRAGMENT)
 _TRANSPORT = (Field.TP_SRC, Field.TP_DST, Field.TCP_FLAGS, Field.ICMP_TYPE, Field.ICMP_CODE)
 _RANGES_EACH = 4
+_TIMESTAMP_REQUEST = 13
 # An IPv6 packet with one of these as its protocol would not hold the header that it announces.
 _EXTENSION_HEADERS = (0, 43, 44, 51, 60)
 
@@ -58,6 +59,11 @@ class Aims:
                 for value in (low - 1, low, high, high + 1):
                     if 0 <= value <= field.top and _is_sendable(field, value):
                         yield {**rest, field: value}
+
+    def is_repeatable(self, packet: Packet) -> bool:
+        """A function answers a timestamp request with its clock."""
+        asks_time = packet.get(Field.ICMP_TYPE) == _TIMESTAMP_REQUEST
+        return not (asks_time and packet.get(Field.NW_DST, -1) in map(int, self._own))
 
     def _services(self, match: Match, family: Family) -> Iterator[dict[Field, int]]:
         usual = _allowed(match, Field.NW_PROTO, (Protocol.TCP, Protocol.UDP, family.icmp))

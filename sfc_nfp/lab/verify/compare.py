@@ -5,7 +5,7 @@ a port that a NAT was free to choose, and the IP ID or flow label of a packet th
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
@@ -47,30 +47,26 @@ class Freedom:
     def allows(self, address: Address, ports: tuple[int, int], *, was_kept: bool) -> bool:
         """`was_kept`: the serial chain left the port as it was sent, so it was not taken."""
         for each in self._translations:
-            low, high = each.ports or _ANY
-            first, last = each.addresses or _ANY
-            is_free = (
-                each.random or low < high
-                if each.ports
-                else each.source and (each.random or not was_kept)
-            )
-            if (
-                is_free
-                and first <= int(address) <= last
-                and low <= min(ports) <= max(ports) <= high
-            ):
+            (first, last), (low, high) = each.addresses or _ANY, each.ports or _ANY
+            if not (first <= int(address) <= last and low <= min(ports) <= max(ports) <= high):
+                continue
+            if each.ports or each.random or (each.source and not was_kept):
                 return True
         return False
 
 
 class Comparison:
-    def __init__(self, serial: Run, planned: Run, freedom: Freedom) -> None:
+    def __init__(
+        self, serial: Run, planned: Run, freedom: Freedom, may_be_lost: Container[int] = ()
+    ) -> None:
+        """The conversations in `may_be_lost` may miss packets, but not gain or change any."""
         self._freedom = freedom
         self._ports: _Choices = {}
         self.differences = [
             difference
             for number, pair in enumerate(zip(serial.transcripts, planned.transcripts, strict=True))
             for difference in self._conversation(number, *pair)
+            if difference.planned or number not in may_be_lost
         ]
         expected = Counter(map(self._without_free_ports, serial.alerts))
         found = Counter(self._without_free_ports(self._as_serial(each)) for each in planned.alerts)
@@ -107,10 +103,7 @@ class Comparison:
         def port(address: str, planned: int) -> int:
             return self._ports.get((address, planned), planned)
 
-        return alert._replace(
-            source_port=port(alert.source, alert.source_port),
-            destination_port=port(alert.destination, alert.destination_port),
-        )
+        return _with_ports(alert, port)
 
     def _without_free_ports(self, alert: Alert) -> Alert:
         """A packet that was dropped after the IDS left no record of the port that a NAT drew."""
@@ -121,10 +114,14 @@ class Comparison:
             )
             return 0 if drawn else number
 
-        return alert._replace(
-            source_port=port(alert.source, alert.source_port),
-            destination_port=port(alert.destination, alert.destination_port),
-        )
+        return _with_ports(alert, port)
+
+
+def _with_ports(alert: Alert, port: Callable[[str, int], int]) -> Alert:
+    return alert._replace(
+        source_port=port(alert.source, alert.source_port),
+        destination_port=port(alert.destination, alert.destination_port),
+    )
 
 
 def _turns(arrivals: list[Arrival]) -> list[int]:

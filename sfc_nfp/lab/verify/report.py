@@ -44,7 +44,7 @@ class Report:
     missing_alerts: Sequence[Alert]
     extra_alerts: Sequence[Alert]
     fragments_dropped: int
-    """By a switch that has no plug-in to reassemble them. Their conversations are left out."""
+    """By a switch that has no plug-in to reassemble them. They are not differences."""
     unrepeatable: int
     """Conversations on which the serial chain differs from itself, as under a rate limit."""
 
@@ -96,30 +96,35 @@ def verify(
     conversations = traffic.generated() if packets is None else traffic.given(packets)
     freedom = Freedom(policy)
 
-    def through(variant: Chain, name: str) -> Outcome:
-        progress(f"playing {len(conversations)} conversations through {name}")
-        return _outcome(lab, variant, conversations)
+    def through(variant: Chain, name: str, played: Sequence[Conversation]) -> Outcome:
+        progress(f"playing {len(played)} conversations through {name}")
+        return _outcome(lab, variant, played)
 
-    planned = through(chain, "the plan")
-    fragments_dropped = planned.total("fragments_dropped")
-    if fragments_dropped and not planned.plan.host.plugin:
-        conversations = [each for each in conversations if not each.has_fragments]
-        planned = through(chain, "the plan, without fragments")
-    else:
-        fragments_dropped = 0
-    serial = through(serial_chain, "the serial chain")
-    first = second = Comparison(serial.run, planned.run, freedom)
-    if first.differences or first.missing_alerts or (first.extra_alerts and not policy.speculate):
-        again = through(serial_chain, "the serial chain again, to see that it repeats itself")
-        second = Comparison(again.run, planned.run, freedom)
+    serial = through(serial_chain, "the serial chain", conversations)
+    planned = through(chain, "the plan", conversations)
+    fragments_dropped = 0 if planned.plan.host.plugin else planned.total("fragments_dropped")
+    lost = {
+        n for n, each in enumerate(conversations, 1) if fragments_dropped and each.has_fragments
+    }
+    first = second = Comparison(serial.run, planned.run, freedom, may_be_lost=lost)
+    missing, extra = first.missing_alerts, first.extra_alerts
+    if lost and missing:
+        # An alert does not say which packet raised it.
+        whole = [each for each in conversations if not each.has_fragments]
+        before = through(serial_chain, "the serial chain, without fragments", whole)
+        after = through(chain, "the plan, without fragments", whole)
+        missing = Comparison(before.run, after.run, freedom).missing_alerts
+    if first.differences or missing or (extra and not policy.speculate):
+        again = through(serial_chain, "the serial chain again, as a control", conversations)
+        second = Comparison(again.run, planned.run, freedom, may_be_lost=lost)
     confirmed = {each.conversation for each in second.differences}
     return Report(
         conversations,
         serial,
         planned,
         [each for each in first.differences if each.conversation in confirmed],
-        list((first.missing_alerts & second.missing_alerts).elements()),
-        list((first.extra_alerts & second.extra_alerts).elements()),
+        list((missing & second.missing_alerts).elements()),
+        list((extra & second.extra_alerts).elements()),
         fragments_dropped,
         len({each.conversation for each in first.differences} - confirmed),
     )
@@ -130,4 +135,8 @@ def _outcome(lab: Lab, chain: Chain, conversations: Sequence[Conversation]) -> O
     lab.reset()
     run = play(lab, conversations)
     (state,) = status(lab.switch, chain.policy.name)
-    return Outcome(plan, run, {each["name"]: each["packets"] for each in state["functions"]})
+    counters = {each["name"]: dict(each["packets"]) for each in state["functions"]}
+    for each in counters.values():
+        # The switch judged those that it dropped too.
+        each[COUNTERS[Move.OFFLOAD]] += each["denied"]
+    return Outcome(plan, run, counters)

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from nfp_analyzer.fields import TCP_FLAG, Direction, Family, Field, Protocol
 from nfp_analyzer.match import Packet
+from sfc_nfp.lab.endpoints import next_door
 from sfc_nfp.lab.verify import packets
 from sfc_nfp.lab.verify.packets import Flow, Header
 from sfc_nfp.lab.verify.voice import Peer, Voice
@@ -72,10 +73,11 @@ def session(
     if not (peers := (yield from _handshake(voice, flow))):
         return
     near, far = peers
-    if not (yield _opener(*(near.segment("psh ack", each) for each in request))):
-        return
-    if not (yield _responder(*(far.heard(near).segment("psh ack", each) for each in response))):
-        return
+    for speaker, listener, parts in ((near, far, request), (far, near, response)):
+        segments = [speaker.heard(listener).segment("psh ack", each) for each in parts]
+        # No real end acknowledges data that an IPS kept from it.
+        if len((yield Step(speaker is near, segments))) < len(segments):
+            return
     yield _opener(near.heard(far).segment("ack"))
     if ending == "reset":
         yield _opener(near.segment("rst"))
@@ -103,9 +105,8 @@ def refused(flow: Flow, voice: Voice) -> Script:
 def stray(flow: Flow, voice: Voice, flags: str) -> Script:
     """Two segments of a connection that nobody opened, and an answer."""
     near = Peer(voice, flow, opener=True)
-    seen = yield _opener(near.segment(flags))
-    yield _opener(near.segment("ack"))
-    if seen:
+    yield _opener(near.segment(flags))
+    if seen := (yield _opener(near.segment("ack"))):
         far = Peer(voice, seen[0].flow.answer(), opener=False)
         yield _responder(far.heard(near).segment("ack"))
 
@@ -145,7 +146,7 @@ def unasked_reply(flow: Flow, voice: Voice) -> Script:
 def rivals(flow: Flow, voice: Voice) -> Script:
     """Two hosts use the same port or echo identifier, and a NAT must keep them apart."""
     arrived = []
-    for source in (flow.source, type(flow.source)(int(flow.source) ^ 1)):
+    for source in (flow.source, next_door(flow.source)):
         arrived += yield _opener(_first(replace(flow, source=source), voice))
     for seen in arrived:
         yield _responder(_answer(seen, voice))

@@ -55,7 +55,7 @@ class Traffic:
         return [
             *(each for packet in self._typical(centres) for each in self._scenarios(packet)),
             *(each for rule in self._signatures() for each in self._baits(rule)),
-            *map(self._probe, _distinct(probes)),
+            *map(self._probe, filter(self._aims.is_repeatable, _distinct(probes))),
         ]
 
     def given(self, packets: Iterable[Packet]) -> list[Conversation]:
