@@ -54,6 +54,22 @@ class Effect:
 
 
 @dataclass(frozen=True, slots=True)
+class Log:
+    """Write a line about the packet, and go on to the next rule."""
+
+    prefix: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class SetMark:
+    """Change Field.MARK, and go on to the next rule."""
+
+    clear: int
+    flip: int
+    """The bits to clear, then the bits to flip."""
+
+
+@dataclass(frozen=True, slots=True)
 class Translate:
     """NAT one end of the connection, then go on to the next table. Its rule has one family."""
 
@@ -71,7 +87,9 @@ class Opaque:
     """An action that is not understood: the packet may be dropped, changed or passed."""
 
 
-Action: TypeAlias = Accept | Drop | Jump | Return | Count | Effect | Translate | Opaque
+Action: TypeAlias = (
+    Accept | Drop | Jump | Return | Count | Effect | Log | SetMark | Translate | Opaque
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +113,8 @@ class Rule:
     unknown: tuple[str, ...] = ()
     """Conditions that the files do not settle. With any, a packet that fits may not match."""
     idle: Idle = Idle()
+    marked: tuple[tuple[int, int, bool], ...] = ()
+    """Value, mask, and whether Field.MARK must equal the value under the mask, or differ from it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +147,10 @@ class Behaviour:
     """What it does to every packet whatever the tables say: Snort reads all, and keeps state."""
     helper: Origin | None = None
     """A rule that attaches a connection helper, which makes other connections RELATED."""
+    counts_connections: Origin | None = None
+    """A rule whose outcome depends on the connection table beyond a packet's own state."""
+    touches: tuple[Match, ...] | None = None
+    """All the traffic that it acts on or looks at, where its files say so. The rest it forwards."""
 
     def rules(self) -> Iterator[Rule]:
         """Each rule on the forwarding path, then each table's policy."""

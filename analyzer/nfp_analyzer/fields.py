@@ -10,7 +10,11 @@ class Field(StrEnum):
     FAMILY = "eth_type"
     NW_PROTO = "nw_proto"
     FRAGMENT = "ip_frag"
+    VLAN = "dl_vlan"
+    """With which the frame enters the function; 0 if it has no tag."""
     CT_STATE = "ct_state"
+    MARK = "pkt_mark"
+    """0 as a packet enters a function. Rules test it by `Rule.marked`, never in a Match."""
     NW_SRC = "nw_src"
     NW_DST = "nw_dst"
     IPV6_SRC = "ipv6_src"
@@ -34,7 +38,9 @@ WIDTH = {
     Field.FAMILY: 1,
     Field.NW_PROTO: 8,
     Field.FRAGMENT: 1,
+    Field.VLAN: 12,
     Field.CT_STATE: 2,
+    Field.MARK: 32,
     Field.NW_SRC: 32,
     Field.NW_DST: 32,
     Field.IPV6_SRC: 128,

@@ -7,6 +7,7 @@ about the chain as a whole, and whatever no move claims visits the real function
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from oxidd.util import DDMemoryError
@@ -58,9 +59,11 @@ def plan(policy: Policy, host: Host = _DEFAULT_HOST) -> Plan:
 def _treatments(space: Space, policy: Policy, host: Host) -> Iterator[Treatment]:
     spent, evading = 0, False
     for function in policy.functions:
-        try:
+        treatment = None
+        with suppress(DDMemoryError):
             treatment = treat(space, function, policy, host)
-        except DDMemoryError:
+        if treatment is None:
+            space.collect()
             text = f"its rules need over {MAX_NODES:,} BDD nodes, so only its role is known"
             treatment = in_line(space, replace(function, authoritative=False), text)
         offload = treatment.offload

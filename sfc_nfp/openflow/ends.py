@@ -1,7 +1,7 @@
 """The flows at the ends of chains, which several chains may share.
 
 They are written for all the chains of a bridge at once. So traffic never passes straight because
-its chain's program is missing, as after a restart of the switch: it enters the chain, and is dropped.
+its chain's program is missing, as after a restart: it enters the chain, and is dropped there.
 """
 
 from collections import defaultdict
