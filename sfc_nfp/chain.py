@@ -39,6 +39,7 @@ class Deployment:
     variables: Mapping[str, str] = field(default_factory=dict)
     conntrack: Conntrack = Conntrack()
     lab_command: tuple[str, ...] | None = None
+    ipsets: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,11 +20,11 @@ MAX_LAG = 32_768
 MAX_RULE_FILES = 256
 
 KEYS = (
-    *("name", "kind", "rules", "vars", *FOOTPRINT_KEYS, "watches"),
+    *("name", "kind", "rules", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
     *("mode", "interfaces", "ports", "authoritative", "best_effort", "max_lag"),
     *("service_rate", "latency", "conntrack", "lab"),
 )
-_LATER_KEYS = ("ipsets", "config", "instances", "refresh", "log", "on_failure")
+_LATER_KEYS = ("config", "instances", "refresh", "log", "on_failure")
 _LATER_KINDS = ("nftables", "nginx", "haproxy", "openvpn", "openflow", "classbench")
 _ROUTED_KINDS = ("iptables", "nat", "firewall", "proxy", "load-balancer", "vpn")
 
@@ -39,18 +39,25 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
         mode = Mode(keys["mode"].choice([each.value for each in Mode]))
     sides = read_sides(keys["interfaces"]) if "interfaces" in keys else Sides()
     paths = _rule_files(value, keys, kind, folder)
+    ipsets = _ipset_files(keys["ipsets"], kind, folder) if "ipsets" in keys else ()
     deployment = Deployment(
         ports=read_ports(keys["ports"], tap=mode is Mode.TAP) if "ports" in keys else None,
         rules=tuple(path.absolute() for path in paths),
         variables=_variables(keys["vars"], kind) if "vars" in keys else {},
         conntrack=_conntrack(keys["conntrack"]) if "conntrack" in keys else Conntrack(),
         lab_command=_lab_command(keys["lab"]) if "lab" in keys else None,
+        ipsets=tuple(path.absolute() for path in ipsets),
     )
 
     behaviour = None
     if paths:
         behaviour = formats.read(
-            kind, paths, sides=sides, mode=mode, variables=deployment.variables
+            kind,
+            paths,
+            sides=sides,
+            mode=mode,
+            variables=deployment.variables,
+            ipsets=ipsets,
         )
     role = behaviour.role if behaviour else kind
     declared = read_footprint(keys, ROLES[role])
@@ -95,9 +102,19 @@ def _rule_files(
             f"a function of kind {kind} needs `rules`; without any, make its kind a role",
             function.origin,
         )
-    items = keys["rules"].items()
+    return _files(keys["rules"], folder)
+
+
+def _ipset_files(value: Value, kind: str, folder: Path) -> tuple[Path, ...]:
+    if kind != "iptables":
+        raise value.error(f"only iptables rules use ipsets, and this function's kind is {kind}")
+    return _files(value, folder)
+
+
+def _files(value: Value, folder: Path) -> tuple[Path, ...]:
+    items = value.items()
     if len(items) > MAX_RULE_FILES:
-        raise keys["rules"].error(f"at most {MAX_RULE_FILES} files")
+        raise value.error(f"at most {MAX_RULE_FILES} files")
     paths: list[Path] = []
     for item in items:
         path = folder / item.matching(r"[^\0\n]+", "a path")

@@ -53,7 +53,12 @@ def wire(chain: Chain, mtu: int) -> Chain:
         behaviour = function.behaviour
         if behaviour and function.kind == "iptables":
             behaviour = formats.read(
-                function.kind, deployment.rules, sides=sides, mode=function.mode, variables={}
+                function.kind,
+                deployment.rules,
+                sides=sides,
+                mode=function.mode,
+                variables={},
+                ipsets=deployment.ipsets,
             )
         functions.append(replace(function, sides=sides, behaviour=behaviour))
         egress = None if function.mode is Mode.TAP else f"{function.name}-out"

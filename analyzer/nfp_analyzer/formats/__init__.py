@@ -30,13 +30,19 @@ def detect(path: Path) -> str:
 
 
 def read(
-    kind: str, paths: Sequence[Path], *, sides: Sides, mode: Mode, variables: Mapping[str, str]
+    kind: str,
+    paths: Sequence[Path],
+    *,
+    sides: Sides,
+    mode: Mode,
+    variables: Mapping[str, str],
+    ipsets: Sequence[Path] = (),
 ) -> Behaviour:
     """The behaviour of one function, from all its rule files."""
     if kind == "iptables":
         from nfp_analyzer.formats import iptables
 
-        return iptables.read(paths, sides, mode)
+        return iptables.read(paths, sides, mode, ipsets)
     if kind == "snort":
         from nfp_analyzer.formats import snort
 

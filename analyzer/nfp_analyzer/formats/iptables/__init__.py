@@ -46,7 +46,7 @@ _PATH = (
 _Chains = dict[str, list[tuple[Spec, Action]]]
 
 
-def read(paths: Sequence[Path], sides: Sides, mode: Mode) -> Behaviour:
+def read(paths: Sequence[Path], sides: Sides, mode: Mode, ipsets: Sequence[Path] = ()) -> Behaviour:
     ruleset = load(paths)
     resolved = {key: _resolve(*key, chains) for key, chains in ruleset.items()}
     families = frozenset(family for family, _ in ruleset)
