@@ -25,7 +25,7 @@ KEYS = (
     *("service_rate", "latency", "conntrack", "lab"),
 )
 _LATER_KEYS = ("config", "instances", "refresh", "log", "on_failure")
-_LATER_KINDS = ("nftables", "nginx", "haproxy", "openvpn", "openflow", "classbench")
+_LATER_KINDS = ("nftables", "nginx", "haproxy", "openvpn", "openflow")
 _ROUTED_KINDS = ("iptables", "nat", "firewall", "proxy", "load-balancer", "vpn")
 
 
