@@ -31,6 +31,7 @@ class Policy:
     symmetric: bool = True
     moves: frozenset[Move] = frozenset(Move)
     speculate: bool = False
+    reorder: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,11 +86,36 @@ class TrafficClass:
 
 
 @dataclass(frozen=True, slots=True)
+class Citation:
+    function: str
+    origin: Origin
+    rule: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Finding:
     kind: str
     function: str
     origin: Origin
     message: str
+    rule: str = ""
+    """The text at `origin`, where that is a rule."""
+    others: tuple[Citation, ...] = ()
+    """The rules that bring it about. The first is the one that `packet` meets."""
+    packet: str | None = None
+    """An example as it enters the chain, for `trace`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Swap:
+    """A better place for a function that looks into the payload."""
+
+    inspector: str
+    passed: str
+    ahead: bool
+    """It goes just ahead of `passed`, a VPN; otherwise just behind it, a firewall."""
+    obstacle: str | None = None
+    """Why the switch cannot safely do it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -169,5 +195,8 @@ class Plan:
     classes: tuple[TrafficClass, ...]
     """Forward first, and within a direction the one with most ordinary traffic first."""
     findings: tuple[Finding, ...]
+    """Those that cost nothing to find. `findings.review` adds the ones that compare rules."""
     gives_up: tuple[str, ...]
     """One sentence for each setting that relaxes the promise."""
+    written: Policy
+    """The chain as the operator wrote it. `policy` has the order that `reorder` gave it."""

@@ -23,6 +23,7 @@ from nfp_analyzer.findings import findings, gives_up
 from nfp_analyzer.function import Mode
 from nfp_analyzer.plan import Hop, Host, Move, Plan, Policy, TrafficClass
 from nfp_analyzer.regions import MAX_CUBES, Treatment, in_line, treat
+from nfp_analyzer.reorder import given_up, reordered
 from nfp_analyzer.space import MAX_NODES, Headers, Space
 
 MAX_RECIRCULATIONS = 6
@@ -31,6 +32,8 @@ _DEFAULT_HOST = Host()
 
 
 def plan(policy: Policy, host: Host = _DEFAULT_HOST) -> Plan:
+    written = policy
+    policy, swaps = reordered(written)
     space = Space()
     treatments = list(_treatments(space, policy, host))
     ends = claims(policy)
@@ -52,7 +55,8 @@ def plan(policy: Policy, host: Host = _DEFAULT_HOST) -> Plan:
         dependencies(forward),
         tuple(classes),
         findings(policy, host, hops),
-        gives_up(policy, hops),
+        (*given_up(policy, swaps), *gives_up(policy, hops)),
+        written,
     )
 
 

@@ -13,9 +13,9 @@ from sfc_nfp.chainfile.wiring import read_ports
 
 MAX_FUNCTIONS = 16
 
-KEYS = ("name", "classifier", "ports", "functions", "symmetric", "moves", "speculate")
-_LATER_KEYS = ("shadow", "reorder")
-_LATER_MOVES = (Move.SHORTCUT, Move.REORDER)
+KEYS = ("name", "classifier", "ports", "functions", "symmetric", "moves", "speculate", "reorder")
+_LATER_KEYS = ("shadow",)
+_LATER_MOVES = (Move.SHORTCUT,)
 
 
 def load(path: Path) -> Chain:
@@ -25,6 +25,7 @@ def load(path: Path) -> Chain:
     symmetric = "symmetric" not in keys or keys["symmetric"].boolean()
     moves = _moves(keys["moves"]) if "moves" in keys else frozenset(Move)
     speculate = "speculate" in keys and keys["speculate"].boolean()
+    reorder = "reorder" in keys and keys["reorder"].boolean()
     ports = read_ports(keys["ports"]) if "ports" in keys else None
 
     if not keys["functions"].is_list:
@@ -42,7 +43,7 @@ def load(path: Path) -> Chain:
     )
     return Chain(
         origin=Origin(str(path)),
-        policy=Policy(name, functions, classifier, symmetric, moves, speculate),
+        policy=Policy(name, functions, classifier, symmetric, moves, speculate, reorder),
         ports=ports,
         deployments={function.name: deployment for function, deployment in read},
     )

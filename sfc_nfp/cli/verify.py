@@ -135,8 +135,10 @@ def _print(report: Report) -> None:
     for difference in report.packet_differences[:_ROWS]:
         output.print_line("\n".join(_lines(report, difference)))
     speculative = report.planned.plan.policy.speculate
-    _print_alerts("Alerts that the plan missed", list(report.missing_alerts))
-    _print_alerts("Extra alerts" + ", as speculate allows" * speculative, list(report.extra_alerts))
+    moved = ", as reorder allows" * report.reordered
+    _print_alerts("Alerts that the plan missed" + moved, list(report.missing_alerts))
+    allowed = moved or ", as speculate allows" * speculative
+    _print_alerts("Extra alerts" + allowed, list(report.extra_alerts))
     if (
         max(map(len, (report.packet_differences, report.missing_alerts, report.extra_alerts)))
         > _ROWS

@@ -180,7 +180,7 @@ REFUSED = [
     ("name: c\nfunctions:\n  name: f", 3, "expected a list"),
     ("name: c\nfunctions: []\nmoves:", 3, "found nothing"),
     ("name: c\nfunctions: []\nmoves: [miror]", 3, "did you mean 'mirror'?"),
-    ("name: c\nfunctions: []\nmoves: [reorder]", 3, "not supported by this version"),
+    ("name: c\nfunctions: []\nreorder: perhaps", 3, "true or false"),
     ("name: c\nfunctions: []\nshadow: true", 3, "not supported by this version"),
     ("name: c\nfunctions: []\nclassifier: []", 3, "matches nothing"),
     ("name: c\nfunctions: []\nclassifier:\n- ip\n- ip,nw_dst=10.1.0.0/33", 5, "10.1.0.0/33"),

@@ -49,7 +49,15 @@ class Report:
     """Conversations on which the serial chain differs from itself, as under a rate limit."""
 
     @property
+    def reordered(self) -> bool:
+        """Then an IDS sees other packets by design, and its alerts are listed but not counted."""
+        plan = self.planned.plan
+        return plan.policy.functions != plan.written.functions
+
+    @property
     def differences(self) -> int:
+        if self.reordered:
+            return len(self.packet_differences)
         extra = 0 if self.planned.plan.policy.speculate else len(self.extra_alerts)
         return len(self.packet_differences) + len(self.missing_alerts) + extra
 
