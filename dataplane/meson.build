@@ -2,10 +2,12 @@ project(
   'sfc-nfp',
   'c',
   meson_version: '>=0.61',
-  default_options: ['c_std=c17', 'buildtype=release', 'warning_level=2', 'b_lto=true'],
+  default_options: ['c_std=c17', 'optimization=2', 'warning_level=2', 'b_lto=true'],
 )
 
 add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wvla', '-Wmissing-prototypes', language: 'c')
+# Packing a packet's fields into vectors costs the join more than it saves.
+add_project_arguments('-fno-tree-vectorize', language: 'c')
 
 # As system headers, DPDK's own are spared this project's warnings.
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')

@@ -1,9 +1,11 @@
 /*
- * Prints the join's cost in nanoseconds per copy: all that the host and the app do from fork to
+ * join-bench BRANCHES [writer]
+ *
+ * Prints the join's cost in nanoseconds per copy: all that the app does from fork to
  * release, with DPDK's real buffers, for 64-byte packets of 10,000 connections. The first branch is
- * a routed writer and returns first, so its copy is held, which is the dearest case.
+ * routed. As a writer it returns first, so that its copy is held, which is the dearest case.
  */
-#include "host.h"
+#include "app.h"
 #include "join.h"
 #include "packet.h"
 
@@ -12,54 +14,56 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CONNECTIONS = 10000, FRAME = 64, BURSTS = 20000, ROUNDS = 9 };
+/* The median of many short rounds leaves out those in which another process had the core. */
+enum { CONNECTIONS = 10000, FRAME = 64 + TAG_SIZE, BURST = 32, BURSTS = 100, ROUNDS = 2001 };
 
-static struct host host;
+static struct outbox outbox;
+static void *state;
 static struct rte_mbuf model;
 static uint64_t cycles;
 
 static struct rte_mbuf *make_packet(uint32_t connection)
 {
     struct rte_mbuf *buffer = buffer_new(FRAME);
-    uint8_t *frame = memset(buffer_bytes(buffer), 0, FRAME), *l3 = frame + ETHERNET_SIZE;
-    put16(frame + MACS_SIZE, 0x0800);
-    put32(l3, 0x45000000 + FRAME - ETHERNET_SIZE);
+    uint8_t *frame = memset(buffer_bytes(buffer), 0, FRAME), *l3 = frame + L2_SIZE;
+    put16(frame + TYPE_OFFSET, 0x0800);
+    put32(l3, 0x45000000 + FRAME - L2_SIZE);
     put16(l3 + IPV4_TTL, 64 << 8 | IPPROTO_UDP);
     put32(l3 + 12, 0x0a000000 + connection);
     put32(l3 + 16, 0xc0000201);
     put32(l3 + IPV4_SIZE, (1024 + connection) << 16 | 53);
-    put16(l3 + IPV4_SIZE + UDP_LENGTH, FRAME - ETHERNET_SIZE - IPV4_SIZE);
+    put16(l3 + IPV4_SIZE + UDP_LENGTH, FRAME - L2_SIZE - IPV4_SIZE);
     ipv4_set_checksum(l3);
-    gate_push(buffer, GATE_FIRST + JOIN_FORK);
+    gate_put(frame, GATE_FIRST + JOIN_FORK);
     return buffer;
 }
 
-static unsigned timed_poll(struct rte_mbuf **buffers, unsigned count, uint64_t now)
+static void timed_process(const struct arrival *arrivals, unsigned count, uint64_t now)
 {
+    struct turn turn = {&outbox, now, GATE_FIRST};
     uint64_t start = rte_rdtsc_precise();
-    for (unsigned at = 0; at < count; at += HOST_BURST)
-        host_receive(&host, buffers + at, RTE_MIN(count - at, (unsigned)HOST_BURST), now);
-    host_tick(&host, now);
-    count = outbox_take(&host.outbox, buffers, HOST_BURST * MAX_BRANCHES);
+    for (unsigned at = 0; at < count; at += BURST)
+        join_app.process(state, &turn, arrivals + at, RTE_MIN(count - at, (unsigned)BURST));
+    join_app.tick(state, &turn);
     cycles += rte_rdtsc_precise() - start;
-    return count;
 }
 
 static void run_burst(uint32_t number)
 {
-    struct rte_mbuf *buffers[HOST_BURST * MAX_BRANCHES];
-    unsigned count = HOST_BURST;
+    struct arrival arrivals[BURST * MAX_BRANCHES];
+    unsigned count = BURST;
     for (unsigned at = 0; at < count; at++)
-        buffers[at] = make_packet((number * HOST_BURST + at) % CONNECTIONS);
+        arrivals[at] =
+            (struct arrival){make_packet((number * BURST + at) % CONNECTIONS), JOIN_FORK};
     while (count) {
-        unsigned sent = timed_poll(buffers, count, (uint64_t)number * NS_PER_US);
+        timed_process(arrivals, count, (uint64_t)number * NS_PER_US);
         count = 0;
-        for (unsigned at = 0; at < sent; at++) {
-            uint16_t gate = gate_pop(buffers[at]) - GATE_OUTPUT;
-            if (gate != GATE_FIRST + JOIN_RELEASE && gate_push(buffers[at], gate))
-                buffers[count++] = buffers[at];
+        for (struct rte_mbuf *sent = NULL; outbox_take(&outbox, &sent, 1);) {
+            uint16_t gate = gate_get(sent) - GATE_OUTPUT - GATE_FIRST;
+            if (gate == JOIN_RELEASE)
+                buffer_free(sent);
             else
-                buffer_free(buffers[at]);
+                arrivals[count++] = (struct arrival){sent, gate};
         }
     }
 }
@@ -77,6 +81,8 @@ int main(int argc, char **argv)
     uint32_t branches = argc > 1 ? (uint32_t)strtoul(argv[1], NULL, 10) : 2;
     struct join_parameters parameters = {
         16384, 1500, 1000000, branches, {{BRANCH_ROUTED | BRANCH_KNOWN_MACS, WRITES_SOURCE, {0}}}};
+    if (argc <= 2)
+        parameters.branches[0].writes = 0;
     struct setup setup = {.parameters = &parameters,
                           .size = offsetof(struct join_parameters, branches) +
                                   branches * sizeof(struct branch_parameters)};
@@ -85,10 +91,7 @@ int main(int argc, char **argv)
         (void)fprintf(stderr, "cannot start a join of %u branches\n", branches);
         return EXIT_FAILURE;
     }
-    static struct instance instance = {.app = &join_app, .base = GATE_FIRST};
-    instance.state = setup.state;
-    instance.gate_count = setup.gate_count;
-    host_add(&host, &instance);
+    state = setup.state;
 
     double times[ROUNDS];
     uint32_t number = 0;
@@ -97,16 +100,14 @@ int main(int argc, char **argv)
         cycles = 0;
         for (unsigned burst = 0; burst < BURSTS; burst++)
             run_burst(number++);
-        times[round] =
-            1e9 * (double)cycles / (double)rte_get_tsc_hz() / BURSTS / HOST_BURST / branches;
+        times[round] = 1e9 * (double)cycles / (double)rte_get_tsc_hz() / BURSTS / BURST / branches;
     }
     union {
         uint64_t values[MAX_COUNTERS];
         struct join_counters named;
     } counters;
     join_app.message(setup.state, counters.values);
-    if (counters.named.released != (uint64_t)number * HOST_BURST ||
-        counters.named.walked != HOST_BURST) {
+    if (counters.named.released != (uint64_t)number * BURST || counters.named.walked != BURST) {
         (void)fprintf(stderr, "the join did not fork and release every packet\n");
         return EXIT_FAILURE;
     }

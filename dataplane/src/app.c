@@ -2,12 +2,9 @@
 
 #include <stdlib.h>
 
-enum { SMALLEST_PAGE = 4096 };
-
 void *app_memory(size_t count, size_t size)
 {
-    uint8_t *memory = calloc(count, size);
-    for (size_t at = 0; memory && at < count * size; at += SMALLEST_PAGE)
-        ((volatile uint8_t *)memory)[at] = 0;
-    return memory;
+    size_t total = RTE_ALIGN_CEIL(count * size, (size_t)RTE_CACHE_LINE_SIZE);
+    void *memory = aligned_alloc(RTE_CACHE_LINE_SIZE, total);
+    return memory ? memset(memory, 0, total) : NULL;
 }

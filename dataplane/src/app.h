@@ -22,7 +22,7 @@ enum status {
     STATUS_QUEUES,
 };
 
-/* A frame without its gate's tag, of at least ETHERNET_SIZE bytes. The app sends or frees it. */
+/* A frame of at least L2_SIZE bytes. The app sends or frees it. */
 struct arrival {
     struct rte_mbuf *buffer;
     uint16_t input;
@@ -60,7 +60,7 @@ static inline bool emit(const struct turn *turn, struct rte_mbuf *buffer, uint32
     return outbox_put(turn->outbox, buffer, turn->base + output);
 }
 
-/* Zeroed, and with every page touched so that the packet path takes no page fault. */
+/* Cache-aligned and zeroed, which also spares the packet path its page faults. Ends with `free`. */
 void *app_memory(size_t count, size_t size);
 
 static inline bool within(uint32_t value, uint32_t least, uint32_t most)

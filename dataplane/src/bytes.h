@@ -19,6 +19,13 @@ static inline uint32_t get32(const uint8_t *at)
     return be32toh(value);
 }
 
+static inline uint64_t get64(const uint8_t *at)
+{
+    uint64_t value = 0;
+    memcpy(&value, at, sizeof value);
+    return be64toh(value);
+}
+
 static inline void put16(uint8_t *at, uint32_t value)
 {
     uint16_t field = htobe16((uint16_t)value);

@@ -7,7 +7,7 @@
 #error "control messages are read in place, as little-endian"
 #endif
 
-enum { BODY = ETHERNET_SIZE + sizeof(struct control_header) };
+enum { BODY = L2_SIZE + sizeof(struct control_header) };
 
 static const struct app *const apps[] = {
     [APP_WINDOW] = &window_app,
@@ -41,7 +41,7 @@ static void answer(struct host *host, struct rte_mbuf *request, struct control_h
             !append(request, counters, header.counter_count * sizeof *counters))
             header.status = STATUS_MEMORY;
     }
-    memcpy(buffer_bytes(request) + ETHERNET_SIZE, &header, sizeof header);
+    memcpy(buffer_bytes(request) + L2_SIZE, &header, sizeof header);
     outbox_put(&host->outbox, request, GATE_CONTROL);
 }
 
@@ -97,11 +97,11 @@ void control_request(struct host *host, struct rte_mbuf *request)
 {
     struct control_header header;
     const uint8_t *frame = buffer_bytes(request);
-    if (request->data_len < BODY || get16(frame + MACS_SIZE) != ETH_TYPE_LOCAL) {
+    if (request->data_len < BODY || get16(frame + TYPE_OFFSET) != ETH_TYPE_LOCAL) {
         buffer_free(request);
         return;
     }
-    memcpy(&header, frame + ETHERNET_SIZE, sizeof header);
+    memcpy(&header, frame + L2_SIZE, sizeof header);
     header.status = (uint8_t)check(host, &header, request->data_len);
     const struct instance *about = NULL;
     if (header.status == STATUS_OK && header.operation == OPERATION_READ) {

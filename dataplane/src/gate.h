@@ -1,4 +1,7 @@
-/* A gate is the PCP and VID of a frame's outermost tag, read as one 15-bit number. */
+/*
+ * A gate is the PCP and VID of a frame's outermost tag, read as one 15-bit number. Frames keep that
+ * tag for as long as they are in the plug-in, and only its number changes.
+ */
 #pragma once
 
 #include "buffer.h"
@@ -10,43 +13,23 @@ enum {
     GATE_OUTPUT = 0x4000,
     GATE_NONE = 0xffff,
     MACS_SIZE = 12,
-    ETHERNET_SIZE = 14,
     TAG_SIZE = 4,
+    TYPE_OFFSET = MACS_SIZE + TAG_SIZE,
+    L2_SIZE = TYPE_OFFSET + 2, /* with the gate's tag and no other */
     ETH_TYPE_TAG = 0x8100,
     ETH_TYPE_LOCAL = 0x88b5, /* IEEE 802's first local experimental type */
 };
 
-/* Through registers: compilers call memmove for an overlap, even of 12 bytes. */
-static inline void move_macs(uint8_t *to, const uint8_t *from)
+/* GATE_NONE unless the frame is one segment of at least L2_SIZE bytes. */
+static inline uint16_t gate_get(const struct rte_mbuf *buffer)
 {
-    uint64_t head = 0;
-    uint32_t tail = 0;
-    memcpy(&head, from, sizeof head);
-    memcpy(&tail, from + sizeof head, sizeof tail);
-    memcpy(to, &head, sizeof head);
-    memcpy(to + sizeof head, &tail, sizeof tail);
-}
-
-/* What is left has a whole Ethernet header. GATE_NONE leaves the frame as it was. */
-static inline uint16_t gate_pop(struct rte_mbuf *buffer)
-{
-    uint8_t *frame = buffer_bytes(buffer);
-    if (buffer->nb_segs != 1 || buffer->data_len < ETHERNET_SIZE + TAG_SIZE ||
-        get16(frame + MACS_SIZE) != ETH_TYPE_TAG)
+    if (unlikely(buffer->nb_segs != 1 || buffer->data_len < L2_SIZE))
         return GATE_NONE;
-    uint16_t tci = get16(frame + ETHERNET_SIZE);
-    move_macs(frame + TAG_SIZE, frame);
-    rte_pktmbuf_adj(buffer, TAG_SIZE);
-    return (uint16_t)(tci >> 13 << 12 | (tci & 0xfff));
+    uint32_t tag = get32(buffer_bytes(buffer) + MACS_SIZE);
+    return tag >> 16 == ETH_TYPE_TAG ? (uint16_t)((tag >> 1 & 0x7000) | (tag & 0xfff)) : GATE_NONE;
 }
 
-static inline bool gate_push(struct rte_mbuf *buffer, uint32_t gate)
+static inline void gate_put(uint8_t *frame, uint32_t gate)
 {
-    uint8_t *frame = (uint8_t *)rte_pktmbuf_prepend(buffer, TAG_SIZE);
-    if (!frame)
-        return false;
-    move_macs(frame, frame + TAG_SIZE);
-    put16(frame + MACS_SIZE, ETH_TYPE_TAG);
-    put16(frame + ETHERNET_SIZE, gate >> 12 << 13 | (gate & 0xfff));
-    return true;
+    put32(frame + MACS_SIZE, (uint32_t)ETH_TYPE_TAG << 16 | gate >> 12 << 13 | (gate & 0xfff));
 }

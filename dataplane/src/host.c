@@ -23,7 +23,7 @@ void host_receive(struct host *host, struct rte_mbuf **buffers, unsigned count, 
     struct instance *current = NULL;
     unsigned gathered = 0;
     for (unsigned at = 0; at < count; at++) {
-        uint16_t gate = gate_pop(buffers[at]);
+        uint16_t gate = gate_get(buffers[at]);
         struct instance *owner = gate < GATE_OUTPUT ? host->owners[gate] : NULL;
         if (owner != current) {
             feed(host, current, burst, gathered, now);

@@ -27,15 +27,28 @@
 static const uint64_t DOUBT_NS = 30000000000;
 
 enum {
-    /* Under overload, finishing packets comes before starting more. */
-    OUTBOX_RESERVE = OUTBOX_SIZE * 3 / 4,
+    /* Packets whose copies may wait in the outbox. The rest of it is for finishing packets. */
+    BACKLOG = OUTBOX_SIZE * 3 / 4 / MAX_BRANCHES,
     EXPIRIES_PER_TICK = 256,
+    PREFETCH_SLOTS = 16,
 };
 
-static void refuse(struct rte_mbuf *buffer, uint64_t *counter)
+/* Keeps what is rare out of the code that every packet runs. */
+#define RARE __attribute__((cold, noinline))
+
+RARE static void refuse(struct rte_mbuf *buffer, uint64_t *counter)
 {
     buffer_free(buffer);
     ++*counter;
+}
+
+/* For RARE code. Handing it the parsed packet would keep that out of registers for all the rest. */
+static struct packet parse_again(const struct rte_mbuf *buffer)
+{
+    struct packet packet;
+    if (!packet_parse_buffer(&packet, buffer))
+        __builtin_unreachable();
+    return packet;
 }
 
 static void stop_walking(struct join *join, struct slot *slot)
@@ -56,7 +69,7 @@ static void close_slot(struct join *join, struct slot *slot)
     join->count.held--;
 }
 
-static void give_up(struct join *join, struct slot *slot)
+RARE static void give_up(struct join *join, struct slot *slot)
 {
     bool silent = false;
     for (unsigned owed = slot->owed; owed; owed &= owed - 1) {
@@ -71,30 +84,36 @@ static struct slot *open_slot(struct join *join, struct range *range, const stru
                               uint32_t connection, uint64_t now)
 {
     struct slot *slot = &range->slots[range->next++ % STAMPS];
-    *slot = (struct slot){.since = now,
-                          .connection = connection,
-                          .label = label_get(packet),
-                          .ttl = *packet_ttl(packet),
-                          .open = true};
+    rte_prefetch0(&range->slots[(range->next + PREFETCH_SLOTS) % STAMPS]);
+    slot->since = now;
+    slot->connection = connection;
+    slot->label = label_get(packet);
+    slot->ttl = *packet_ttl(packet);
+    slot->open = true;
     join->count.held++;
     return slot;
 }
 
+RARE static void age_doubts(struct join *join, uint64_t now)
+{
+    join->doubts_since = now;
+    for (unsigned stamp = 0; stamp < STAMPS; stamp++)
+        join->doubts[stamp] >>= DOUBT_BITS;
+}
+
+/* A release shows that every branch is running. */
 static void release(struct join *join, const struct turn *turn, struct rte_mbuf *buffer)
 {
     if (emit(turn, buffer, JOIN_RELEASE))
         join->count.released++;
     else
         join->count.table_full++;
-    if (turn->now - join->doubts_since >= DOUBT_NS) {
-        join->doubts_since = turn->now;
-        for (unsigned stamp = 0; stamp < STAMPS; stamp++)
-            join->doubts[stamp] >>= DOUBT_BITS;
-    }
+    if (turn->now - join->doubts_since >= DOUBT_NS)
+        age_doubts(join, turn->now);
 }
 
-static void pass_on(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
-                    unsigned branch)
+RARE static void pass_on(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                         unsigned branch)
 {
     if (branch == join->branch_count)
         release(join, turn, buffer);
@@ -109,23 +128,24 @@ static bool goes_unstamped(const struct join *join, const struct packet *packet)
     return !packet->ipv6 && packet->l3_length > join->mtu && !(label_get(packet) & LABEL_DF);
 }
 
-static void walk(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
-                 const struct packet *packet, uint32_t connection, uint32_t kept)
+RARE static void walk(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                      uint32_t connection, uint32_t kept)
 {
+    struct packet packet = parse_again(buffer);
     uint32_t stamp = join->walks.next % STAMPS;
     if (join->walks.slots[stamp].open) {
         join->count.table_full++;
         give_up(join, &join->walks.slots[stamp]);
     }
-    struct slot *slot = open_slot(join, &join->walks, packet, connection, turn->now);
+    struct slot *slot = open_slot(join, &join->walks, &packet, connection, turn->now);
     slot->kept = kept;
     slot->forks_before = join->forks.next;
     slot->bucket = connection % BUCKETS;
     slot->walking = true;
     join->walkers[slot->bucket]++;
-    if (!goes_unstamped(join, packet)) {
-        slot->owed = 1;
-        label_and_ttl_put(packet->l3, packet->ipv6, label_of_stamp(packet->ipv6, STAMPS + stamp),
+    slot->owed = !goes_unstamped(join, &packet);
+    if (slot->owed) {
+        label_and_ttl_put(packet.l3, packet.ipv6, label_of_stamp(packet.ipv6, STAMPS + stamp),
                           slot->ttl);
     }
     join->count.walked++;
@@ -170,45 +190,45 @@ static bool can_fork(const struct join *join, const struct packet *packet)
 static void send_copies(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
                         const struct packet *packet, uint32_t label)
 {
-    struct rte_mbuf *copies[MAX_BRANCHES] = {buffer};
     const uint8_t *frame = buffer_bytes(buffer);
+    uint32_t length = buffer->data_len, count = join->branch_count;
     uint8_t ttl = *packet_ttl(packet);
-    for (unsigned at = 1; at < join->branch_count; at++) {
-        copies[at] = buffer_new(buffer->data_len);
-        if (copies[at])
-            memcpy(buffer_bytes(copies[at]), frame, buffer->data_len);
-    }
-    ptrdiff_t l3 = packet->l3 - frame;
-    for (unsigned at = 0; at < join->branch_count; at++) {
+    for (unsigned at = 0; at < count; at++) {
         const struct branch *branch = &join->branches[at];
-        if (copies[at]) {
-            uint8_t *copy = buffer_bytes(copies[at]);
-            label_and_ttl_put(copy + l3, packet->ipv6, label, ttl - branch->routed_before);
+        struct rte_mbuf *copy = at + 1 < count ? buffer_new(length) : buffer;
+        if (likely(copy)) {
+            uint8_t *bytes = buffer_bytes(copy);
+            if (copy != buffer)
+                memcpy(bytes, frame, length);
+            label_and_ttl_put(bytes + (packet->l3 - frame), packet->ipv6, label,
+                              ttl - branch->routed_before);
             if (branch->has_macs)
-                memcpy(copy, branch->macs, MACS_SIZE);
+                memcpy(bytes, branch->macs, MACS_SIZE);
         }
-        pass_on(join, turn, copies[at], at);
+        join->count.table_full += !emit(turn, copy, join_branch_gate(at));
     }
 }
 
 static void start(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
                   const struct packet *packet)
 {
-    if (outbox_room(turn->outbox) <= OUTBOX_RESERVE) {
+    if (outbox_length(turn->outbox) >= BACKLOG * join->branch_count) {
         refuse(buffer, &join->count.table_full);
         return;
     }
     uint32_t payload = hash_payload(packet, join->seed);
-    uint32_t whole = fingerprint(packet, payload, 0);
-    uint32_t kept = join->writer ? fingerprint(packet, payload, join->writes) : whole;
+    uint32_t whole = fingerprint(packet, payload, cover_all_but(0));
+    uint32_t kept = join->writer ? fingerprint(packet, payload, join->kept) : whole;
     uint32_t connection = hash_connection(packet, join->seed);
     if (join->unproven || join->walkers[connection % BUCKETS] || store_half_full(&join->store) ||
         !can_fork(join, packet) || !claim_stamp(join, whole, kept)) {
-        walk(join, turn, buffer, packet, connection, kept);
+        walk(join, turn, buffer, connection, kept);
         return;
     }
     uint32_t label = label_of_stamp(packet->ipv6, join->forks.next % STAMPS);
     struct slot *slot = open_slot(join, &join->forks, packet, connection, turn->now);
+    slot->ttl_spent = 0;
+    slot->held_l2_size = slot->l2_size = 0;
     slot->whole = whole;
     slot->kept = kept;
     slot->owed = (uint8_t)((1U << join->branch_count) - 1);
@@ -218,11 +238,16 @@ static void start(struct join *join, const struct turn *turn, struct rte_mbuf *b
 
 static bool set_l2(struct rte_mbuf *buffer, uint32_t old_size, const struct slot *slot)
 {
-    rte_pktmbuf_adj(buffer, (uint16_t)old_size);
-    char *frame = rte_pktmbuf_prepend(buffer, slot->l2_size);
-    if (frame)
-        memcpy(frame, slot->l2, slot->l2_size);
-    return frame != NULL;
+    uint8_t *frame = buffer_bytes(buffer);
+    if (unlikely(old_size != L2_SIZE || slot->l2_size != L2_SIZE)) {
+        rte_pktmbuf_adj(buffer, (uint16_t)old_size);
+        frame = (uint8_t *)rte_pktmbuf_prepend(buffer, slot->l2_size);
+        if (!frame)
+            return false;
+        memcpy(frame + TYPE_OFFSET, slot->types, slot->l2_size - TYPE_OFFSET);
+    }
+    memcpy(frame, slot->macs, MACS_SIZE);
+    return true;
 }
 
 /* `buffer` is the last copy to return. The writer's is the one released. */
@@ -231,10 +256,8 @@ static void complete(struct join *join, const struct turn *turn, struct rte_mbuf
 {
     uint32_t l2_size = (uint32_t)(packet->l3 - buffer_bytes(buffer));
     int ttl = slot->ttl - slot->ttl_spent;
-    if (slot->frame != NO_FRAME) {
-        buffer_free(buffer);
-        buffer = store_load(&join->store, slot->frame);
-    }
+    if (slot->frame != NO_FRAME)
+        buffer = store_load_over(&join->store, slot->frame, buffer);
     close_slot(join, slot);
     if (!buffer) {
         join->count.table_full++;
@@ -257,7 +280,8 @@ static void merge(struct join *join, const struct turn *turn, struct rte_mbuf *b
     slot->ttl_spent = (int16_t)(slot->ttl_spent + ttl_sent - *packet_ttl(packet));
     if (join->last_routed >> branch & 1) {
         slot->l2_size = l2_size;
-        memcpy(slot->l2, buffer_bytes(buffer), l2_size);
+        memcpy(slot->macs, buffer_bytes(buffer), sizeof slot->macs);
+        memcpy(slot->types, buffer_bytes(buffer) + TYPE_OFFSET, sizeof slot->types);
     }
     if (!slot->owed) {
         complete(join, turn, buffer, packet, slot);
@@ -274,17 +298,18 @@ static void merge(struct join *join, const struct turn *turn, struct rte_mbuf *b
     buffer_free(buffer);
 }
 
-static void step(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
-                 const struct packet *packet, struct slot *slot, unsigned branch)
+RARE static void step(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                      struct slot *slot, unsigned branch)
 {
+    struct packet packet = parse_again(buffer);
     unsigned next = branch + 1;
     if (next == join->branch_count) {
-        label_and_ttl_put(packet->l3, packet->ipv6, slot->label, *packet_ttl(packet));
+        label_and_ttl_put(packet.l3, packet.ipv6, slot->label, *packet_ttl(&packet));
         close_slot(join, slot);
     } else {
         slot->owed = (uint8_t)(1U << next);
         slot->hop_since = turn->now;
-        slot->connection = hash_connection(packet, join->seed);
+        slot->connection = hash_connection(&packet, join->seed);
         if (next + 1 == join->branch_count)
             stop_walking(join, slot);
     }
@@ -306,15 +331,17 @@ static void take_return(struct join *join, const struct turn *turn, struct rte_m
 {
     bool writer = join->writer >> branch & 1;
     /* A writer of payloads could turn a copy into such a packet. */
-    if (goes_unstamped(join, packet) && !(writer && join->writes & WRITES_PAYLOAD)) {
+    if (goes_unstamped(join, packet) && !(writer && !join->kept.payload)) {
         pass_on(join, turn, buffer, branch + 1);
         return;
     }
     uint16_t stamp = 0;
     struct slot *slot = owed_slot(join, packet, branch, &stamp);
-    bool walker = stamp >= STAMPS, partial = walker || writer;
-    if (!slot || fingerprint(packet, hash_payload(packet, join->seed),
-                             partial ? join->writes : 0) != (partial ? slot->kept : slot->whole)) {
+    bool walker = stamp >= STAMPS;
+    uint32_t payload = hash_payload(packet, join->seed);
+    if (!slot ||
+        (walker || writer ? fingerprint(packet, payload, join->kept) != slot->kept
+                          : fingerprint(packet, payload, cover_all_but(0)) != slot->whole)) {
         refuse(buffer, &join->count.unmatched);
         return;
     }
@@ -333,13 +360,13 @@ static void take_return(struct join *join, const struct turn *turn, struct rte_m
     join->count.branches[branch].wait_ns +=
         turn->now - (walker && branch ? slot->hop_since : slot->since);
     if (walker)
-        step(join, turn, buffer, packet, slot, branch);
+        step(join, turn, buffer, slot, branch);
     else
         merge(join, turn, buffer, packet, slot, branch);
 }
 
 /* Errors that only pass through the branch quote no stamp, and stay as they are. */
-static void restore(struct join *join, const struct rte_mbuf *buffer, unsigned branch)
+RARE static void restore(struct join *join, const struct rte_mbuf *buffer, unsigned branch)
 {
     struct packet error, quote;
     uint16_t stamp = 0;
@@ -359,23 +386,37 @@ static void restore(struct join *join, const struct rte_mbuf *buffer, unsigned b
     join->count.restored++;
 }
 
-static void process(void *state, const struct turn *turn, const struct arrival *burst,
-                    unsigned count)
+static void handle(struct join *join, const struct turn *turn, const struct arrival *arrival,
+                   const struct packet *packet)
+{
+    if (packet->fragment || (packet->protocol != IPPROTO_TCP && packet->protocol != IPPROTO_UDP))
+        refuse(arrival->buffer, &join->count.malformed);
+    else if (arrival->input == JOIN_FORK)
+        start(join, turn, arrival->buffer, packet);
+    else
+        take_return(join, turn, arrival->buffer, packet, arrival->input / 2U);
+}
+
+/* Flattened, each call of `handle` is compiled for what is known there: the first for plain IPv4.
+ */
+__attribute__((flatten)) static void process(void *state, const struct turn *turn,
+                                             const struct arrival *burst, unsigned count)
 {
     struct join *join = state;
     for (const struct arrival *each = burst; each < burst + count; each++) {
-        struct packet packet;
-        unsigned branch = (each->input - 1U) / 2;
-        if (each->input != JOIN_FORK && each->input == join_restore_gate(branch)) {
-            restore(join, each->buffer, branch);
+        uint8_t *frame = buffer_bytes(each->buffer);
+        uint32_t length = each->buffer->data_len;
+        struct packet plain, other;
+        if (each->input != JOIN_FORK && each->input % 2 == 0) {
+            restore(join, each->buffer, each->input / 2U - 1);
             join->count.table_full += !emit(turn, each->buffer, each->input);
-        } else if (!packet_parse_buffer(&packet, each->buffer) || packet.fragment ||
-                   (packet.protocol != IPPROTO_TCP && packet.protocol != IPPROTO_UDP)) {
-            refuse(each->buffer, &join->count.malformed);
-        } else if (each->input == JOIN_FORK) {
-            start(join, turn, each->buffer, &packet);
+        } else if (get16(frame + TYPE_OFFSET) == ETH_TYPE_IPV4 &&
+                   packet_parse_ipv4(&plain, frame + L2_SIZE, length - L2_SIZE, false)) {
+            handle(join, turn, each, &plain);
+        } else if (packet_parse(&other, frame, length)) {
+            handle(join, turn, each, &other);
         } else {
-            take_return(join, turn, each->buffer, &packet, branch);
+            refuse(each->buffer, &join->count.malformed);
         }
     }
 }

@@ -29,6 +29,7 @@ static void place_branches(struct join *join, const struct join_parameters *give
 {
     const struct branch_parameters *router = NULL;
     join->places_known = true;
+    join->kept = cover_all_but(0);
     for (unsigned at = 0; at < given->branch_count; at++) {
         const struct branch_parameters *each = &given->branches[at];
         struct branch *branch = &join->branches[at];
@@ -38,7 +39,7 @@ static void place_branches(struct join *join, const struct join_parameters *give
             memcpy(branch->macs, router->macs, MACS_SIZE);
         if (each->writes) {
             join->writer = 1U << at;
-            join->writes = each->writes;
+            join->kept = cover_all_but(each->writes);
         }
         if (each->flags & BRANCH_ROUTED) {
             join->places_known &= !router || branch->has_macs;

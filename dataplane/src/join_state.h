@@ -22,7 +22,8 @@ struct slot {
         struct { /* of a fork */
             int16_t ttl_spent;
             uint8_t held_l2_size, l2_size;
-            uint8_t l2[LARGEST_L2]; /* as the last routed branch left it */
+            /* As the last routed branch left them, less the gate's tag. */
+            uint8_t macs[MACS_SIZE], types[LARGEST_L2 - TYPE_OFFSET];
         };
         struct { /* of a walker */
             uint64_t forks_before, hop_since;
@@ -31,10 +32,12 @@ struct slot {
     };
 };
 
+_Static_assert(sizeof(struct slot) == RTE_CACHE_LINE_MIN_SIZE, "a packet costs one cache line");
+
 /* A sequence number's slot and stamp are that number modulo STAMPS. */
 struct range {
     uint64_t oldest, next;
-    struct slot slots[STAMPS];
+    _Alignas(RTE_CACHE_LINE_MIN_SIZE) struct slot slots[STAMPS];
 };
 
 struct branch {
@@ -47,7 +50,8 @@ struct branch {
 };
 
 struct join {
-    uint32_t branch_count, routed_count, mtu, writes, seed;
+    uint32_t branch_count, routed_count, mtu, seed;
+    struct cover kept;                      /* the fields that the writer leaves alone */
     uint32_t writer, last_routed, unproven; /* sets of branches */
     bool places_known;                      /* each routed branch's copy can be addressed to it */
     uint64_t timeout;

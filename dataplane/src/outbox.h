@@ -4,16 +4,22 @@
 
 #include "gate.h"
 
-enum { OUTBOX_SIZE = 4096 };
+/* Half of the smallest pool that Open vSwitch gives a port. */
+enum { OUTBOX_SIZE = 8192 };
 
 struct outbox {
     uint64_t put, taken;
     struct rte_mbuf *buffers[OUTBOX_SIZE];
 };
 
+static inline uint32_t outbox_length(const struct outbox *outbox)
+{
+    return (uint32_t)(outbox->put - outbox->taken);
+}
+
 static inline uint32_t outbox_room(const struct outbox *outbox)
 {
-    return OUTBOX_SIZE - (uint32_t)(outbox->put - outbox->taken);
+    return OUTBOX_SIZE - outbox_length(outbox);
 }
 
 /* Takes the buffer whether or not it succeeds. NULL, as from a failed allocation, fails. */
@@ -21,10 +27,11 @@ static inline bool outbox_put(struct outbox *outbox, struct rte_mbuf *buffer, ui
 {
     if (!buffer)
         return false;
-    if (!outbox_room(outbox) || !gate_push(buffer, GATE_OUTPUT | gate)) {
+    if (unlikely(!outbox_room(outbox))) {
         buffer_free(buffer);
         return false;
     }
+    gate_put(buffer_bytes(buffer), GATE_OUTPUT | gate);
     /* A NIC's hash and checksum verdicts describe the bytes as they arrived. */
     buffer->ol_flags &= RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL;
     outbox->buffers[outbox->put++ % OUTBOX_SIZE] = buffer;
@@ -33,8 +40,10 @@ static inline bool outbox_put(struct outbox *outbox, struct rte_mbuf *buffer, ui
 
 static inline uint16_t outbox_take(struct outbox *outbox, struct rte_mbuf **buffers, uint16_t most)
 {
-    uint16_t count = 0;
-    while (count < most && outbox->taken < outbox->put)
-        buffers[count++] = outbox->buffers[outbox->taken++ % OUTBOX_SIZE];
+    uint64_t first = outbox->taken;
+    uint16_t count = (uint16_t)RTE_MIN(outbox_length(outbox), (uint32_t)most);
+    for (unsigned at = 0; at < count; at++)
+        buffers[at] = outbox->buffers[(first + at) % OUTBOX_SIZE];
+    outbox->taken += count;
     return count;
 }

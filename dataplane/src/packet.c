@@ -2,38 +2,7 @@
 
 #include <rte_ip.h>
 
-enum { ETH_TYPE_IPV4 = 0x0800, ETH_TYPE_IPV6 = 0x86dd, ETH_TYPE_SERVICE_TAG = 0x88a8 };
 enum { ICMP_SIZE = 8, ICMP_ERRORS = 1 << 3 | 1 << 4 | 1 << 5 | 1 << 11 | 1 << 12 };
-
-uint32_t frame_type_offset(const uint8_t *frame, uint32_t length)
-{
-    uint32_t at = MACS_SIZE;
-    while (at + TAG_SIZE + 2 <= RTE_MIN(length, (uint32_t)LARGEST_L2) &&
-           (get16(frame + at) == ETH_TYPE_TAG || get16(frame + at) == ETH_TYPE_SERVICE_TAG))
-        at += TAG_SIZE;
-    return at;
-}
-
-static inline bool parse_ipv4(struct packet *packet, uint8_t *l3, uint32_t length, bool quoted)
-{
-    if (length < IPV4_SIZE || l3[0] >> 4 != 4)
-        return false;
-    uint32_t header = ipv4_header(l3), total = get16(l3 + IPV4_LENGTH);
-    if (quoted)
-        total = RTE_MIN(total, length);
-    if (header < IPV4_SIZE || total < header || total > length)
-        return false;
-    *packet = (struct packet){
-        .l3 = l3,
-        .l4 = l3 + header,
-        .next = l3 + IPV4_PROTOCOL,
-        .l3_length = total,
-        .l4_length = total - header,
-        .protocol = l3[IPV4_PROTOCOL],
-        .fragment = (get16(l3 + IPV4_FRAGMENT) & 0x3fff) != 0,
-    };
-    return true;
-}
 
 static bool is_extension(uint8_t protocol)
 {
@@ -41,7 +10,7 @@ static bool is_extension(uint8_t protocol)
            protocol == IPPROTO_DSTOPTS || protocol == IPPROTO_AH;
 }
 
-static bool parse_ipv6(struct packet *packet, uint8_t *l3, uint32_t length, bool quoted)
+bool packet_parse_ipv6(struct packet *packet, uint8_t *l3, uint32_t length, bool quoted)
 {
     if (length < IPV6_SIZE || l3[0] >> 4 != 6)
         return false;
@@ -75,15 +44,6 @@ static bool parse_ipv6(struct packet *packet, uint8_t *l3, uint32_t length, bool
     return true;
 }
 
-bool packet_parse(struct packet *packet, uint8_t *frame, uint32_t length)
-{
-    uint32_t at = frame_type_offset(frame, length) + 2;
-    uint16_t type = get16(frame + at - 2);
-    if (type == ETH_TYPE_IPV4)
-        return parse_ipv4(packet, frame + at, length - at, false);
-    return type == ETH_TYPE_IPV6 && parse_ipv6(packet, frame + at, length - at, false);
-}
-
 bool packet_parse_quote(struct packet *packet, const struct packet *error)
 {
     if (error->fragment || error->l4_length < ICMP_SIZE)
@@ -92,19 +52,9 @@ bool packet_parse_quote(struct packet *packet, const struct packet *error)
     uint32_t length = error->l4_length - ICMP_SIZE;
     if (error->ipv6)
         return error->protocol == IPPROTO_ICMPV6 && type < 128 &&
-               parse_ipv6(packet, quote, length, true);
+               packet_parse_ipv6(packet, quote, length, true);
     return error->protocol == IPPROTO_ICMP && type < 16 && ICMP_ERRORS >> type & 1 &&
-           parse_ipv4(packet, quote, length, true);
-}
-
-uint32_t packet_l4_header(const struct packet *packet)
-{
-    if (packet->protocol == IPPROTO_UDP)
-        return packet->l4_length >= UDP_SIZE ? UDP_SIZE : 0;
-    if (packet->protocol != IPPROTO_TCP || packet->l4_length < TCP_SIZE)
-        return 0;
-    uint32_t size = (packet->l4[12] >> 4U) * 4U;
-    return TCP_SIZE <= size && size <= packet->l4_length ? size : 0;
+           packet_parse_ipv4(packet, quote, length, true);
 }
 
 static uint16_t sum_of(const uint8_t *bytes, uint32_t length)

@@ -58,8 +58,8 @@ static struct key key_of(const struct rte_mbuf *buffer, const struct packet *pac
                       .ipv6 = packet->ipv6,
                       .protocol = packet->ipv6 ? 0 : packet->protocol};
     memcpy(key.addresses, packet_addresses(packet), (size_t)2 * packet_address_size(packet));
-    for (size_t tag = 0; frame + ETHERNET_SIZE + tag * TAG_SIZE < packet->l3; tag++)
-        key.vlans[tag] = get16(frame + ETHERNET_SIZE + tag * TAG_SIZE) & VID_MASK;
+    for (size_t tag = 0; frame + L2_SIZE + tag * TAG_SIZE < packet->l3; tag++)
+        key.vlans[tag] = get16(frame + L2_SIZE + tag * TAG_SIZE) & VID_MASK;
     return key;
 }
 

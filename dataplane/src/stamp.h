@@ -50,50 +50,82 @@ static inline void label_and_ttl_put(uint8_t *l3, bool ipv6, uint32_t label, uin
     put16(l3 + IPV4_CHECKSUM, (uint16_t)~sum_fold(sum));
 }
 
-static inline uint32_t hash_address(const struct packet *packet, unsigned which, uint32_t hash)
+/* DPDK's function asks at each call what the CPU can do, which costs more than the CRC. */
+static inline uint32_t hash_word(uint64_t word, uint32_t hash)
 {
-    const uint8_t *addresses = packet_addresses(packet);
-    return packet->ipv6 ? rte_hash_crc(addresses + (size_t)which * 16, 16, hash)
-                        : rte_hash_crc_4byte(get32(addresses + (size_t)which * 4), hash);
+#if defined(__x86_64__) && defined(__SSE4_2__)
+    return (uint32_t)__builtin_ia32_crc32di(hash, word);
+#else
+    return rte_hash_crc_8byte(word, hash);
+#endif
 }
 
-static inline uint32_t ports_of(const struct packet *packet)
+/* In the CPU's byte order, which a hash does not mind. */
+static inline uint64_t word_at(const uint8_t *at)
 {
-    return packet->l4_length >= PORTS_SIZE ? get32(packet->l4) : 0;
+    uint64_t word = 0;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+/* Masks for the fields that a fingerprint covers. None covers what routers and stamps change. */
+struct cover {
+    uint64_t header, source, destination;
+    uint32_t payload;
+};
+
+static inline struct cover cover_all_but(uint32_t writes)
+{
+    return (struct cover){
+        .header = ~((writes & WRITES_SOURCE_PORT ? 0xffffULL << 48 : 0) |
+                    (writes & WRITES_DESTINATION_PORT ? 0xffffULL << 32 : 0) |
+                    (writes & WRITES_TOS ? 0xff : 0)),
+        .source = writes & WRITES_SOURCE ? 0 : UINT64_MAX,
+        .destination = writes & WRITES_DESTINATION ? 0 : UINT64_MAX,
+        .payload = writes & WRITES_PAYLOAD ? 0 : UINT32_MAX,
+    };
+}
+
+/* `payload` is from `hash_payload`. */
+static inline uint32_t fingerprint(const struct packet *packet, uint32_t payload,
+                                   struct cover cover)
+{
+    const uint8_t *at = packet_addresses(packet);
+    uint64_t ports = likely(packet->l4_length >= PORTS_SIZE) ? get32(packet->l4) : 0;
+    uint64_t header = ports << 32 | (uint64_t)packet->ipv6 << 16 | (uint64_t)packet->protocol << 8 |
+                      packet_tos(packet);
+    uint32_t hash = hash_word(header & cover.header, payload & cover.payload);
+    if (!packet->ipv6)
+        return hash_word(get64(at) & (cover.source << 32 | cover.destination >> 32), hash);
+    hash = hash_word(word_at(at) & cover.source, hash);
+    hash = hash_word(word_at(at + 8) & cover.source, hash);
+    hash = hash_word(word_at(at + 16) & cover.destination, hash);
+    return hash_word(word_at(at + 24) & cover.destination, hash);
 }
 
 /* Needs no more of a packet than an ICMP error quotes. */
 static inline uint32_t hash_connection(const struct packet *packet, uint32_t seed)
 {
-    uint32_t hash = rte_hash_crc_8byte((uint64_t)ports_of(packet) << 8 | packet->protocol, seed);
-    return hash_address(packet, 1, hash_address(packet, 0, hash));
+    return fingerprint(packet, seed, cover_all_but(WRITES_TOS));
 }
 
 /* All that follows the ports, but the checksum, which a writer changes with them. */
 static inline uint32_t hash_payload(const struct packet *packet, uint32_t seed)
 {
-    uint32_t checksum = packet_l4_checksum_offset(packet), after = checksum + 2;
-    if (packet->l4_length < after)
-        return seed;
-    uint32_t hash = rte_hash_crc(packet->l4 + PORTS_SIZE, checksum - PORTS_SIZE, seed);
-    return rte_hash_crc(packet->l4 + after, packet->l4_length - after, hash);
-}
-
-/* Covers every field that is not in `writes`, nor changed by a router or by the stamp. */
-static inline uint32_t fingerprint(const struct packet *packet, uint32_t payload, uint32_t writes)
-{
-    uint64_t word = (uint64_t)ports_of(packet) << 32 | (uint64_t)packet->ipv6 << 16 |
-                    (uint64_t)packet->protocol << 8;
-    if (writes & WRITES_SOURCE_PORT)
-        word &= ~(0xffffULL << 48);
-    if (writes & WRITES_DESTINATION_PORT)
-        word &= ~(0xffffULL << 32);
-    if (!(writes & WRITES_TOS))
-        word |= packet_tos(packet);
-    uint32_t hash = rte_hash_crc_8byte(word, writes & WRITES_PAYLOAD ? 0 : payload);
-    if (!(writes & WRITES_SOURCE))
-        hash = hash_address(packet, 0, hash);
-    if (!(writes & WRITES_DESTINATION))
-        hash = hash_address(packet, 1, hash);
-    return hash;
+    const uint8_t *l4 = packet->l4;
+    size_t at = 0, length = packet->l4_length;
+    uint32_t hash = seed;
+    if (packet->protocol == IPPROTO_TCP && length >= TCP_SIZE) {
+        hash = hash_word(get64(l4 + 12) & ~0xffff0000ULL, hash_word(word_at(l4 + 4), hash));
+        at = TCP_SIZE;
+    } else if (packet->protocol == IPPROTO_UDP && length >= UDP_SIZE) {
+        hash = hash_word(get16(l4 + UDP_LENGTH), hash);
+        at = UDP_SIZE;
+    } else {
+        return hash;
+    }
+    for (; at + 8 <= length; at += 8)
+        hash = hash_word(word_at(l4 + at), hash);
+    uint64_t tail = get64(l4 + length - 8) & ((1ULL << 8 * (length - at)) - 1);
+    return hash_word(tail << 8 | (length & 0xff), hash);
 }

@@ -69,6 +69,16 @@ struct rte_mbuf *store_load(const struct store *store, uint32_t frame)
     return buffer;
 }
 
+struct rte_mbuf *store_load_over(const struct store *store, uint32_t frame, struct rte_mbuf *spare)
+{
+    if (spare->data_len != store->cells[frame].length) {
+        buffer_free(spare);
+        return store_load(store, frame);
+    }
+    store_read(store, frame, 0, spare->data_len, buffer_bytes(spare));
+    return spare;
+}
+
 void store_drop(struct store *store, uint32_t frame)
 {
     uint32_t count = cells_for(store->cells[frame].length), last = frame;

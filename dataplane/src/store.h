@@ -23,6 +23,9 @@ void store_read(const struct store *store, uint32_t frame, uint32_t from, uint32
 /* A new buffer with a copy of the frame, or NULL. */
 struct rte_mbuf *store_load(const struct store *store, uint32_t frame);
 
+/* The same, but it takes `spare`, and uses it if it has the right length. */
+struct rte_mbuf *store_load_over(const struct store *store, uint32_t frame, struct rte_mbuf *spare);
+
 void store_drop(struct store *store, uint32_t frame);
 
 static inline bool store_half_full(const struct store *store)

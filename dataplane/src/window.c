@@ -33,8 +33,8 @@ enum {
     /* A stopped reader's ring must not fill with markers. */
     MAX_BACKOFF = 4,
     /* Leaves room in the outbox for other instances to finish what they have begun. */
-    OUTBOX_RESERVE = OUTBOX_SIZE / 4,
-    SHORTEST_FRAME = 60,
+    OUTBOX_RESERVE = OUTBOX_SIZE / 8,
+    SHORTEST_FRAME = 60 + TAG_SIZE,
 };
 
 struct record {
@@ -225,8 +225,8 @@ static void send_marker(struct window *window, const struct turn *turn)
     struct marker marker = {window->nonce, window->count.markers + 1, window->sent};
     memset(frame, 0, SHORTEST_FRAME);
     memcpy(frame, macs, MACS_SIZE);
-    put16(frame + MACS_SIZE, ETH_TYPE_LOCAL);
-    memcpy(frame + ETHERNET_SIZE, &marker, sizeof marker);
+    put16(frame + TYPE_OFFSET, ETH_TYPE_LOCAL);
+    memcpy(frame + L2_SIZE, &marker, sizeof marker);
     if (!emit(turn, buffer, WINDOW_READER_FORWARD))
         return;
     window->count.markers++;
@@ -238,10 +238,9 @@ static bool take_marker(struct window *window, const struct rte_mbuf *buffer, ui
 {
     struct marker marker;
     const uint8_t *frame = buffer_bytes(buffer);
-    if (buffer->data_len < ETHERNET_SIZE + sizeof marker ||
-        get16(frame + MACS_SIZE) != ETH_TYPE_LOCAL)
+    if (buffer->data_len < L2_SIZE + sizeof marker || get16(frame + TYPE_OFFSET) != ETH_TYPE_LOCAL)
         return false;
-    memcpy(&marker, frame + ETHERNET_SIZE, sizeof marker);
+    memcpy(&marker, frame + L2_SIZE, sizeof marker);
     if (marker.nonce != window->nonce)
         return false;
     if (marker.serial > window->last_serial && marker.covers <= window->sent) {

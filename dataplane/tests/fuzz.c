@@ -45,14 +45,16 @@ static struct frame next_fragment(void)
 /* An ICMP error that quotes the start of `cause`. */
 static struct frame error_about(struct frame cause)
 {
-    uint32_t l3 = frame_type_offset(cause.bytes, cause.length) + 2, most = next();
-    struct shape shape = {.ipv6 = get16(cause.bytes + l3 - 2) == 0x86dd,
-                          .payload = RTE_MIN(cause.length - l3, most)};
+    struct packet packet;
+    if (!parse(&packet, cause))
+        return frame_copy(cause.bytes, cause.length);
+    uint32_t most = next();
+    struct shape shape = {.ipv6 = packet.ipv6, .payload = RTE_MIN(packet.l3_length, most)};
     struct frame error = build(&shape);
     uint8_t *l4 = error.bytes + shape_l4(&shape);
     error.bytes[ETHERNET_SIZE + (shape.ipv6 ? IPV6_NEXT : IPV4_PROTOCOL)] = shape.ipv6 ? 58 : 1;
     l4[0] = 3;
-    memcpy(l4 + 8, cause.bytes + l3, shape.payload);
+    memcpy(l4 + 8, packet.l3, shape.payload);
     return error;
 }
 
@@ -100,8 +102,7 @@ static void damage(struct frame frame, uint8_t bits)
         frame.bytes[at] = next();
     }
     struct packet packet;
-    if (bits & 4 && frame.length >= ETHERNET_SIZE &&
-        packet_parse(&packet, frame.bytes, frame.length) && !packet.ipv6)
+    if (bits & 4 && parse(&packet, frame) && !packet.ipv6)
         ipv4_set_checksum(packet.l3);
 }
 

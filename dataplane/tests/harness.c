@@ -34,9 +34,9 @@ uint32_t draw(uint32_t below)
 
 static void *allocate(size_t size)
 {
-    void *memory = calloc(1, RTE_MAX(size, (size_t)1));
-    CHECK(memory);
-    return memory;
+    void *memory = NULL;
+    CHECK(!posix_memalign(&memory, RTE_CACHE_LINE_SIZE, RTE_MAX(size, (size_t)1)));
+    return memset(memory, 0, size);
 }
 
 void *app_memory(size_t count, size_t size)
@@ -51,9 +51,7 @@ bool buffer_start(struct rte_mbuf *model)
 
 static struct rte_mbuf *make_buffer(uint32_t length, uint32_t tailroom)
 {
-    struct rte_mbuf *buffer = aligned_alloc(RTE_CACHE_LINE_SIZE, sizeof *buffer);
-    CHECK(buffer);
-    memset(buffer, 0, sizeof *buffer);
+    struct rte_mbuf *buffer = allocate(sizeof *buffer);
     buffer->buf_len = (uint16_t)(HEADROOM + length + tailroom);
     buffer->buf_addr = allocate(buffer->buf_len);
     buffer->data_off = HEADROOM;
@@ -120,13 +118,37 @@ bool frames_equal(struct frame left, struct frame right)
     return left.length == right.length && !memcmp(left.bytes, right.bytes, left.length);
 }
 
+static struct frame with_gate(struct frame frame, uint32_t gate)
+{
+    struct frame tagged = {allocate(frame.length + TAG_SIZE), frame.length + TAG_SIZE};
+    memcpy(tagged.bytes, frame.bytes, MACS_SIZE);
+    memcpy(tagged.bytes + TYPE_OFFSET, frame.bytes + MACS_SIZE, frame.length - MACS_SIZE);
+    gate_put(tagged.bytes, gate);
+    return tagged;
+}
+
+bool parse(struct packet *packet, struct frame frame)
+{
+    if (frame.length < ETHERNET_SIZE)
+        return false;
+    struct frame tagged = with_gate(frame, 0);
+    bool parsed = packet_parse(packet, tagged.bytes, tagged.length);
+    if (parsed) {
+        packet->l3 = frame.bytes + (packet->l3 - tagged.bytes - TAG_SIZE);
+        packet->l4 = frame.bytes + (packet->l4 - tagged.bytes - TAG_SIZE);
+    }
+    free(tagged.bytes);
+    return parsed;
+}
+
 void feed(uint32_t input, struct frame frame)
 {
     uint32_t gate = (BASE + input) % (2 * GATE_OUTPUT);
-    struct rte_mbuf *buffer = make_buffer(frame.length, gate == GATE_CONTROL ? CONTROL_ROOM : 0);
-    memcpy(buffer_bytes(buffer), frame.bytes, frame.length);
-    if (frame.length >= MACS_SIZE)
-        gate_push(buffer, gate);
+    struct frame tagged =
+        frame.length < MACS_SIZE ? frame_copy(frame.bytes, frame.length) : with_gate(frame, gate);
+    struct rte_mbuf *buffer = make_buffer(tagged.length, gate == GATE_CONTROL ? CONTROL_ROOM : 0);
+    memcpy(buffer_bytes(buffer), tagged.bytes, tagged.length);
+    free(tagged.bytes);
     host_receive(&host, &buffer, 1, now);
 }
 
@@ -140,10 +162,11 @@ bool take(uint32_t *output, struct frame *frame)
     struct rte_mbuf *buffer = NULL;
     if (!outbox_take(&host.outbox, &buffer, 1))
         return false;
-    uint32_t gate = gate_pop(buffer);
+    uint32_t gate = gate_get(buffer);
     CHECK(gate != GATE_NONE && gate & GATE_OUTPUT);
     *output = gate - GATE_OUTPUT - BASE;
-    *frame = frame_copy(buffer_bytes(buffer), buffer->data_len);
+    *frame = frame_copy(buffer_bytes(buffer) + TAG_SIZE, buffer->data_len - TAG_SIZE);
+    memcpy(frame->bytes, buffer_bytes(buffer), MACS_SIZE);
     buffer_free(buffer);
     return true;
 }

@@ -11,7 +11,7 @@
 #define CHECK(condition) ((condition) ? (void)0 : check_failed(#condition, __FILE__, __LINE__))
 #define COUNTERS(type) (*(const type *)read_counters())
 
-enum { BASE = 0x1ffe, MS = 1000000 };
+enum { BASE = 0x1ffe, MS = 1000000, ETHERNET_SIZE = 14 };
 
 extern struct host host;
 extern uint64_t seed, now;
@@ -34,7 +34,7 @@ void start_app(const struct app *app, const void *parameters, size_t size);
 void stop_apps(void);
 const void *read_counters(void);
 
-/* A frame that the caller owns. */
+/* A frame as on a wire, without a gate's tag. The caller owns it. */
 struct frame {
     uint8_t *bytes;
     uint32_t length;
@@ -42,6 +42,7 @@ struct frame {
 
 struct frame frame_copy(const uint8_t *bytes, uint32_t length);
 bool frames_equal(struct frame left, struct frame right);
+bool parse(struct packet *packet, struct frame frame);
 
 void feed(uint32_t input, struct frame frame);
 /* Ends a poll. */

@@ -80,7 +80,7 @@ static struct frame forward(unsigned branch, const struct fate *fate, struct fra
     const struct branch_parameters *role = &chain.parameters.branches[branch];
     struct shape shape = in_series(fate->shape, branch);
     struct packet packet;
-    CHECK(packet_parse(&packet, frame.bytes, frame.length));
+    CHECK(parse(&packet, frame));
     CHECK(*packet_ttl(&packet) == shape.ttl && frame.bytes[0] == shape.macs);
     CHECK(packet_l4_checksum_right(&packet) && (shape.ipv6 || ipv4_checksum_right(packet.l3)));
     CHECK(shape.ipv6 || packet.l3_length > MTU || get16(packet.l3 + IPV4_FRAGMENT) == IPV4_DF);

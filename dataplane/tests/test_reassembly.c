@@ -72,7 +72,7 @@ static void judge(const struct twin *twin)
     struct frame proxy;
     struct packet packet;
     CHECK(take(&output, &proxy) && output == REASSEMBLY_PROXY);
-    CHECK(packet_parse(&packet, proxy.bytes, proxy.length) && !packet.fragment);
+    CHECK(parse(&packet, proxy) && !packet.fragment);
     CHECK(packet_l4_checksum_right(&packet) && (packet.ipv6 || ipv4_checksum_right(packet.l3)));
     expected.proxied++;
 

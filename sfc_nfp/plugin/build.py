@@ -43,11 +43,13 @@ def build(folder: Path | None = None) -> Path:
     return target / LIBRARY
 
 
-def join_ns_per_copy(folder: Path | None = None, *, branches: int = 2) -> float:
+def join_ns_per_copy(
+    folder: Path | None = None, *, branches: int = 2, writer: bool = False
+) -> float:
     """Time the join alone, from fork to release: 64-byte packets of 10,000 connections."""
+    command = (build(folder).with_name(_JOIN_BENCH), str(branches), *["writer"] * writer)
     with tempfile.TemporaryDirectory() as runtime:
-        program = build(folder).with_name(_JOIN_BENCH)
-        return float(_run(program, str(branches), RUNTIME_DIRECTORY=runtime).split()[-1])
+        return float(_run(*command, RUNTIME_DIRECTORY=runtime).split()[-1])
 
 
 def _digest(source: Path) -> str:
