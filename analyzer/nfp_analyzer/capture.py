@@ -10,7 +10,7 @@ from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import PORT_PROTOCOLS, Direction, Family, Field, Protocol
 from nfp_analyzer.match import Packet
 from nfp_analyzer.match_syntax import first_state, parse_packet
-from nfp_analyzer.source import decode, read_bytes
+from nfp_analyzer.source import decode, opened, read_bytes
 
 _PCAP = (0xA1B2C3D4, 0xA1B23C4D)
 _PCAPNG = b"\x0a\x0d\x0d\x0a"
@@ -28,9 +28,8 @@ def read_packets(path: Path) -> list[Packet | None]:
     None stands for a frame that is not IP, or whose headers are cut short.
     """
     data = read_bytes(path)
-    is_pcap = any(int.from_bytes(data[:4], order) in _PCAP for order in ("big", "little"))
-    if is_pcap or data.startswith(_PCAPNG):
-        return [_packet(datagram) for datagram in _datagrams(data, Origin(str(path)))]
+    if _is_capture(data):
+        return list(map(_packet, _datagrams(io.BytesIO(data), Origin(str(path)))))
     lines = (line.partition("#")[0].strip() for line in decode(data, path).split("\n"))
     numbered = [(line, Origin(str(path), n)) for n, line in enumerate(lines, 1) if line]
     if not numbered:
@@ -38,25 +37,39 @@ def read_packets(path: Path) -> list[Packet | None]:
     return [parse_packet(line, origin) for line, origin in numbered]
 
 
-def _datagrams(data: bytes, origin: Origin) -> Iterator[bytes]:
+def stream_packets(path: Path) -> Iterator[Packet | None]:
+    """As `read_packets`, but a capture is never in memory as a whole, and may be of any size."""
+    with opened(path) as stream:
+        if _is_capture(stream.read(4)):
+            stream.seek(0)
+            yield from map(_packet, _datagrams(stream, Origin(str(path))))
+            return
+    yield from read_packets(path)
+
+
+def _is_capture(data: bytes) -> bool:
+    is_pcap = any(int.from_bytes(data[:4], order) in _PCAP for order in ("big", "little"))
+    return is_pcap or data.startswith(_PCAPNG)
+
+
+def _datagrams(stream: io.BufferedIOBase, origin: Origin) -> Iterator[bytes]:
     import dpkt
 
     try:
-        reader: Any = dpkt.pcap.UniversalReader(io.BytesIO(data))
-        frames: list[bytes] = [frame for _, frame in reader]
-    except (dpkt.Error, ValueError, struct.error) as error:
+        reader: Any = dpkt.pcap.UniversalReader(stream)
+        link = reader.datalink()
+        if link in _RAW_IP:
+            yield from (frame for _, frame in reader)
+            return
+        if link not in _LINKS:
+            raise InputError(f"link type {link} is not Ethernet, raw IP or Linux cooked", origin)
+        for _, frame in reader:
+            at, end = _LINKS[link]
+            while frame[at : at + 2] in _VLAN_TYPES:
+                at, end = end + 2, end + 4
+            yield frame[end:] if frame[at : at + 2] in _IP_TYPES else b""
+    except (dpkt.Error, ValueError, struct.error, MemoryError) as error:
         raise InputError(f"the capture is damaged or cut off ({error!r})", origin) from None
-    link = reader.datalink()
-    if link in _RAW_IP:
-        yield from frames
-        return
-    if link not in _LINKS:
-        raise InputError(f"link type {link} is not Ethernet, raw IP or Linux cooked", origin)
-    for frame in frames:
-        at, end = _LINKS[link]
-        while frame[at : at + 2] in _VLAN_TYPES:
-            at, end = end + 2, end + 4
-        yield frame[end:] if frame[at : at + 2] in _IP_TYPES else b""
 
 
 def _packet(datagram: bytes) -> Packet | None:

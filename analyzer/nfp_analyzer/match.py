@@ -69,7 +69,7 @@ def overlap(first: Values, second: Values) -> Values:
 
 
 def contains(values: Values, value: int) -> bool:
-    index = bisect_right(values, value, key=lambda part: part[0])
+    index = bisect_right(values, (value + 1,))
     return index > 0 and value <= values[index - 1][1]
 
 
@@ -88,4 +88,7 @@ def both(first: Iterable[Match], second: Iterable[Match]) -> tuple[Match, ...]:
 
 
 def fits(match: Match, packet: Packet) -> bool:
-    return all(contains(values, packet.get(field, 0)) for field, values in match.items())
+    for field, values in match.items():  # noqa: SIM110 (a generator would take twice as long)
+        if not contains(values, packet.get(field, 0)):
+            return False
+    return True

@@ -3,6 +3,8 @@
 import gzip
 import io
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from nfp_analyzer.errors import InputError, Origin
@@ -11,15 +13,21 @@ MAX_BYTES = 64 << 20
 """After decompression, so that a small archive cannot fill the memory."""
 
 
-def read_bytes(path: Path) -> bytes:
-    """The content of a file, decompressed if its name ends in `.gz`."""
-    origin = Origin(str(path))
+@contextmanager
+def opened(path: Path) -> Iterator[io.BufferedIOBase]:
+    """A file, decompressed if its name ends in `.gz`."""
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-            data = stream.read(MAX_BYTES + 1)
+            yield stream
     except (OSError, EOFError, ValueError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot read it: {cause}", origin) from None
+        raise InputError(f"cannot read it: {cause}", Origin(str(path))) from None
+
+
+def read_bytes(path: Path) -> bytes:
+    origin = Origin(str(path))
+    with opened(path) as stream:
+        data = stream.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise InputError(f"it holds more than the limit of {MAX_BYTES >> 20} MiB", origin)
     return data
