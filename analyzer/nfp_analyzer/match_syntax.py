@@ -86,10 +86,13 @@ def parse_match(text: str, origin: Origin) -> tuple[Match, ...]:
 def parse_packet(text: str, origin: Origin) -> Packet:
     """One packet: the first of its connection, unless it gives `ct_state`.
 
-    A fragment other than the first has no transport fields.
+    A fragment other than the first has no transport fields. `direction=reverse` has it enter at
+    the chain's far end, as a reply does.
     """
+    text, reverse = re.subn(r"(?<![^,\s])direction\s*=\s*reverse(?![^,\s])", "", text)
     try:
-        return _packet(list(_terms(text)))
+        packet = _packet(list(_terms(text)))
+        return {**packet, Field.DIRECTION: int(Direction.REVERSE)} if reverse else packet
     except ValueError as error:
         raise InputError(str(error), origin) from None
 
