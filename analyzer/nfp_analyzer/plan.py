@@ -1,6 +1,6 @@
 """A plan: what happens to which packets at each function, and why."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from nfp_analyzer.behaviour import Translate
@@ -90,6 +90,8 @@ class Citation:
     function: str
     origin: Origin
     rule: str = ""
+    via: tuple[Origin, ...] = field(default=(), compare=False)
+    """The jumps that lead to it, innermost first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +129,10 @@ class Offload:
     stateful: bool = False
     unheld: Cover = ()
     """First packets of connections that stay with the function even if the rules accept them."""
+    opens: bool = True
+    """The switch judges first packets. If not, it only carries what the function has accepted."""
+    shortcut: bool = False
+    """It carries the rest of a connection whose first packet the function has let through."""
 
     @property
     def translations(self) -> tuple[tuple[Family, Translate], ...]:
@@ -139,9 +145,19 @@ class Offload:
         return tuple(dict.fromkeys(found))
 
     @property
+    def files(self) -> tuple[str, ...]:
+        origins = (entry.rule.origin for flat in self.tables for entry in flat.entries)
+        return tuple(dict.fromkeys(origin.file for origin in origins))
+
+    @property
     def recirculations(self) -> int:
         """The most that a packet needs, to look its connection up and to translate it."""
         return self.stateful + bool(self.translations)
+
+    @property
+    def surcharge(self) -> int:
+        """How many more one needs that leaves the real function."""
+        return self.shortcut + bool(self.translations)
 
 
 @dataclass(frozen=True, slots=True)
