@@ -151,8 +151,8 @@ def _print(report: Report) -> None:
         )
     if report.unrepeatable:
         output.print_line(
-            f"In {report.unrepeatable} conversations the serial chain differs from itself, "
-            "and the plan agrees with one of its two runs."
+            f"In {report.unrepeatable} conversations or alerts the serial chain differs from "
+            "itself, and the plan agrees with one of its two runs."
         )
     count = report.differences
     verdict = f"{count or 'No'} difference{'s' * (count > 1)}"

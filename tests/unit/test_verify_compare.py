@@ -11,6 +11,7 @@ import pytest
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Direction, Field, Protocol
 from nfp_analyzer.match_syntax import parse_packet
+from nfp_analyzer.plan import Policy
 from sfc_nfp import chainfile
 from sfc_nfp.lab.ids import Alert
 from sfc_nfp.lab.verify import packets
@@ -40,9 +41,13 @@ def freedom(tmp_path_factory: pytest.TempPathFactory) -> Freedom:
 
 
 def datagram(
-    port: int = 20000, source: str = "192.0.2.1", payload: bytes = b"data", ident: int = IDENT
+    port: int = 20000,
+    source: str = "192.0.2.1",
+    payload: bytes = b"data",
+    ident: int = IDENT,
+    to: int = 53,
 ) -> bytes:
-    flow = replace(SENT, source=ip_address(source), source_port=port)
+    flow = replace(SENT, source=ip_address(source), source_port=port, destination_port=to)
     return packets.whole(flow, packets.udp(flow, payload), ident)
 
 
@@ -81,11 +86,7 @@ CASES: dict[str, tuple[list[bytes], list[bytes | Arrival], list[str]]] = {
         [datagram(5000, "192.0.2.2")],
         ["changed"],
     ),
-    "a port that no NAT chose": (
-        [datagram(61000, "10.9.9.9")],
-        [datagram(20001, "10.9.9.9")],
-        ["changed"],
-    ),
+    "the responder's port": ([datagram(to=5353)], [datagram(to=5354)], ["changed"]),
     "two hosts on one port": (
         [datagram(20000), datagram(61000)],
         [datagram(20000)] * 2,
@@ -121,6 +122,11 @@ def test_no_bit_hides_behind_another_port_and_ip_id(freedom: Freedom) -> None:
         for bit in range(8):
             damaged = run_of(flipped(planned, at, 1 << bit))
             assert Comparison(run_of(serial), damaged, freedom).differences, (at, bit)
+
+
+def test_with_no_nat_no_port_may_differ() -> None:
+    serial, planned = run_of(datagram(61000)), run_of(datagram(20001))
+    assert Comparison(serial, planned, Freedom(Policy("c", ()))).differences
 
 
 def test_lost_fragments_are_excused_but_leaked_ones_are_not(freedom: Freedom) -> None:

@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 from nfp_analyzer.behaviour import Translate
 from nfp_analyzer.fields import Direction
-from nfp_analyzer.match import Range
+from nfp_analyzer.match import Range, contains
 from nfp_analyzer.plan import Policy
 from sfc_nfp.lab.ids import Alert
 from sfc_nfp.lab.verify.packets import Header, Slot
@@ -40,19 +40,38 @@ class Freedom:
     """The ports that the chain's NATs may choose."""
 
     def __init__(self, policy: Policy) -> None:
-        behaviours = filter(None, (function.behaviour for function in policy.functions))
-        actions = {rule.action for behaviour in behaviours for rule in behaviour.rules()}
-        self._translations = [each for each in actions if isinstance(each, Translate)]
+        translations = {
+            (function.name, rule.action)
+            for function in policy.functions
+            for rule in (function.behaviour.rules() if function.behaviour else ())
+            if isinstance(rule.action, Translate)
+        }
+        self._translates = bool(translations)
+        # A port that one NAT drew stays on the packet when another changes its address.
+        self._draws = {
+            (seen.addresses or _ANY, drawn.ports or _ANY)
+            for name, drawn in translations
+            if drawn.ports or drawn.random
+            for other, seen in translations
+            if seen is drawn or (other != name and seen.source == drawn.source)
+        }
 
-    def allows(self, address: Address, ports: tuple[int, int], *, was_kept: bool) -> bool:
-        """`was_kept`: the serial chain left the port as it was sent, so it was not taken."""
-        for each in self._translations:
-            (first, last), (low, high) = each.addresses or _ANY, each.ports or _ANY
-            if not (first <= int(address) <= last and low <= min(ports) <= max(ports) <= high):
-                continue
-            if each.ports or each.random or (each.source and not was_kept):
-                return True
-        return False
+    def ranges(self, address: Address, port: int) -> list[Range]:
+        """Those from which a rule may have drawn the port."""
+        return [
+            ports
+            for addresses, ports in self._draws
+            if contains((addresses,), int(address)) and contains((ports,), port)
+        ]
+
+    def allows(self, address: Address, serial: int, planned: int, *, was_taken: bool) -> bool:
+        """`was_taken`: it is the opener's port, and the serial chain did not keep it.
+
+        Any NAT moves such a port out of another connection's way, even where no rule matches.
+        """
+        if ranges := self.ranges(address, serial):
+            return any(low <= planned <= high for low, high in ranges)
+        return was_taken and self._translates
 
 
 class Comparison:
@@ -85,7 +104,8 @@ class Comparison:
             extra, latest = [], -1
             for arrival in planned.arrivals[direction]:
                 place = next(
-                    (i for i, each in expected.items() if matcher.same(each, arrival)), None
+                    (i for i, each in expected.items() if matcher.same(each, arrival, direction)),
+                    None,
                 )
                 if place is None:
                     extra.append(arrival)
@@ -109,9 +129,7 @@ class Comparison:
         """A packet that was dropped after the IDS left no record of the port that a NAT drew."""
 
         def port(address: str, number: int) -> int:
-            drawn = address and self._freedom.allows(
-                ip_address(address), (number, number), was_kept=True
-            )
+            drawn = address and self._freedom.ranges(ip_address(address), number)
             return 0 if drawn else number
 
         return _with_ports(alert, port)
@@ -144,12 +162,12 @@ class _Matcher:
 
     def __init__(self, serial: Transcript, freedom: Freedom) -> None:
         self._freedom, self._idents = freedom, serial.idents
-        opening = Header(serial.sent[0]).flow if serial.sent else None
-        self._sent_ports = (opening.source_port, opening.destination_port) if opening else ()
+        self._opening = serial.opening
+        self._sent_port = Header(serial.sent[0]).flow.source_port if serial.sent else None
         self.to_serial: _Choices = {}
         self._to_planned: _Choices = {}
 
-    def same(self, serial: Arrival, planned: Arrival) -> bool:
+    def same(self, serial: Arrival, planned: Arrival, direction: Direction) -> bool:
         if serial.fault != planned.fault or len(serial.data) != len(planned.data):
             return False
         try:
@@ -157,7 +175,9 @@ class _Matcher:
         except ValueError:
             return serial == planned
         data, to_serial, to_planned = planned.data, dict(self.to_serial), dict(self._to_planned)
-        for slot, scope, may_differ in self._slots(header, planned.data):
+        for slot, scope, may_differ in self._slots(
+            header, planned.data, direction is self._opening
+        ):
             old, new = slot.read(serial.data), slot.read(planned.data)
             if old != new and not may_differ:
                 return False
@@ -173,19 +193,25 @@ class _Matcher:
         self.to_serial, self._to_planned = to_serial, to_planned
         return True
 
-    def _slots(self, header: Header, planned: bytes) -> Iterator[tuple[Slot, str | None, bool]]:
-        """Each place that might differ, what its choices are tied to, and whether it may."""
+    def _slots(
+        self, header: Header, planned: bytes, outbound: bool
+    ) -> Iterator[tuple[Slot, str | None, bool]]:
+        """Each place that might differ, what its choices are tied to, and whether it may.
+
+        An `outbound` packet travels away from the opener.
+        """
         is_fragment = bool(header.offset or header.more)
         for slot in header.idents:
             ties_fragments = is_fragment and slot is header.idents[-1]
             made_by_function = slot.read(header.data) not in self._idents
             yield slot, "fragments" if ties_fragments else None, made_by_function
-        for part in filter(None, (header, header.quoted)):
-            ends: dict[Slot, list[Address]] = {}
-            for slot, address in zip(part.ports, (part.source, part.destination), strict=False):
-                ends.setdefault(slot, []).append(address)
-            for slot, addresses in ends.items():
-                ports = slot.read(header.data), slot.read(planned)
-                kept = ports[0] in self._sent_ports
-                free = [a for a in addresses if self._freedom.allows(a, ports, was_kept=kept)]
-                yield slot, str((free or addresses)[0]), bool(free)
+        for part, from_opener in ((header, outbound), (header.quoted, not outbound)):
+            if part is None or not part.ports:
+                continue
+            ends = list(zip(part.ports, (part.source, part.destination), strict=True))
+            opener, responder = ends if from_opener else ends[::-1]
+            # An echo's identifier belongs to its opener alone.
+            for slot, address in [opener] if opener[0] == responder[0] else ends:
+                old, new = slot.read(header.data), slot.read(planned)
+                taken = slot == opener[0] and old != self._sent_port
+                yield slot, str(address), self._freedom.allows(address, old, new, was_taken=taken)

@@ -47,6 +47,7 @@ class Transcript:
     arrivals: tuple[list[Arrival], list[Arrival]] = field(default_factory=lambda: ([], []))
     idents: set[int] = field(default_factory=set)
     delivered: int = 0
+    opening: Direction = Direction.FORWARD
 
 
 @dataclass(slots=True)
@@ -69,7 +70,7 @@ class _Wait:
     """A step on its way."""
 
     direction: Direction
-    protocol: int
+    protocol: int | None
     count: int
     seen: list[Header] = field(default_factory=list)
 
@@ -117,7 +118,9 @@ class _Player:
         for number, conversation in self._conversations.items():
             voice = Voice(number, numbered=conversation.numbered)
             self._scripts[number] = conversation.script(voice)
-            self._run.transcripts.append(Transcript(idents=voice.idents))
+            self._run.transcripts.append(
+                Transcript(idents=voice.idents, opening=conversation.direction)
+            )
         self._ready: deque[tuple[int, list[Header] | None]] = deque(
             (n, None) for n in self._scripts
         )
@@ -151,6 +154,9 @@ class _Player:
             return 0
         opening = self._conversations[number].direction
         direction = opening if step.by_opener else opening.opposite
+        if not step.packets:
+            self._waiting[number] = _Wait(direction, protocol=None, count=0)
+            return 0
         first = Header(step.packets[0])
         for packet in step.packets:
             frame = self._macs[direction] + _ETHER_TYPES[first.family] + packet

@@ -20,6 +20,7 @@ COUNTERS = {
     Move.MIRROR: "mirrored",
     Move.JOIN: "joined",
     Move.OFFLOAD: "offloaded",
+    Move.SHORTCUT: "shortcut",
     Move.SKIP: "skipped",
 }
 """What `status` calls the packets that took each move."""
@@ -46,7 +47,7 @@ class Report:
     fragments_dropped: int
     """By a switch that has no plug-in to reassemble them. They are not differences."""
     unrepeatable: int
-    """Conversations on which the serial chain differs from itself, as under a rate limit."""
+    """Conversations and alerts in which the serial chain differs from itself."""
 
     @property
     def reordered(self) -> bool:
@@ -134,7 +135,9 @@ def verify(
         list((missing & second.missing_alerts).elements()),
         list((extra & second.extra_alerts).elements()),
         fragments_dropped,
-        len({each.conversation for each in first.differences} - confirmed),
+        len({each.conversation for each in first.differences} - confirmed)
+        + (missing - second.missing_alerts).total()
+        + (extra - second.extra_alerts).total(),
     )
 
 

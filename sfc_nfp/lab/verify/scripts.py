@@ -47,6 +47,10 @@ def _responder(*sent: bytes) -> Step:
     return Step(False, sent)
 
 
+_PAUSE = _opener()
+"""A step with no packets ends when the whole lab is silent, for all who wait at once."""
+
+
 def _handshake(voice: Voice, flow: Flow) -> _Opening:
     near = Peer(voice, flow, opener=True)
     if seen := (yield _opener(near.segment("syn"))):
@@ -64,6 +68,18 @@ def brief(flow: Flow, voice: Voice, payload: bytes = b"", reply: bytes = b"") ->
         yield _responder(voice.datagram(seen[0].flow.answer(), reply, reply=True))
     ):
         yield _opener(voice.datagram(flow))
+
+
+def in_turn(flow: Flow, voice: Voice, direction: Direction) -> Script:
+    """For a flow with no port of its own, which may share its connection with another's.
+
+    All such packets under way go in one direction, so that none races another to a function.
+    """
+    for _ in range(2 * direction):
+        yield _PAUSE
+    if seen := (yield _opener(_first(flow, voice))):
+        yield _PAUSE
+        yield _responder(_answer(seen[0], voice))
 
 
 def session(
@@ -181,7 +197,9 @@ def expiring_later(flow: Flow, voice: Voice, ttl: int) -> Script:
 
 
 def given(voice: Voice, described: Sequence[tuple[Flow, Packet]]) -> Script:
-    """Exactly these packets, with no answer."""
+    """Exactly these packets, with no answer. Replies wait for any requests among the others."""
+    if described[0][1].get(Field.DIRECTION):
+        yield _PAUSE
     yield _opener(*(_described(flow, packet, voice) for flow, packet in described))
 
 

@@ -55,7 +55,7 @@ class Traffic:
         return [
             *(each for packet in self._typical(centres) for each in self._scenarios(packet)),
             *(each for rule in self._signatures() for each in self._baits(rule)),
-            *map(self._probe, filter(self._aims.is_repeatable, _distinct(probes))),
+            *map(self._probe, filter(self._aims.is_repeatable, _apart(probes))),
         ]
 
     def given(self, packets: Iterable[Packet]) -> list[Conversation]:
@@ -170,7 +170,10 @@ class Traffic:
     def _probe(self, packet: Packet) -> Conversation:
         title = "a rule's boundary"
         if packet.keys().isdisjoint((Field.TCP_FLAGS, Field.ICMP_TYPE)):
-            return self._conversation(packet, title, scripts.brief)
+            in_turn = partial(scripts.in_turn, direction=Direction(packet[Field.DIRECTION]))
+            return self._conversation(
+                packet, title, scripts.brief if _has_own_port(packet) else in_turn
+            )
         script = partial(scripts.given, described=[(self._flow(packet), packet)])
         return Conversation(title, Direction(packet[Field.DIRECTION]), script)
 
@@ -202,6 +205,24 @@ class Traffic:
 
 def _distinct(packets: Iterable[Packet]) -> list[Packet]:
     return list({frozenset(packet.items()): packet for packet in packets}.values())
+
+
+def _has_own_port(packet: Packet) -> bool:
+    protocols = (*PORT_PROTOCOLS, Family(packet[Field.FAMILY]).icmp)
+    return packet[Field.NW_PROTO] in protocols and Field.TP_SRC not in packet
+
+
+def _apart(packets: Iterable[Packet]) -> list[Packet]:
+    """Of those whose ports are both fixed, one for each connection."""
+
+    def connection(packet: Packet) -> object:
+        if Field.TP_SRC not in packet:
+            return frozenset(packet.items())
+        family = Family(packet[Field.FAMILY])
+        ends = ((family.source, Field.TP_SRC), (family.destination, Field.TP_DST))
+        return packet[Field.NW_PROTO], frozenset((packet[a], packet[port]) for a, port in ends)
+
+    return list({connection(packet): packet for packet in packets}.values())
 
 
 def _is_plain(packet: Packet) -> bool:
