@@ -134,6 +134,19 @@ class Table:
 
 
 @dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Where a proxy or a VPN listens, what it connects to, or a network that it reaches."""
+
+    origin: Origin
+    use: str
+    """One of listener, upstream, service (a log server or the like), network and pushed."""
+    address: str
+    """An address, a prefix, a host name, or `*` for any of either family."""
+    protocol: str | None = None
+    ports: Range | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Behaviour:
     kind: str
     role: str
@@ -151,6 +164,7 @@ class Behaviour:
     """A rule whose outcome depends on the connection table beyond a packet's own state."""
     touches: tuple[Match, ...] | None = None
     """All the traffic that it acts on or looks at, where its files say so. The rest it forwards."""
+    endpoints: tuple[Endpoint, ...] = ()
 
     def rules(self) -> Iterator[Rule]:
         """Each rule on the forwarding path, then each table's policy."""
