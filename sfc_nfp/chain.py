@@ -38,6 +38,7 @@ class Deployment:
     rules: tuple[Path, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     conntrack: Conntrack = Conntrack()
+    log: Path | None = None
     lab_command: tuple[str, ...] | None = None
     ipsets: tuple[Path, ...] = ()
 

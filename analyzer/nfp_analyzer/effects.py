@@ -1,6 +1,6 @@
 """A function's footprint: what its rules show, and what may be assumed of it."""
 
-from nfp_analyzer.behaviour import Behaviour, Drop, Effect, Opaque, Rule, Translate
+from nfp_analyzer.behaviour import Behaviour, Drop, Effect, Log, Opaque, Rule, Translate
 from nfp_analyzer.fields import (
     DESTINATION,
     FIVE_TUPLE,
@@ -15,7 +15,7 @@ from nfp_analyzer.footprint import OPAQUE, ROLES, Footprint
 from nfp_analyzer.function import Function
 from nfp_analyzer.match import contains
 
-_NOT_IN_THE_PACKET = {Field.DIRECTION, Field.FAMILY, Field.FRAGMENT, Field.CT_STATE}
+_NOT_IN_THE_PACKET = {Field.DIRECTION, Field.FAMILY, Field.FRAGMENT, Field.VLAN, Field.CT_STATE}
 
 
 def inspects(behaviour: Behaviour) -> bool:
@@ -38,7 +38,7 @@ def rule_footprint(behaviour: Behaviour, direction: Direction) -> Footprint:
     rules = [rule for rule in behaviour.rules() if rule.matches]
     actions = {rule.action for rule in rules}
     remembers = tracks(behaviour)
-    stateful = remembers or any(isinstance(action, Effect) for action in actions)
+    stateful = remembers or any(isinstance(action, Effect | Log) for action in actions)
     reads: set[str] = {field for rule in rules for match in rule.matches for field in match}
     if stateful:
         reads |= FIVE_TUPLE

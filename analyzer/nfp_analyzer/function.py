@@ -69,6 +69,8 @@ class Function:
     """The operator's word for all the traffic that it touches or looks at, in either direction."""
     sides: Sides = Sides()
     authoritative: bool = False
+    logs: bool = False
+    """The switch has somewhere to write what its logging rules would have logged."""
     best_effort: bool = False
     max_lag: int = DEFAULT_MAX_LAG
     latency: float | None = None

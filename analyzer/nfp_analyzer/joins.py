@@ -15,7 +15,7 @@ from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.plan import Branch, Host, Move, Policy
 from nfp_analyzer.regions import MAX_CUBES, Region, Treatment
-from nfp_analyzer.routing import has_plain_sides, leaving, own_addresses
+from nfp_analyzer.routing import only_mac, own_addresses
 from nfp_analyzer.space import Headers, Space
 
 MAX_BRANCHES = 8
@@ -44,9 +44,10 @@ def why_apart(functions: Sequence[Function], policy: Policy, host: Host) -> str 
     if not host.plugin:
         return "a join needs the plug-in"
     routed = [each for each in functions if each.mode is Mode.ROUTED]
+    if any(each.vlan for router in routed for each in router.sides.ingress + router.sides.egress):
+        return "a router in a join cannot change VLAN tags"
     for router in routed if len(routed) > 1 else ():
-        macs = (leaving(router, direction).mac for direction in Direction)
-        if not (has_plain_sides(router) and all(macs)):
+        if not all(only_mac(router, direction) for direction in Direction):
             return f"a join of routers needs the `mac` of {router.name}'s interfaces"
     if saving(functions, host) <= 0:
         return "a join would save no time"

@@ -19,6 +19,7 @@ _SHORTHANDS: dict[tuple[int, int], str] = {
     (Family.IPV6, Protocol.UDP): "udp6",
     (Family.IPV6, Protocol.SCTP): "sctp6",
 }
+UNTAGGED = "vlan_tci=0/0x1000"
 PREREQUISITES = (Field.FAMILY, Field.NW_PROTO)
 
 
@@ -39,6 +40,9 @@ def terms(bits: Bits) -> list[str]:
         return [""]
     if field is Field.FRAGMENT:
         return ["ip_frag=yes" if value else "ip_frag=no"]
+    if field is Field.VLAN:
+        tagged = f"vlan_tci={0x1000 | value:#x}/{0x1000 | mask:#x}"
+        return [tagged] if value else [UNTAGGED, tagged]
     if field in MASKLESS:
         return [f"{field}={each}" for each in _each_value(bits)]
     if field is Field.NW_TOS:

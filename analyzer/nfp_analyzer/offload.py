@@ -3,22 +3,28 @@
 The switch holds a connection only if it can judge every packet that may follow the first, in both
 directions, ICMP errors included. Any other connection stays with the real function from its first
 packet to its last, so neither of them ever needs state that the other has.
+
+Under the shortcut the function judges a first packet and sees nothing more, not even the reply. Its
+own entry for the connection then stays unanswered and soon expires, so another first packet with
+the same addresses and ports is judged anew.
 """
 
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from nfp_analyzer import traffic
-from nfp_analyzer.behaviour import Behaviour
+from nfp_analyzer.behaviour import Behaviour, Jump, Log, Return, Rule, SetMark
 from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.effects import inspects, tracks
 from nfp_analyzer.errors import InputError, Origin
-from nfp_analyzer.fields import DESTINATION, SOURCE, TCP_FLAG, Family, Field, State
-from nfp_analyzer.flatten import FlatTable, Undecided, flatten
+from nfp_analyzer.fields import DESTINATION, SOURCE, TCP_FLAG, Direction, Family, Field, State
+from nfp_analyzer.flatten import Entry, Undecided, flatten
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.match import one_of
 from nfp_analyzer.outcomes import Fate, Outcomes
-from nfp_analyzer.plan import Offload
-from nfp_analyzer.routing import has_plain_sides
+from nfp_analyzer.plan import Move, Offload
+from nfp_analyzer.routing import can_be_imitated
 from nfp_analyzer.space import Headers, Space
 
 # nat_packet_ipv6() adjusts a TCP or UDP checksum in the ICMPv6 error itself. That corrupts the MTU
@@ -39,68 +45,112 @@ class NotOffloadedError(Exception):
         self.origin = origin
 
 
+class Held(NamedTuple):
+    """Traffic that the switch does not judge, and the first rule that is to blame."""
+
+    headers: Headers
+    culprit: Origin | None = None
+
+
 @dataclass(frozen=True)
 class Candidate:
     offload: Offload
     taken: Headers
     """What the switch judges, replies included."""
-    left: Headers
-    """What it would judge, but for `culprit` and rules like it."""
-    culprit: Origin | None
+    shortcut: Held
+    left: Held
 
 
-def consider(function: Function, outcomes: Outcomes) -> Candidate:
+def consider(function: Function, outcomes: Outcomes, moves: Set[Move]) -> Candidate:
     space, behaviour = outcomes.space, outcomes.behaviour
-    tables = _tables(function, behaviour)
-    families = behaviour.families
-    if any(flat.table.translates and flat.table.family is Family.IPV6 for flat in tables):
-        families -= {Family.IPV6}
-        tables = tuple(flat for flat in tables if flat.table.family is not Family.IPV6)
-        if not families:
-            raise NotOffloadedError(NO_IPV6_NAT)
-    stateful = tracks(behaviour)
-    kinds = traffic.TRANSPORT if stateful else traffic.TRANSPORT + traffic.ERRORS + traffic.ECHOES
-    eligible = space.matching(kinds) & space.having(Field.FAMILY, *families)
-    doubts = [each for flat in tables for each in flat.entries if each.result == Undecided()]
-    if not doubts:
-        offload = Offload(tables, families, stateful)
-        return Candidate(offload, eligible, space.none, None)
+    offload = _rules(function, behaviour, moves)
+    kinds = traffic.TRANSPORT + (() if offload.stateful else traffic.ERRORS + traffic.ECHOES)
+    eligible = space.matching(kinds) & space.having(Field.FAMILY, *offload.families)
+    doubts = [e for flat in offload.tables for e in flat.entries if e.result == Undecided()]
+    first = unheld = space.none
+    if doubts:
+        outcomes = _as_flattened(outcomes, doubts)
+        first = outcomes.may(*_UNDECIDED, *[Fate.LOGGED] * (not function.logs))
+        first = space.given(first, Field.CT_STATE, one_of(State.NEW))
+        first = space.given(first, Field.TCP_FLAGS, one_of(TCP_FLAG["syn"]))
+        first = eligible & space.whatever(first, {Field.NW_TTL, Field.NW_TOS})
+    if offload.stateful and (doubts or function.logs):
+        try:
+            unheld = eligible & _unheld(outcomes)
+            offload = replace(offload, unheld=cover(space, [unheld], _MAX_UNHELD_CUBES))
+        except TooComplexError:
+            unheld = eligible
+    first = first if offload.opens else eligible
+    carried = first & ~unheld if offload.shortcut else space.none
+    if carried.satisfiable():
+        # What the function translates or surely drops, it keeps.
+        unchanged = outcomes.may(Fate.ACCEPTED) & ~outcomes.may(*_TRANSLATED)
+        carried &= _in_state(space, unchanged, State.NEW)
+    left = (first | unheld) & ~carried
 
-    unheld = _unheld(outcomes) if stateful else space.none
-    try:
-        listed = cover(space, [unheld], _MAX_UNHELD_CUBES)
-    except TooComplexError:
-        unheld, listed = space.all, (((), 0),)
-    first = space.given(outcomes.may(*_UNDECIDED), Field.CT_STATE, one_of(State.NEW))
-    first = space.given(first, Field.TCP_FLAGS, one_of(TCP_FLAG["syn"]))
-    left = eligible & (space.whatever(first, {Field.NW_TTL, Field.NW_TOS}) | unheld)
-    hits = (each for each in doubts if (space.matching([each.match]) & left).satisfiable())
-    culprit = next(hits, doubts[0]).rule.origin
-    if not (eligible & ~left).satisfiable():
-        raise NotOffloadedError("a rule that only it can run meets every connection", culprit)
-    if stateful:
-        # Shown to people as the traffic of connections opened forward, which most traffic is.
-        opened = eligible & ~left & space.having(Field.DIRECTION, 0)
-        left &= ~space.replies(opened)
-    offload = Offload(tables, families, stateful, listed)
-    return Candidate(offload, eligible & ~left, left, culprit)
+    def held(headers: Headers) -> Held:
+        hits = (each for each in doubts if (space.matching([each.match]) & headers).satisfiable())
+        culprit = next(hits, None) or next(iter(doubts), None)
+        return Held(headers, culprit.rule.origin if culprit else None)
+
+    if left == eligible:
+        cause = "a rule that only it can run meets every connection"
+        raise NotOffloadedError(cause, held(left).culprit)
+    if offload.stateful and (first | unheld).satisfiable():
+        # People are shown replies with the connections opened forward, which most traffic is.
+        forward = space.having(Field.DIRECTION, Direction.FORWARD)
+        answered = space.replies(space.whatever(eligible & ~left & forward, [Field.VLAN]))
+        replies = space.replies(space.whatever(carried & forward, [Field.VLAN]))
+        left, carried = left & ~answered, (carried & ~answered) | replies
+    return Candidate(offload, eligible & ~left & ~carried, held(carried), held(left))
 
 
-def _tables(function: Function, behaviour: Behaviour) -> tuple[FlatTable, ...]:
+def _rules(function: Function, behaviour: Behaviour, moves: Set[Move]) -> Offload:
     if inspects(behaviour):
         raise NotOffloadedError("it inspects packets beyond its rules' headers")
     if behaviour.helper:
         cause = "a connection helper relates connections by their payload"
         raise NotOffloadedError(cause, behaviour.helper)
-    if function.mode is Mode.ROUTED and not has_plain_sides(function):
-        raise NotOffloadedError("it routes between VLANs, or more than two interfaces")
+    if function.mode is Mode.ROUTED and not can_be_imitated(function):
+        raise NotOffloadedError("two of its interfaces share a port and a VLAN")
     try:
-        tables = tuple(flat for flat in map(flatten, behaviour.tables) if flat.entries)
+        flattened = [flatten(table, logs=function.logs) for table in behaviour.tables]
     except InputError as error:
         raise NotOffloadedError(error.cause, error.origin) from error
-    if function.mode is not Mode.ROUTED and any(flat.table.translates for flat in tables):
+    if function.mode is not Mode.ROUTED and any(flat.translates for flat in flattened):
         raise NotOffloadedError("a bridge that translates addresses also routes")
-    return tables
+    families = behaviour.families
+    if any(flat.translates and flat.table.family is Family.IPV6 for flat in flattened):
+        families -= {Family.IPV6}
+        if not families:
+            raise NotOffloadedError(NO_IPV6_NAT)
+    tables = tuple(f for f in flattened if f.entries and f.table.family in (None, *families))
+    stateful = tracks(behaviour)
+    shortcut = Move.SHORTCUT in moves and stateful and not behaviour.counts_connections
+    if not shortcut and Move.OFFLOAD not in moves:
+        raise NotOffloadedError("`moves` does not allow it", behaviour.counts_connections)
+    return Offload(tables, families, stateful, opens=Move.OFFLOAD in moves, shortcut=shortcut)
+
+
+def _as_flattened(outcomes: Outcomes, doubts: Sequence[Entry]) -> Outcomes:
+    """Also unknown are the rules that flattening gave up on, as for lack of flags."""
+    beyond = {
+        id(entry.rule)
+        for entry in doubts
+        if not entry.rule.unknown
+        and (isinstance(entry.rule.action, Jump | Return | SetMark | Log) or entry.rule.marked)
+    }
+    if not beyond:
+        return outcomes
+
+    def doubted(chain: tuple[Rule, ...]) -> tuple[Rule, ...]:
+        return tuple(replace(r, unknown=("flags",)) if id(r) in beyond else r for r in chain)
+
+    tables = tuple(
+        replace(table, chains={name: doubted(chain) for name, chain in table.chains.items()})
+        for table in outcomes.behaviour.tables
+    )
+    return Outcomes(outcomes.space, replace(outcomes.behaviour, tables=tables))
 
 
 def _unheld(outcomes: Outcomes) -> Headers:
@@ -109,7 +159,10 @@ def _unheld(outcomes: Outcomes) -> Headers:
     filters = tuple(table for table in behaviour.tables if not table.translates)
     translates = len(filters) < len(behaviour.tables)
     judged = Outcomes(space, replace(behaviour, tables=filters)) if translates else outcomes
-    undecided = judged.may(*_UNDECIDED) & space.having(Field.FAMILY, *behaviour.families)
+    # A log that the switch cannot write just then must be left to the function.
+    undecided = judged.may(*_UNDECIDED, Fate.LOGGED) & space.having(
+        Field.FAMILY, *behaviour.families
+    )
     later = _in_state(space, undecided & space.matching(traffic.TRACKABLE), State.ESTABLISHED)
     errors = _in_state(space, undecided & space.matching(traffic.ERRORS), State.RELATED)
     unheld = later | space.whatever(errors, SOURCE | {Field.NW_PROTO})

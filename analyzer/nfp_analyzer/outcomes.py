@@ -1,6 +1,7 @@
 """Which headers may meet which fate in a function, with unknown conditions taken both ways.
 
 A header that may only be accepted surely is, and likewise for drops; the rest are undecided.
+A test of the mark is taken both ways too, but the switch can make it, so it is not unforeseen.
 """
 
 from collections.abc import Callable, Hashable, Mapping
@@ -16,13 +17,15 @@ from nfp_analyzer.behaviour import (
     Drop,
     Effect,
     Jump,
+    Log,
     Opaque,
     Return,
     Rule,
+    SetMark,
     Table,
     Translate,
 )
-from nfp_analyzer.fields import DESTINATION, SOURCE, Family, Field
+from nfp_analyzer.fields import Family, Field
 from nfp_analyzer.space import Headers, Space, pairwise
 
 
@@ -31,7 +34,8 @@ class Fate(Enum):
     DROPPED = auto()
     ANSWERED = auto()
     OBSERVED = auto()
-    """It meets an effect, such as a log."""
+    """It meets an effect, such as an alert."""
+    LOGGED = auto()
     UNFORESEEN = auto()
     """It meets an unknown condition, or a translation whose result the files do not give."""
     OPAQUE = auto()
@@ -57,10 +61,6 @@ class _Run(NamedTuple):
 def _add(meets: dict[Hashable, Headers], end: Hashable, headers: Headers) -> None:
     if headers.satisfiable():
         meets[end] = meets[end] | headers if end in meets else headers
-
-
-def translated_fields(translation: Translate) -> frozenset[Field]:
-    return SOURCE if translation.source else DESTINATION
 
 
 def is_exact(translation: Translate) -> bool:
@@ -161,10 +161,12 @@ class Outcomes:
                 goes_on = back
         else:
             ends = dict.fromkeys(_ends(rule), space.all)
-            if isinstance(action, Count | Effect | Opaque):
+            if isinstance(action, Count | Effect | Log | SetMark | Opaque):
                 goes_on = space.all
         if rule.unknown:
-            ends[Fate.UNFORESEEN] = goes_on = space.all
+            ends[Fate.UNFORESEEN] = space.all
+        if rule.unknown or rule.marked:
+            goes_on = space.all
         return _Run(~matched | goes_on, _Run(matched, {}).then(_Run(space.none, ends)).meets)
 
 
@@ -177,7 +179,9 @@ def _ends(rule: Rule) -> list[Hashable]:
             return [Fate.OBSERVED, *[Fate.REWRITTEN] * bool(writes)]
         case Opaque():
             return [Fate.OPAQUE]
-        case Count():
+        case Log():
+            return [Fate.LOGGED]
+        case Count() | SetMark():
             return []
         case Translate() if action.random or not is_exact(action):
             return [action, Fate.UNFORESEEN]

@@ -61,7 +61,7 @@ def plan(policy: Policy, host: Host = _DEFAULT_HOST) -> Plan:
 
 
 def _treatments(space: Space, policy: Policy, host: Host) -> Iterator[Treatment]:
-    spent, evading = 0, False
+    spent = surcharge = 0
     for function in policy.functions:
         treatment = None
         with suppress(DDMemoryError):
@@ -72,14 +72,12 @@ def _treatments(space: Space, policy: Policy, host: Host) -> Iterator[Treatment]
             treatment = in_line(space, replace(function, authoritative=False), text)
         offload = treatment.offload
         spent += offload.recirculations if offload else 0
-        # A packet that leaves a real NAT may need one more, to evade a port that the switch holds.
-        if offload and offload.translations and not evading:
-            spent, evading = spent + 1, True
-        if spent > MAX_RECIRCULATIONS:
+        surcharge = max(surcharge, offload.surcharge if offload else 0)
+        if spent + surcharge > MAX_RECIRCULATIONS:
             text = f"the switch recirculates a packet at most {MAX_RECIRCULATIONS} times"
             treatment = in_line(space, function, text)
         if not treatment.offload and treatment.moved(space, None).valid():
-            spent, evading = 0, False
+            spent = surcharge = 0
         yield treatment
 
 

@@ -15,7 +15,7 @@ from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.offload import NO_IPV6_NAT, PER_PACKET, NotOffloadedError, consider
 from nfp_analyzer.outcomes import Fate, Outcomes
 from nfp_analyzer.plan import Host, Move, Offload, Policy
-from nfp_analyzer.routing import has_plain_sides, next_hops
+from nfp_analyzer.routing import can_be_imitated, next_hops
 from nfp_analyzer.space import Headers, Space
 
 MAX_CUBES = 512
@@ -74,7 +74,7 @@ def treat(space: Space, function: Function, policy: Policy, host: Host) -> Treat
     treatment = in_line(space, function)
     outcomes = treatment.outcomes if function.authoritative else None
     refusal = None
-    if outcomes and Move.OFFLOAD in policy.moves and function.mode is not Mode.TAP:
+    if outcomes and policy.moves & {Move.OFFLOAD, Move.SHORTCUT} and function.mode is not Mode.TAP:
         try:
             return _offloaded(space, treatment, outcomes, policy)
         except NotOffloadedError as error:
@@ -88,20 +88,23 @@ def treat(space: Space, function: Function, policy: Policy, host: Host) -> Treat
 
 
 def _offloaded(space: Space, whole: Treatment, outcomes: Outcomes, policy: Policy) -> Treatment:
-    candidate = consider(whole.function, outcomes)
+    candidate = consider(whole.function, outcomes, policy.moves)
     if candidate.offload.stateful and not policy.symmetric:
         raise NotOffloadedError("the switch would track connections without seeing their replies")
     if Move.SKIP in policy.moves and whole.function.mode is Mode.BRIDGED:
         whole = _skipped(space, whole)
     text = "its rules are authoritative, and the switch runs them"
     whole = whole.marking(candidate.taken, move=Move.OFFLOAD, text=text)
+    text = "it judges each first packet, and its authoritative rules surely accept the rest"
+    headers, origin = candidate.shortcut
+    whole = whole.marking(headers, move=Move.SHORTCUT, text=text, origin=origin)
     whole = whole.marking(space.all, text="the switch leaves this kind of packet to it")
     known = space.having(Field.FAMILY, *outcomes.behaviour.families)
     whole = whole.marking(~known, text="its rules say nothing of this address family")
     refused = known & ~space.having(Field.FAMILY, *candidate.offload.families)
     whole = whole.marking(refused, text=NO_IPV6_NAT)
     text = "only it can run a rule that these connections may meet"
-    whole = whole.marking(candidate.left, text=text, origin=candidate.culprit)
+    whole = whole.marking(candidate.left.headers, text=text, origin=candidate.left.culprit)
     return replace(whole, offload=candidate.offload)
 
 
@@ -146,15 +149,17 @@ def _listable(space: Space, headers: Headers) -> bool:
 def _skipped(space: Space, treatment: Treatment) -> Treatment:
     function, outcomes = treatment.function, treatment.outcomes
     if not function.authoritative or (
-        function.mode is Mode.ROUTED and not has_plain_sides(function)
+        function.mode is Mode.ROUTED and not can_be_imitated(function)
     ):
         return treatment
-    if function.watches is not None:
-        text = "it neither touches nor watches traffic outside `watches`"
-        watched = _closed(space, space.matching(function.watches)) | space.matching(traffic.ERRORS)
+    touches = function.behaviour.touches if function.behaviour else None
+    if function.watches is not None or touches is not None:
+        text = "it neither touches nor watches this traffic"
+        named = (function.watches or ()) + (touches or ())
+        watched = _closed(space, space.matching(named)) | space.matching(traffic.ERRORS)
     elif outcomes and not (tracks(outcomes.behaviour) or inspects(outcomes.behaviour)):
         text = "its authoritative rules accept this traffic unchanged and unlogged"
-        watched = _closed(space, outcomes.may(Fate.DROPPED, Fate.OBSERVED))
+        watched = _closed(space, outcomes.may(Fate.DROPPED, Fate.OBSERVED, Fate.LOGGED))
     else:
         return treatment
     skipped = ~watched & ~space.matching(traffic.FRAGMENTS)
@@ -168,7 +173,7 @@ def _skipped(space: Space, treatment: Treatment) -> Treatment:
 def _routable(space: Space, function: Function) -> Headers:
     """Connections for both directions of which the chain file gives the function's next hop."""
     routable = space.none
-    for direction in Direction if has_plain_sides(function) else ():
+    for direction in Direction if can_be_imitated(function) else ():
         known = space.none
         for route in reversed(next_hops(function, direction)):
             there = space.matching(traffic.addressed([route.to], source=False))

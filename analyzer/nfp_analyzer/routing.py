@@ -1,41 +1,54 @@
 """What a chain file says of where a routed function sends a packet."""
 
 from ipaddress import ip_network
+from typing import NamedTuple
 
 from nfp_analyzer.fields import Direction
-from nfp_analyzer.function import Function, Interface, Route
+from nfp_analyzer.function import Function, Interface
 from nfp_analyzer.traffic import UNROUTABLE, Network
+
+
+class NextHop(NamedTuple):
+    to: Network
+    mac: str | None = None
+    """None for all that the file does not settle: an unlisted neighbour, the function itself, a
+    broadcast, or a way back out of the side that the packet came in by."""
+    interface: int = 0
+    """Indexes `leaving`."""
 
 
 def own_addresses(function: Function) -> list[Network]:
     return [ip_network(address.ip) for address in function.sides.addresses]
 
 
-def has_plain_sides(function: Function) -> bool:
-    """At most one interface a side, and no VLAN: the only router that the switch can imitate."""
-    sides = function.sides.ingress, function.sides.egress
-    return all(len(side) <= 1 and all(each.vlan is None for each in side) for side in sides)
+def leaving(function: Function, direction: Direction) -> tuple[Interface, ...]:
+    """The interfaces by which `direction` leaves the function; at least one."""
+    return function.sides.leaving(direction) or (Interface(),)
 
 
-def leaving(function: Function, direction: Direction) -> Interface:
-    """The interface of a function with plain sides by which `direction` leaves it."""
-    return next(iter(function.sides.leaving(direction)), Interface())
+def can_be_imitated(function: Function) -> bool:
+    """Whether a frame's port and VLAN tell the interface of a routed function."""
+    sides = (leaving(function, direction) for direction in Direction)
+    return all(len({each.vlan for each in side}) == len(side) for side in sides)
 
 
-def next_hops(function: Function, direction: Direction) -> list[Route]:
-    """Routes for packets that go in `direction`, longest prefix first.
+def only_mac(function: Function, direction: Direction) -> str | None:
+    """That of the side by which `direction` leaves, if it is one interface with no VLAN."""
+    first, *others = leaving(function, direction)
+    return None if others or first.vlan else first.mac
 
-    One without a MAC stands for all that the file does not settle: an unlisted neighbour, the
-    function itself, a broadcast, or a way back out of the side that the packet came in by.
-    """
-    out, back = leaving(function, direction), leaving(function, direction.opposite)
-    hops: dict[Network, str | None] = {route.to: None for route in back.routes}
-    hops |= {address.network: None for address in function.sides.addresses}
-    hops |= {route.to: route.mac if out.mac else None for route in out.routes}
+
+def next_hops(function: Function, direction: Direction) -> list[NextHop]:
+    """For packets that go in `direction`, longest prefix first."""
+    addresses = function.sides.addresses
+    back = (route.to for side in leaving(function, direction.opposite) for route in side.routes)
+    hops = [NextHop(to) for to in (*back, *(address.network for address in addresses))]
+    for index, out in enumerate(leaving(function, direction)):
+        hops += [NextHop(route.to, out.mac and route.mac, index) for route in out.routes]
     broadcasts = [
         ip_network(address.network.broadcast_address)
-        for address in function.sides.addresses
+        for address in addresses
         if address.version == 4 and address.network.prefixlen < 31
     ]
-    hops |= dict.fromkeys([*UNROUTABLE, *broadcasts, *own_addresses(function)])
-    return [Route(to, hops[to]) for to in sorted(hops, key=lambda to: -to.prefixlen)]
+    hops += [NextHop(to) for to in (*UNROUTABLE, *broadcasts, *own_addresses(function))]
+    return sorted({hop.to: hop for hop in hops}.values(), key=lambda hop: -hop.to.prefixlen)

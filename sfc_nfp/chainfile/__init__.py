@@ -15,7 +15,6 @@ MAX_FUNCTIONS = 16
 
 KEYS = ("name", "classifier", "ports", "functions", "symmetric", "moves", "speculate", "reorder")
 _LATER_KEYS = ("shadow",)
-_LATER_MOVES = (Move.SHORTCUT,)
 
 
 def load(path: Path) -> Chain:
@@ -50,8 +49,8 @@ def load(path: Path) -> Chain:
 
 
 def _moves(value: document.Value) -> frozenset[Move]:
-    known = [move.value for move in Move if move not in _LATER_MOVES]
-    return frozenset(Move(item.choice(known, _LATER_MOVES)) for item in value.items())
+    known = [move.value for move in Move]
+    return frozenset(Move(item.choice(known)) for item in value.items())
 
 
 def _refuse_repeats(noun: str, uses: Iterable[tuple[str, Origin]]) -> None:

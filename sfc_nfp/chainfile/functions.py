@@ -22,9 +22,9 @@ MAX_RULE_FILES = 256
 KEYS = (
     *("name", "kind", "rules", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
     *("mode", "interfaces", "ports", "authoritative", "best_effort", "max_lag"),
-    *("service_rate", "latency", "conntrack", "lab"),
+    *("service_rate", "latency", "log", "conntrack", "lab"),
 )
-_LATER_KEYS = ("config", "instances", "refresh", "log", "on_failure")
+_LATER_KEYS = ("config", "instances", "refresh", "on_failure")
 _LATER_KINDS = ("nftables", "nginx", "haproxy", "openvpn", "openflow")
 _ROUTED_KINDS = ("iptables", "nat", "firewall", "proxy", "load-balancer", "vpn")
 
@@ -45,6 +45,7 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
         rules=tuple(path.absolute() for path in paths),
         variables=_variables(keys["vars"], kind) if "vars" in keys else {},
         conntrack=_conntrack(keys["conntrack"]) if "conntrack" in keys else Conntrack(),
+        log=(folder / keys["log"].text()).absolute() if "log" in keys else None,
         lab_command=_lab_command(keys["lab"]) if "lab" in keys else None,
         ipsets=tuple(path.absolute() for path in ipsets),
     )
@@ -77,6 +78,7 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
         watches=read_matches(keys["watches"]) if "watches" in keys else None,
         sides=sides,
         authoritative="authoritative" in keys and keys["authoritative"].boolean(),
+        logs=deployment.log is not None,
         best_effort="best_effort" in keys and keys["best_effort"].boolean(),
         max_lag=keys["max_lag"].integer(0, MAX_LAG) if "max_lag" in keys else DEFAULT_MAX_LAG,
         latency=keys["latency"].number(0, 1, "seconds") if "latency" in keys else None,

@@ -42,6 +42,14 @@ def _print(chain: dict[str, Any]) -> None:
             for each in chain["functions"]
         ],
     )
+    hits = [
+        [each["name"], f"{rule['file']}:{rule['line']}", f"{rule['packets']:,}"]
+        for each in chain["functions"]
+        for rule in each["rules"]
+        if rule["packets"]
+    ]
+    if hits:
+        output.print_table(["function", "offloaded rule", "packets"], hits)
     if chain["apps"]:
         output.print_table(
             ["app", "counters"],

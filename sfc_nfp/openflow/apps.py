@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.plan import Hop, Move, Plan
-from nfp_analyzer.routing import leaving
+from nfp_analyzer.routing import only_mac
 from sfc_nfp.openflow.program import Bindings
 from sfc_nfp.plugin.apps import App, Branch, Join, Reassembly, Window
 
@@ -49,8 +49,8 @@ def _join(hop: Hop, functions: Mapping[str, Function], bindings: Bindings) -> Jo
     routers = [member for member in members if member.mode is Mode.ROUTED]
     macs = {}
     for router, following in pairwise(routers):
-        source = leaving(router, hop.direction).mac
-        destination = leaving(following, hop.direction.opposite).mac
+        source = only_mac(router, hop.direction)
+        destination = only_mac(following, hop.direction.opposite)
         macs[router.name] = (source, destination) if source and destination else None
     branches = tuple(
         Branch(member.mode is Mode.ROUTED, branch.writes, macs.get(member.name))

@@ -4,7 +4,7 @@ The switch is a set of patch cables: from the chain's ingress to the first funct
 function to the next, and from the last to the egress. A move replaces one function on that line.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
@@ -14,10 +14,11 @@ from nfp_analyzer.notation import joined
 from nfp_analyzer.plan import Move, Plan
 from sfc_nfp.chain import Conntrack
 from sfc_nfp.openflow import apps, join, mirror, offload, rules
+from sfc_nfp.openflow.owners import AWAITED_SECONDS
 from sfc_nfp.openflow.pipeline import HOP, START, Counter, Table, cookie, hop_id
 from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Program, Zone
 from sfc_nfp.openflow.site import Site, at
-from sfc_nfp.openflow.timeouts import timeout_policy
+from sfc_nfp.openflow.timeouts import TIMEOUTS, timeout_policy
 from sfc_nfp.plugin.apps import App, Join, Reassembly, Window
 
 A = TypeVar("A", Join, Reassembly, Window)
@@ -55,13 +56,16 @@ class _Emitter:
         for site in self.sites.values():
             self._hop(site)
         flows += [flow for site in self.sites.values() for flow in site.flows]
-        zones = tuple(
-            Zone(site.zone, table.size, timeout_policy(table.timeouts))
-            for (name, direction), site in self.sites.items()
-            if direction is Direction.FORWARD and site.offload.stateful
-            for table in [self.bindings.conntrack.get(name, Conntrack())]
-        )
-        return Program(tuple(flows), self.groups, zones, self.apps)
+        zones = [zone for site in self.sites.values() for zone in self._zones(site)]
+        return Program(tuple(flows), self.groups, tuple(zones), self.apps)
+
+    def _zones(self, site: Site) -> Iterator[Zone]:
+        if site.hop.direction is Direction.FORWARD and site.offload.stateful:
+            table = self.bindings.conntrack.get(site.hop.function.name, Conntrack())
+            yield Zone(site.zone, table.size, timeout_policy(table.timeouts))
+            if site.offload.shortcut:
+                briefly = dict.fromkeys(TIMEOUTS, AWAITED_SECONDS)
+                yield Zone(site.zone + 1, table.size, timeout_policy(briefly))
 
     def _app(self, kind: type[A], name: str) -> A | None:
         app = self.apps.get(name)

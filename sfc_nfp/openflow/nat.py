@@ -4,13 +4,14 @@ from nfp_analyzer.behaviour import Translate
 from nfp_analyzer.fields import Family, Field, Protocol
 from nfp_analyzer.match import Match, one_of
 from nfp_analyzer.notation import address_text, joined, protocol_text, spell_matches
+from sfc_nfp.openflow import log
 from sfc_nfp.openflow.pipeline import (
     DNAT,
     MARK,
-    NEXT_MAC,
-    ORIGINAL_MAC,
-    PREVIOUS_MAC,
-    REPLY_MAC,
+    NEXT,
+    ORIGINAL_NEIGHBOUR,
+    PREVIOUS,
+    REPLY_NEIGHBOUR,
     SNAT,
     Counter,
     Mark,
@@ -22,27 +23,29 @@ _EPHEMERAL = 1024, 65535
 _PORT_FIELD = {Protocol.TCP: "tcp_dst", Protocol.UDP: "udp_dst"}
 
 
-def commit(site: Site, mark: Mark, *options: str) -> str:
+def commit(site: Site, mark: Mark, *options: str, then: Table | None = None) -> str:
     stored = MARK.set(mark)
     if site.routed and Mark.SWITCH in mark:
-        stored += f",move:{NEXT_MAC.mac}->{ORIGINAL_MAC},move:{PREVIOUS_MAC.mac}->{REPLY_MAC}"
-    return f"ct({joined('commit', f'zone={site.zone}', *options, f'exec({stored})')})"
+        stored += (
+            f",move:{NEXT.name}[]->{ORIGINAL_NEIGHBOUR},move:{PREVIOUS.name}[]->{REPLY_NEIGHBOUR}"
+        )
+    return site.ct("commit", *options, f"exec({stored})", then=then)
 
 
-def evasions(site: Site) -> dict[str, str]:
+def evasions(site: Site, wanted: Family) -> dict[str, str]:
     """For each source that the NAT gives, a `nat` that moves a packet from it to another port."""
     found = {}
     for family, translation in site.translations:
-        if translation.source and translation.addresses:
+        if family is wanted and translation.source and translation.addresses:
             address = address_text(family, translation.addresses[0])
             low, high = translation.ports or _EPHEMERAL
-            found[f"{family.source}={address}"] = f"nat(src={address}:{low}-{high})"
+            found[address] = f"nat(src={address}:{low}-{high})"
     return found
 
 
 def write(site: Site) -> None:
     site.add(Table.REWRITE, 0, "", Table.LATE.go)
-    untranslated = [joined(DNAT.has(0), SNAT.has(0), each) for each in site.spelled([{}])]
+    untranslated = site.with_ip(DNAT.has(0), SNAT.has(0))
     site.add(Table.COMMIT, 1, untranslated, commit(site, Mark.SWITCH), Table.FORWARD.go)
     # One `ct` cannot translate both ends.
     site.add(Table.COMMIT, 0, "", Table.VISIT.go)
@@ -50,7 +53,7 @@ def write(site: Site) -> None:
         _translation(site, family, translation, number)
     if site.translations:
         # Its port collided, and the next free one was outside the rule's range.
-        stray = [joined(MARK.has(Mark.SWITCH, Mark.SWITCH), each) for each in site.spelled([{}])]
+        stray = site.with_ip(MARK.has(Mark.SWITCH, Mark.SWITCH))
         site.add(Table.COMMITTED, 1, stray, commit(site, Mark.REFUSED), count=Counter.UNJUDGED)
         site.add(Table.COMMITTED, 0, "", count=Counter.UNJUDGED)
 
@@ -74,7 +77,7 @@ def _translation(site: Site, family: Family, translation: Translate, number: int
     def translate(priority: int, matches: Match, target: str) -> None:
         mark = Mark.SWITCH | (Mark.SNAT if source else Mark.DNAT)
         nat = f"nat({'src' if source else 'dst'}={target})"
-        action = commit(site, mark, nat, f"table={Table.COMMITTED.value}")
+        action = commit(site, mark, nat, then=Table.COMMITTED)
         site.add(
             Table.COMMIT, priority, (joined(chosen, m) for m in spell_matches([matches])), action
         )
@@ -90,7 +93,8 @@ def _translation(site: Site, family: Family, translation: Translate, number: int
         transport = {Field.FAMILY: one_of(family), Field.NW_PROTO: one_of(*_PORT_FIELD)}
         translate(10, transport, f"{host}:{ports[0]}-{ports[1]}")
     # A commit that fails, as in a full table, hands the packet back unchanged.
-    site.add(Table.COMMITTED, 10, done, Table.FORWARD.go)
+    session = log.record(log.NAT_SESSION) * site.hop.function.logs
+    site.add(Table.COMMITTED, 10, done, session, Table.FORWARD.go)
     if not source:
         _judge_as_rewritten(site, family, address, ports[0] if ports else None, number)
 

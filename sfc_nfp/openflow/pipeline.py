@@ -19,17 +19,20 @@ class Table(IntEnum):
     BRANCHES = 2
     EMITTED = 3
     EMITTED_TRACKED = 4
-    COLLISION = 5
-    EVADED = 6
-    LEARN = 7  # call
+    AWAITED = 5
+    UNKNOWN = 6
+    COLLISION = 7
+    EVADED = 8
+    LEARN = 9  # call
 
     # A packet has reached a hop.
     DISPATCH = 10
 
     # The switch stands in for the function.
-    ADMIT = 20
-    ADDRESSED = 21  # call
-    GATE = 22
+    ADMIT = 19
+    ADDRESSED = 20  # call
+    GATE = 21
+    MEASURE = 22
     FIT = 23
     UNFIT = 24
     TRACKED = 25
@@ -38,15 +41,19 @@ class Table(IntEnum):
     LATE = 28  # call
     TRANSLATED = 29
     RULES = 30  # call
-    UNHELD = 31  # call
+    LOGGER = 31  # call
     NEXT_HOP = 32  # call
     PREVIOUS_HOP = 33  # call
-    FIRST_VERDICT = 34
-    LATER_VERDICT = 35
-    COMMIT = 36
-    COMMITTED = 37
-    FORWARD = 38
-    SOURCE_MAC = 39  # call
+    UNHELD = 34  # call
+    FIRST_VERDICT = 35
+    LATER_VERDICT = 36
+    CARRY = 37
+    COMMIT = 38
+    COMMITTED = 39
+    FORWARD = 40
+    TAG = 41
+    RETAG = 42
+    SOURCE_MAC = 43  # call
 
     # A packet leaves a hop.
     VISIT = 50
@@ -62,10 +69,6 @@ class Register(NamedTuple):
 
     def has(self, value: int, mask: int | None = None) -> str:
         return f"{self.name}={value:#x}" + ("" if mask is None else f"/{mask:#x}")
-
-    @property
-    def mac(self) -> str:
-        return f"{self.name}[0..47]"
 
     def set(self, value: int, mask: int | None = None) -> str:
         return f"set_field:{value:#x}" + ("" if mask is None else f"/{mask:#x}") + f"->{self.name}"
@@ -83,13 +86,15 @@ SNAT = Register("reg5")
 RETURNED = Register("reg6")
 """The flags of nfp_analyzer.flatten."""
 FACTS = Register("reg7")
-NEXT_MAC = Register("xreg4")
-PREVIOUS_MAC = Register("xreg5")
-CLEAR_REGISTERS = "set_field:0->xxreg0,set_field:0->xxreg1,set_field:0->xxreg2"
+NEXT = Register("xreg4")
+PREVIOUS = Register("xreg5")
+"""A neighbour: its MAC, and in the top 16 bits the interface that leads to it."""
+PACKET_MARK = Register("reg12")
+CLEAR_REGISTERS = ",".join(f"set_field:0->xxreg{number}" for number in range(4))
 
 MARK = Register("ct_mark")
-ORIGINAL_MAC = "ct_label[0..47]"
-REPLY_MAC = "ct_label[64..111]"
+ORIGINAL_NEIGHBOUR = "ct_label[0..63]"
+REPLY_NEIGHBOUR = "ct_label[64..127]"
 """The next hop in each direction when the connection opened, for when a learned one has expired."""
 
 
@@ -109,6 +114,7 @@ class Fact(IntFlag):
     """It stands for a datagram whose fragments the plug-in holds."""
     COPIED = 32
     """The function already has a copy."""
+    UNHELD = 64
 
     @property
     def bit(self) -> str:
@@ -135,6 +141,7 @@ class Mark(IntFlag):
     SNAT = 4
     DNAT = 8
     REFUSED = 16
+    SHORTCUT = 32
 
 
 class Counter(IntEnum):
@@ -152,13 +159,14 @@ class Counter(IntEnum):
     UNJUDGED = 9
     AMBIGUOUS = 10
     UNCLASSIFIED = 11
+    SHORTCUT = 12
 
 
 SLOTS = 16
 START = 127
 """The slot of the hop that stands before a chain's first function."""
 _FIRST_ZONE = 4096
-MAX_CHAINS = (65536 - _FIRST_ZONE) // SLOTS - 1
+MAX_CHAINS = (65536 - _FIRST_ZONE) // (2 * SLOTS) - 1
 SHARED = 0
 """The chain id of the flows that belong to the bridge."""
 
@@ -168,28 +176,40 @@ def hop_id(chain: int, slot: int, direction: Direction) -> int:
 
 
 def zone(chain: int, slot: int) -> int:
-    return _FIRST_ZONE + chain * SLOTS + slot
+    """A function's connections. The next zone holds the first packets that it is judging."""
+    return _FIRST_ZONE + 2 * (chain * SLOTS + slot)
 
 
-# A cookie is: our mark (16 bits), chain (16), learned (1), unused (15), slot (8), counter (8).
-_OURS = 0x5FC0 << 48
-_LEARNED = 1 << 31
-ALL_COOKIES = f"cookie={_OURS:#x}/{0xFFFF << 48:#x}"
+# A cookie is: our mark (12 bits), chain (12), transient (1), slot (7), then a Counter (32) or,
+# under a set top bit, the file (8) and line (23) of a rule.
+_OURS = 0x5FC << 52
+_TRANSIENT = 1 << 39
+_RULE = 1 << 31
+ALL_COOKIES = f"cookie={_OURS:#x}/{0xFFF << 52:#x}"
 
 
-def cookie(chain: int, slot: int = START, counter: Counter = Counter.NONE) -> int:
-    return _OURS | chain << 32 | slot << 8 | counter
+class RuleId(NamedTuple):
+    file: int
+    line: int
 
 
-def learned_cookie(chain: int, slot: int) -> int:
-    return cookie(chain, slot) | _LEARNED
+def cookie(chain: int, slot: int = START, counter: Counter | RuleId = Counter.NONE) -> int:
+    if isinstance(counter, RuleId):
+        return cookie(chain, slot) | _RULE | counter.file % 256 << 23 | counter.line % (1 << 23)
+    return _OURS | chain << 40 | slot << 32 | counter
+
+
+def transient_cookie(chain: int, slot: int) -> int:
+    """For flows that are not the program's: those that the switch learns, and the logger's."""
+    return cookie(chain, slot) | _TRANSIENT
 
 
 def written_cookies(chain: int) -> str:
-    """Matches the chain's flows, but not those that the switch has learned for it."""
-    return f"cookie={cookie(chain, 0):#x}/{0xFFFFFFFF << 32 | _LEARNED:#x}"
+    """Matches the chain's program."""
+    return f"cookie={cookie(chain, 0):#x}/{0xFFFFFF << 40 | _TRANSIENT:#x}"
 
 
-def read_cookie(value: int) -> tuple[int, int, Counter]:
+def read_cookie(value: int) -> tuple[int, int, Counter | RuleId]:
     """Its chain, slot and counter."""
-    return value >> 32 & 0xFFFF, value >> 8 & 0xFF, Counter(value & 0xFF)
+    rule = RuleId(value >> 23 & 0xFF, value & (1 << 23) - 1)
+    return value >> 40 & 0xFFF, value >> 32 & 0x7F, rule if value & _RULE else Counter(rule.line)

@@ -9,28 +9,19 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 
 from nfp_analyzer import traffic
 from nfp_analyzer.fields import Direction, Family
-from nfp_analyzer.function import Route
-from nfp_analyzer.notation import joined, protocol_text
+from nfp_analyzer.function import Interface
+from nfp_analyzer.notation import UNTAGGED, joined, protocol_text
 from nfp_analyzer.routing import leaving, next_hops
-from sfc_nfp.openflow.pipeline import (
-    HOP,
-    NEXT_MAC,
-    PREVIOUS_MAC,
-    Fact,
-    Register,
-    Table,
-    learned_cookie,
-)
+from sfc_nfp.openflow.pipeline import HOP, NEXT, PREVIOUS, Fact, Register, Table, transient_cookie
 from sfc_nfp.openflow.site import Site
 
 LEARNED_LIMIT = 8192
 LEARNED_SECONDS = 300
-UNTAGGED = "vlan_tci=0/0x1000"
+TAGGED = "vlan_tci=0x1000/0x1000"
 _UNICAST = "dl_dst=00:00:00:00:00:00/01:00:00:00:00:00"
 _LEARNED_PRIORITY = 200
 _ETH_TYPE = {Family.IPV4: "0x800", Family.IPV6: "0x86dd"}
-
-LEAVE = joined(Table.SOURCE_MAC.go, f"move:{NEXT_MAC.mac}->eth_dst[]", "dec_ttl")
+_MAC_BITS = 48
 
 
 def nat_addresses(site: Site) -> Iterator[traffic.Network]:
@@ -41,18 +32,51 @@ def nat_addresses(site: Site) -> Iterator[traffic.Network]:
             yield ip_network(kind(translation.addresses[0]))
 
 
+def tag(interface: Interface) -> str:
+    return f"dl_vlan={interface.vlan}" if interface.vlan else UNTAGGED
+
+
+def _noting(register: Register, interface: int) -> str:
+    """Has a learned flow put this frame's destination in a register."""
+    return f"load:eth_dst[]->{register.name}[0..47],load:{interface}->{register.name}[48..63]"
+
+
 def write(site: Site) -> None:
     function, direction = site.hop.function, site.hop.direction
-    if mac := leaving(function, direction.opposite).mac:
-        site.add(Table.ADDRESSED, 100, f"{UNTAGGED},dl_dst={mac}", Fact.ADDRESSED.note)
-    if mac := leaving(function, direction).mac:
-        site.add(Table.SOURCE_MAC, 100, "", f"set_field:{mac}->eth_src")
-    _routes(site, direction, Table.NEXT_HOP, NEXT_MAC, Fact.NEXT_KNOWN)
+    entering = leaving(function, direction.opposite)
+    for interface in entering:
+        if interface.mac:
+            match = joined(tag(interface), f"dl_dst={interface.mac}")
+            site.add(Table.ADDRESSED, 100, match, Fact.ADDRESSED.note)
+    _routes(site, direction, Table.NEXT_HOP, NEXT, Fact.NEXT_KNOWN)
     for address in set(nat_addresses(site)):
         site.add(Table.NEXT_HOP, _LEARNED_PRIORITY + 1, _within(address, source=False))
     if site.offload.stateful:
-        _routes(site, direction.opposite, Table.PREVIOUS_HOP, PREVIOUS_MAC, Fact.PREVIOUS_KNOWN)
-    _learn(site)
+        _routes(site, direction.opposite, Table.PREVIOUS_HOP, PREVIOUS, Fact.PREVIOUS_KNOWN)
+    # A second tag fits no flow of RETAG, and the router would not take that frame either.
+    site.add(Table.TAG, 20, TAGGED, "pop_vlan", Table.RETAG.go)
+    site.add(Table.TAG, 10, UNTAGGED, Table.RETAG.go)
+    for index, interface in enumerate(leaving(function, direction)):
+        _leave(site, index, interface)
+        _learn(site, index, interface)
+
+
+def _chosen(index: int) -> str:
+    return NEXT.has(index << _MAC_BITS, 0xFFFF << _MAC_BITS)
+
+
+def _leave(site: Site, index: int, interface: Interface) -> None:
+    vid = 0x1000 | (interface.vlan or 0)
+    site.add(
+        Table.RETAG,
+        10,
+        site.with_ip(UNTAGGED, _chosen(index)),
+        f"set_field:{interface.mac}->eth_src" if interface.mac else Table.SOURCE_MAC.go,
+        f"move:{NEXT.name}[0..47]->eth_dst[]",
+        "dec_ttl",
+        f"push_vlan:0x8100,set_field:{vid}->vlan_vid" * bool(interface.vlan),
+        Table.ONWARD.go,
+    )
 
 
 def _within(network: traffic.Network, *, source: bool) -> str:
@@ -60,23 +84,17 @@ def _within(network: traffic.Network, *, source: bool) -> str:
     return f"{protocol_text(family)},{family.source if source else family.destination}={network}"
 
 
-def _routes(
-    site: Site, direction: Direction, table: Table, register: Register, known: Fact
-) -> None:
-    for route in _routable(site, direction):
-        mac = route.mac and joined(register.set(int(route.mac.replace(":", ""), 16)), known.note)
-        match = _within(route.to, source=table is Table.PREVIOUS_HOP)
-        site.add(table, 1 + route.to.prefixlen, match, mac or "")
+def _routes(site: Site, direction: Direction, table: Table, into: Register, known: Fact) -> None:
+    for to, mac, interface in next_hops(site.hop.function, direction):
+        # GATE has already sent special addresses to the function.
+        if to not in traffic.UNROUTABLE and Family.of(to.version) in site.offload.families:
+            neighbour = interface << _MAC_BITS | int((mac or "0").replace(":", ""), 16)
+            actions = joined(into.set(neighbour), known.note) if mac else ""
+            site.add(table, 1 + to.prefixlen, _within(to, source=into is PREVIOUS), actions)
 
 
-def _routable(site: Site, direction: Direction) -> list[Route]:
-    """GATE has already sent special addresses to the function."""
-    routes = next_hops(site.hop.function, direction)
-    return [route for route in routes if route.to not in traffic.UNROUTABLE]
-
-
-def _learn(site: Site) -> None:
-    cookie = learned_cookie(site.chain, site.slot)
+def _learn(site: Site, index: int, interface: Interface) -> None:
+    cookie = transient_cookie(site.chain, site.slot)
 
     def learn(table: Table, hop: int, *specs: str) -> str:
         head = f"table={table.value},priority={_LEARNED_PRIORITY},cookie={cookie:#x}"
@@ -85,10 +103,10 @@ def _learn(site: Site) -> None:
     def neighbour(family: Family) -> str:
         head = f"hard_timeout={LEARNED_SECONDS},eth_type={_ETH_TYPE[family]}"
         to = f"{family.destination}[]"
-        there = to, f"load:eth_dst[]->{NEXT_MAC.mac}", f"load:1->{Fact.NEXT_KNOWN.bit}"
+        there = to, _noting(NEXT, index), f"load:1->{Fact.NEXT_KNOWN.bit}"
         back = (
             f"{family.source}[]={to}",
-            f"load:eth_dst[]->{PREVIOUS_MAC.mac}",
+            _noting(PREVIOUS, index),
             f"load:1->{Fact.PREVIOUS_KNOWN.bit}",
         )
         return joined(
@@ -97,18 +115,26 @@ def _learn(site: Site) -> None:
         )
 
     own = ""
-    if not leaving(site.hop.function, site.hop.direction).mac:
-        addressed = "vlan_tci=0", "eth_dst[]=eth_src[]", f"load:1->{Fact.ADDRESSED.bit}"
+    if not interface.mac:
+        addressed = "vlan_tci[0..12]", "eth_dst[]=eth_src[]", f"load:1->{Fact.ADDRESSED.bit}"
+        chosen = f"{NEXT.name}[48..63]={index}"
         own = joined(
-            learn(Table.SOURCE_MAC, site.id, "load:eth_src[]->eth_src[]"),
+            learn(Table.SOURCE_MAC, site.id, chosen, "load:eth_src[]->eth_src[]"),
             learn(Table.ADDRESSED, site.opposite_id, *addressed),
         )
-        site.add(Table.LEARN, 0, UNTAGGED, own)
+        site.add(Table.LEARN, 0, tag(interface), own)
+    frames = joined(tag(interface), _UNICAST)
     for family in site.offload.families:
-        match = joined(UNTAGGED, _UNICAST, protocol_text(family))
-        site.add(Table.LEARN, 1, match, own, neighbour(family))
-    for route in next_hops(site.hop.function, site.hop.direction):
-        settled = route.mac or route.to in traffic.UNROUTABLE
-        match = joined(UNTAGGED, _UNICAST, _within(route.to, source=False))
-        learning = "" if settled else neighbour(Family.of(route.to.version))
-        site.add(Table.LEARN, 2 + route.to.prefixlen, match, own, learning)
+        site.add(Table.LEARN, 1, joined(frames, protocol_text(family)), own, neighbour(family))
+    hops = next_hops(site.hop.function, site.hop.direction)
+    settled = [hop.to for hop in hops if hop.mac and hop.interface == index]
+    for to, mac, _ in hops:
+        family = Family.of(to.version)
+        if to in traffic.UNROUTABLE or mac:
+            if to in traffic.UNROUTABLE or to in settled:
+                site.add(
+                    Table.LEARN, 2 + to.prefixlen, joined(frames, _within(to, source=False)), own
+                )
+        elif any(to.version == each.version and to.overlaps(each) for each in settled):
+            match = joined(frames, _within(to, source=False))
+            site.add(Table.LEARN, 2 + to.prefixlen, match, own, neighbour(family))

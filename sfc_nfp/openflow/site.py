@@ -12,7 +12,7 @@ from nfp_analyzer.match import Match, both, one_of
 from nfp_analyzer.notation import joined, spell, spell_matches
 from nfp_analyzer.plan import Hop, Offload
 from sfc_nfp.openflow import pipeline
-from sfc_nfp.openflow.pipeline import CLEAR_REGISTERS, HOP, Counter, Table
+from sfc_nfp.openflow.pipeline import CLEAR_REGISTERS, HOP, Counter, RuleId, Table
 from sfc_nfp.openflow.program import Flow, Pair
 from sfc_nfp.plugin import apps
 
@@ -59,6 +59,18 @@ class Site:
     def translations(self) -> Mapping[tuple[Family, Translate], int]:
         return {each: number for number, each in enumerate(self.offload.translations, 1)}
 
+    @cached_property
+    def files(self) -> Mapping[str, int]:
+        return {file: index for index, file in enumerate(self.offload.files)}
+
+    def with_ip(self, *match: str) -> list[str]:
+        """The match for each family, which `ct` and `dec_ttl` need to be named."""
+        return [joined(*match, family) for family in self.spelled([{}])]
+
+    def ct(self, *options: str, then: Table | None = None, zone: int | None = None) -> str:
+        table = "" if then is None else f"table={then.value}"
+        return f"ct({joined(f'zone={zone or self.zone}', table, *options)})"
+
     def spelled(self, matches: Iterable[Match]) -> list[str]:
         """The matches, within the families that the function's rules speak of."""
         return spell_matches(both([{Field.FAMILY: one_of(*self.offload.families)}], matches))
@@ -76,7 +88,12 @@ class Site:
             self.add_keyless(table, priority, joined(HOP.has(self.id), each), *actions, count=count)
 
     def add_keyless(
-        self, table: Table, priority: int, match: str, *actions: str, count: Counter = Counter.NONE
+        self,
+        table: Table,
+        priority: int,
+        match: str,
+        *actions: str,
+        count: Counter | RuleId = Counter.NONE,
     ) -> None:
         cookie = pipeline.cookie(self.chain, self.slot, count)
         self.flows.append(Flow(table, priority, match, joined(*actions), cookie))

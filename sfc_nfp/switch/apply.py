@@ -25,7 +25,7 @@ from sfc_nfp.openflow.ends import End, shared_flows
 from sfc_nfp.openflow.program import Allocation, Flow, Program
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
-from sfc_nfp.switch import allocate, bridge, conntrack
+from sfc_nfp.switch import allocate, bridge, conntrack, logger
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.record import KEY_PREFIX, AppRecord, FunctionRecord, Record
@@ -70,6 +70,7 @@ def apply(
                     _commit(switch, old, new, added, removed, program.groups)
                 undo.pop_all()
             _release(switch, found, old, new)
+            logger.start(switch, new)
     return Change(plan, program, added, removed, changed, no_plugin)
 
 
@@ -119,9 +120,18 @@ def _refuse_foreign_flows(switch: Switch, found: Bridge) -> None:
 def _record(chain: Chain, plan: Plan, allocation: Allocation, program: Program) -> Record:
     ends, functions = allocate.wiring(chain)
 
-    def moves(name: str) -> tuple[str, ...]:
+    offloads = {hop.function.name: hop.offload for hop in plan.hops}
+
+    def function(name: str) -> FunctionRecord:
         reasons = (r for each in plan.classes for r in each.reasons if r.function == name)
-        return tuple(sorted({reason.move.value for reason in reasons if reason.move}))
+        offload, log = offloads[name], chain.deployments[name].log
+        return FunctionRecord(
+            allocation.slots[name],
+            allocate.names(functions[name]),
+            tuple(sorted({reason.move.value for reason in reasons if reason.move})),
+            offload.files if offload else (),
+            str(log) if offload and log else None,
+        )
 
     return Record(
         chain.policy.name,
@@ -129,10 +139,7 @@ def _record(chain: Chain, plan: Plan, allocation: Allocation, program: Program) 
         allocate.names(ends),
         plan.claims,
         any(function.mode is Mode.ROUTED for function in chain.policy.functions),
-        {
-            name: FunctionRecord(allocation.slots[name], allocate.names(ports), moves(name))
-            for name, ports in functions.items()
-        },
+        {name: function(name) for name in functions},
         program.zones,
         tuple(program.groups),
         {
@@ -187,6 +194,7 @@ def _prepare(
     program: Program,
     undo: ExitStack,
 ) -> None:
+    logger.check(new)
     if not found.secure:
         switch.vsctl("set-fail-mode", switch.bridge, "secure")
         undo.callback(switch.vsctl, "del-fail-mode", switch.bridge)
@@ -215,9 +223,9 @@ def _commit(
     lines = [f"flow delete_strict {flow.partition(' cookie=')[0]}" for flow in removed]
     if old:
         lines += [
-            f"flow delete cookie={pipeline.learned_cookie(old.id, function.slot):#x}/-1"
+            f"flow delete cookie={pipeline.transient_cookie(old.id, function.slot):#x}/-1"
             for name, function in old.functions.items()
-            if new is None or new.functions.get(name) != function
+            if not (new and name in new.functions and new.functions[name].ports == function.ports)
         ]
         lines += [f"group delete group_id={each}" for each in old.groups if each not in groups]
     lines += [f"group add_or_mod group_id={number},{group}" for number, group in groups.items()]
@@ -229,6 +237,7 @@ def _release(switch: Switch, found: Bridge, gone: Record | None, kept: Record | 
     """Free what `gone` had and `kept` has not."""
     if gone is None:
         return
+    logger.stop(switch, gone, kept)
     staying = _zone_owners(kept).items() if kept else set()
     lost = [zone for zone, owner in _zone_owners(gone).items() if (zone, owner) not in staying]
     conntrack.release(switch, found, lost)
@@ -246,4 +255,4 @@ def _release(switch: Switch, found: Bridge, gone: Record | None, kept: Record | 
 
 def _zone_owners(record: Record) -> dict[int, str]:
     owners = {pipeline.zone(record.id, each.slot): name for name, each in record.functions.items()}
-    return {zone.number: owners[zone.number] for zone in record.zones}
+    return {zone.number: owners[zone.number & ~1] for zone in record.zones}

@@ -1,8 +1,12 @@
 """Runs Open vSwitch's own tools against one bridge of one switch."""
 
 import os
+import shutil
 import subprocess
-from collections.abc import Container, Sequence
+import tempfile
+import time
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,8 +28,31 @@ class Switch:
 
     def ofctl(self, command: str, *args: str, stdin: str | None = None) -> str:
         """The bridge is put in after `command`."""
-        target = f"unix:{self.rundir / self.bridge}.mgmt"
-        return self._run("ovs-ofctl", [*_OPENFLOW, command, target, *args], stdin)
+        return self._run("ovs-ofctl", [*_OPENFLOW, command, self._target, *args], stdin)
+
+    @contextmanager
+    def monitor(self) -> Iterator[Iterable[str]]:
+        """The lines in which ovs-ofctl prints packet-ins from now on, until the switch ends."""
+        with tempfile.TemporaryDirectory() as folder:
+            control = Path(folder, "control")
+            options = "--packet-in-format=nxt_packet_in2", f"--unixctl={control}"
+            with subprocess.Popen(
+                ["ovs-ofctl", *_OPENFLOW, *options, "monitor", self._target, "65534"],
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            ) as child:
+                try:
+                    while not control.exists() and child.poll() is None:
+                        time.sleep(0.01)
+                    shutil.rmtree(folder)
+                    yield child.stdout or ()
+                finally:
+                    child.kill()
+
+    @property
+    def _target(self) -> str:
+        return f"unix:{self.rundir / self.bridge}.mgmt"
 
     def appctl(self, *args: str) -> str:
         return self._run("ovs-appctl", ["--target=ovs-vswitchd", *args])

@@ -20,6 +20,9 @@ class FunctionRecord:
     slot: int
     ports: tuple[str, ...]
     moves: tuple[str, ...]
+    files: tuple[str, ...]
+    """Of the offloaded rules, as their flows' cookies number them."""
+    log: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +69,13 @@ def decode(key: str, text: str) -> Record:
             tuple(Claim(_matches(c["own"]), _matches(c["related"])) for c in stored["claims"]),
             stored["routed"],
             {
-                name: FunctionRecord(each["slot"], tuple(each["ports"]), tuple(each["moves"]))
+                name: FunctionRecord(
+                    each["slot"],
+                    tuple(each["ports"]),
+                    tuple(each["moves"]),
+                    tuple(each["files"]),
+                    each["log"],
+                )
                 for name, each in stored["functions"].items()
             },
             tuple(Zone(**each) for each in stored["zones"]),

@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 from sfc_nfp.openflow import pipeline
-from sfc_nfp.openflow.pipeline import SHARED, START, Counter
+from sfc_nfp.openflow.pipeline import SHARED, START, Counter, RuleId
 from sfc_nfp.plugin import control
 from sfc_nfp.switch import bridge
 from sfc_nfp.switch.apply import find
 from sfc_nfp.switch.client import Switch
-from sfc_nfp.switch.record import Record
+from sfc_nfp.switch.record import FunctionRecord, Record
 
 FUNCTION_COUNTERS = (
     Counter.VISITED,
@@ -21,13 +21,15 @@ FUNCTION_COUNTERS = (
     Counter.JOINED,
     Counter.SKIPPED,
     Counter.OFFLOADED,
+    Counter.SHORTCUT,
     Counter.DENIED,
     Counter.FRAGMENTS_DROPPED,
     Counter.UNJUDGED,
 )
 _FLOW = re.compile(r"cookie=(0x\w+),.*? n_packets=(\d+),")
 
-_Packets = Mapping[int, Tally[tuple[int, Counter]]]
+_Counted = Tally[tuple[int, Counter | RuleId]]
+_Packets = Mapping[int, _Counted]
 
 
 def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
@@ -49,6 +51,16 @@ def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
     return [_chain(record, flows[record.id], packets, instances) for record in records]
 
 
+def _rules(function: FunctionRecord, counted: _Counted) -> list[dict[str, Any]]:
+    hits = {
+        r: n for (slot, r), n in counted.items() if slot == function.slot and isinstance(r, RuleId)
+    }
+    return [
+        {"file": function.files[rule.file], "line": rule.line, "packets": hits[rule]}
+        for rule in sorted(hits)
+    ]
+
+
 def _chain(
     record: Record, flows: int, packets: _Packets, instances: Mapping[int, control.Instance]
 ) -> dict[str, Any]:
@@ -66,6 +78,7 @@ def _chain(
                 "name": name,
                 "moves": list(function.moves),
                 "packets": {c.name.lower(): counted[function.slot, c] for c in FUNCTION_COUNTERS},
+                "rules": _rules(function, counted),
             }
             for name, function in record.functions.items()
         ],

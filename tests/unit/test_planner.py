@@ -97,8 +97,25 @@ def test_what_only_the_function_can_do_stays_with_it_and_is_named(planned, rule)
     result = planned(ruled("fw"), chain="classifier: ip", fw=rules)
     [held_back] = [each for each in forward(result) if reason(each, "fw").origin]
     assert held_back.match == ("tcp,ip_frag=no,tp_dst=22",)
-    assert (held_back.stages, reason(held_back, "fw").origin.line) == ((("fw",),), 4)
+    assert reason(held_back, "fw").origin.line == 4
+    assert reason(held_back, "fw").move is (None if "REJECT" in rule else Move.SHORTCUT)
     assert forward(result)[0].moved(Move.OFFLOAD) == ("fw",)
+    result = planned(ruled("fw"), chain="classifier: tcp,tp_dst=22\nmoves: [offload]", fw=rules)
+    assert {each.stages for each in forward(result)} == {(("fw",),)}
+
+
+def test_a_log_is_offloaded_once_it_has_a_destination(planned):
+    rules = filtering("-A FORWARD -p udp -j LOG", policy="ACCEPT")
+    for more, move in (("", None), (", log: fw.log", Move.OFFLOAD)):
+        result = planned(
+            ruled("fw", f"authoritative: true{more}"), chain="classifier: udp", fw=rules
+        )
+        assert reason(result.classes[0], "fw").move is move
+
+
+def test_no_shortcut_where_a_rule_counts_connections(planned):
+    rules = filtering(ESTABLISHED, "-A FORWARD -m connlimit --connlimit-upto 9 -j ACCEPT")
+    assert {each.stages for each in planned(ruled("fw"), fw=rules).classes} == {(("fw",),)}
 
 
 def test_a_connection_whose_replies_are_logged_is_not_held(planned):

@@ -1,0 +1,115 @@
+"""Who has each connection of a stateful function: the switch, or the real function.
+
+A connection's mark says which. The switch takes only TCP connections that open with a SYN, and UDP.
+It notes those of the function as their packets leave it, so one that the function drops leaves no
+trace. For the shortcut it must know that a packet left as it came: it notes a first packet in a
+zone of its own for two seconds, and takes the connection if that very packet comes out.
+"""
+
+from nfp_analyzer import traffic
+from nfp_analyzer.fields import Family, Protocol
+from nfp_analyzer.notation import UNTAGGED, joined, protocol_text
+from nfp_analyzer.routing import leaving
+from sfc_nfp.openflow import nat, verdicts
+from sfc_nfp.openflow.pipeline import FACTS, MARK, VERDICT, Counter, Fact, Mark, Table, Verdict
+from sfc_nfp.openflow.site import Site
+
+AWAITED_SECONDS = 2
+HELD = MARK.has(Mark.SWITCH, Mark.SWITCH)
+SOURCE_TRANSLATED = MARK.has(Mark.SNAT, Mark.SNAT)
+_UNSEEN = joined("ct_state=+new", MARK.has(0))
+_UNTRANSLATED = MARK.has(Mark.SWITCH, Mark.SWITCH | Mark.SNAT | Mark.DNAT)
+_ONWARD = joined("ct_clear", Table.ONWARD.go)
+
+
+def write(site: Site) -> None:
+    _entering(site)
+    _leaving(site)
+    if site.offload.shortcut:
+        _shortcut(site)
+    if site.translations:
+        _collisions(site)
+    else:
+        site.add(Table.UNKNOWN, 0, site.with_ip(), nat.commit(site, Mark.FUNCTION), _ONWARD)
+
+
+def _entering(site: Site) -> None:
+    visit = Table.VISIT.go
+    opening = [joined(_UNSEEN, each) for each in site.spelled(traffic.OPENING)]
+    site.add(Table.TRACKED, 20, opening, Table.FIRST.go)
+    site.add(Table.TRACKED, 10, MARK.has(Mark.REFUSED), count=Counter.UNJUDGED)
+    site.add(Table.TRACKED, 0, "", visit)
+    if site.translations and verdicts.filters(site):
+        evaded = site.with_ip(MARK.has(Mark.FUNCTION | Mark.SNAT))
+        site.add(Table.TRACKED, 10, evaded, site.ct("nat"), visit)
+    # Until there is a reply, the function has all the state that it needs.
+    site.add(Table.LATER_VERDICT, 5, joined("ct_state=+new", _UNTRANSLATED), visit)
+
+    # These will not be recognised as they leave: fragments are not tracked, and a NAT changes the
+    # rest. Yet the switch must not take their next packet, once it knows the next hop.
+    hand_over = joined(nat.commit(site, Mark.FUNCTION), visit)
+    accepted, undecided = (VERDICT.has(each) for each in (Verdict.ACCEPT, Verdict.UNDECIDED))
+    for each in (accepted, undecided):
+        site.add(Table.FIRST_VERDICT, 20, site.with_ip(each, Fact.PROXY.holds), hand_over)
+    if site.translations:
+        site.add(Table.FIRST_VERDICT, 15, site.with_ip(accepted), hand_over)
+
+
+def _leaving(site: Site) -> None:
+    translating = bool(site.translations)
+    learn = Table.LEARN.go * site.routed
+    track = site.ct("nat" * translating, then=Table.EMITTED_TRACKED)
+    tagged = site.routed and any(
+        each.vlan for each in leaving(site.hop.function, site.hop.direction)
+    )
+    for each in site.spelled(traffic.TRACKABLE + traffic.ERRORS * translating):
+        site.add(Table.EMITTED, 10, joined("" if tagged else UNTAGGED, each), learn, track)
+
+    tracked = Table.EMITTED_TRACKED
+    site.add(tracked, 30, ["ct_state=+rel", _UNTRANSLATED], _ONWARD)
+    site.add(tracked, 20, HELD, count=Counter.UNJUDGED)
+    site.add(tracked, 10, _UNSEEN, Table.UNKNOWN.go)
+    site.add(tracked, 0, "", _ONWARD)
+
+
+def _shortcut(site: Site) -> None:
+    zone, awaited = site.zone + 1, 1 + site.hop.direction
+    note = site.ct("commit", f"exec({MARK.set(awaited)})", zone=zone)
+    holdable = site.with_ip(FACTS.has(0, Fact.UNHELD | Fact.PROXY))
+    site.add(Table.FIRST_VERDICT, 10, holdable, note, Table.VISIT.go)
+    opening = [joined(_UNSEEN, each) for each in site.spelled(traffic.OPENING)]
+    site.add(Table.EMITTED_TRACKED, 15, opening, "ct_clear", site.ct(then=Table.AWAITED, zone=zone))
+
+    neighbours = joined(Table.NEXT_HOP.go, Table.PREVIOUS_HOP.go) * site.routed
+    same = joined("ct_state=+new", MARK.has(awaited))
+    site.add(Table.AWAITED, 10, same, "ct_clear", neighbours, Table.CARRY.go)
+    site.add(Table.AWAITED, 0, "", "ct_clear", Table.UNKNOWN.go)
+    known = (Fact.NEXT_KNOWN | Fact.PREVIOUS_KNOWN).holds * site.routed
+    take = nat.commit(site, Mark.SWITCH | Mark.SHORTCUT)
+    site.add(Table.CARRY, 10, site.with_ip(known), take, _ONWARD)
+    site.add(Table.CARRY, 0, site.with_ip(), nat.commit(site, Mark.FUNCTION), _ONWARD)
+
+
+def _collisions(site: Site) -> None:
+    """The function's NAT does not know which ports the switch has given out.
+
+    So look up the reply to a new connection of its, which the switch might hand to another client.
+    """
+    for family in site.offload.families:
+        for protocol in (Protocol.TCP, Protocol.UDP):
+            kind, turn = protocol_text(family, protocol), _turn(family, protocol)
+            site.add(Table.UNKNOWN, 0, kind, turn, site.ct(then=Table.COLLISION))
+            site.add(Table.COLLISION, 0, kind, turn, nat.commit(site, Mark.FUNCTION), _ONWARD)
+            for address, evasion in nat.evasions(site, family).items():
+                taken = joined(kind, SOURCE_TRANSLATED, f"{family.destination}={address}")
+                moved = nat.commit(site, Mark.FUNCTION | Mark.SNAT, evasion, then=Table.EVADED)
+                site.add(Table.COLLISION, 20, taken, turn, moved)
+    site.add(Table.COLLISION, 10, HELD, count=Counter.UNJUDGED)
+    site.add(Table.EVADED, 10, SOURCE_TRANSLATED, _ONWARD)
+    site.add(Table.EVADED, 0, "", count=Counter.UNJUDGED)
+
+
+def _turn(family: Family, protocol: Protocol) -> str:
+    name = protocol.name.lower()
+    ends = (family.source, family.destination), (f"{name}_src", f"{name}_dst")
+    return joined("ct_clear", *(f"push:{a}[],push:{b}[],pop:{a}[],pop:{b}[]" for a, b in ends))
