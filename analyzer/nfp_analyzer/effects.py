@@ -12,10 +12,11 @@ from nfp_analyzer.fields import (
     Field,
 )
 from nfp_analyzer.footprint import OPAQUE, ROLES, Footprint
-from nfp_analyzer.function import Function
+from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.match import contains
 
 _NOT_IN_THE_PACKET = {Field.DIRECTION, Field.FAMILY, Field.FRAGMENT, Field.VLAN, Field.CT_STATE}
+_ROUTING = Footprint(frozenset({Field.NW_DST, Field.IPV6_DST}))
 
 
 def inspects(behaviour: Behaviour) -> bool:
@@ -73,7 +74,7 @@ def _writes(rule: Rule, direction: Direction) -> frozenset[str]:
 def assumed_footprint(function: Function, direction: Direction) -> Footprint:
     """What holds for all its traffic. Rules only add to it, unless they are authoritative."""
     assumed = function.declared or ROLES[function.role]
-    if function.behaviour is None:
-        return assumed
-    shown = rule_footprint(function.behaviour, direction)
-    return shown if function.authoritative and not function.declared else assumed | shown
+    if function.behaviour is not None:
+        shown = rule_footprint(function.behaviour, direction)
+        assumed = shown if function.authoritative and not function.declared else assumed | shown
+    return assumed | _ROUTING if function.mode is Mode.ROUTED else assumed

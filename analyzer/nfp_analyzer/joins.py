@@ -15,7 +15,7 @@ from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.plan import Branch, Host, Move, Policy
 from nfp_analyzer.regions import MAX_CUBES, Region, Treatment
-from nfp_analyzer.routing import only_mac, own_addresses
+from nfp_analyzer.routing import broadcasts, only_mac, own_addresses
 from nfp_analyzer.space import Headers, Space
 
 MAX_BRANCHES = 8
@@ -89,17 +89,45 @@ def _join(
     writes = [_footprint_writes(member, headers) for member in members]
     if not headers.satisfiable() or sum(map(bool, writes)) > 1:
         return None
+    drops = [any(r.footprint.drops for r in _within(member, headers)) for member in members]
+    kept = [_kept(f, drops[:at], at == len(members) - 1) for at, f in enumerate(functions)]
+    for position, function in enumerate(functions):
+        unclear = writes[position] or not function.sides.addresses
+        if kept[position] and unclear and any(drops[:position]):
+            # A packet for the router's own stack would get there past the verdicts before it.
+            return None
+    own = [each for function in functions for each in own_addresses(function)]
+    originated = space.matching(traffic.addressed(own, source=True))
+
+    def beyond(position: int) -> Headers:
+        later = [network for each in kept[position:] for network in each]
+        return headers & ~space.matching(traffic.addressed(later, source=False))
+
     branches = []
-    for position, member in enumerate(members):
-        copies = headers & ~_originated(space, members, position, headers)
+    for position, function in enumerate(functions):
+        copies = beyond(position + 1)
+        # A copy must not pass for the branch's own packet, which waits for no other verdict.
+        at_stake = any(drops[:position] + drops[position + 1 :])
+        if not (writes[position] and (at_stake or _translates(function))):
+            copies &= ~originated
         try:
             returns = cover(space, [space.whatever(copies, [Field.DIRECTION])], MAX_CUBES)
         except TooComplexError:
             return None
-        branches.append(Branch(member.function.name, writes[position], returns))
-    own = [each for function in functions for each in own_addresses(function)]
-    headers &= ~space.matching(traffic.addressed(own, source=True))
-    return Join(headers, tuple(branches), saving(functions, host))
+        branches.append(Branch(function.name, writes[position], returns))
+    return Join(beyond(0) & ~originated, tuple(branches), saving(functions, host))
+
+
+def _kept(function: Function, earlier_drops: Sequence[bool], last: bool) -> list[traffic.Network]:
+    """The destinations that end at a router, where forking them would differ from the series."""
+    if function.mode is not Mode.ROUTED or (last and not any(earlier_drops)):
+        return []
+    return [*own_addresses(function), *broadcasts(function), *traffic.UNROUTABLE]
+
+
+def _translates(function: Function) -> bool:
+    rules = function.behaviour.rules() if function.behaviour else ()
+    return function.role == "nat" or any(isinstance(rule.action, Translate) for rule in rules)
 
 
 def _within(treatment: Treatment, headers: Headers) -> list[Region]:
@@ -121,21 +149,3 @@ def _compatible(space: Space, earlier: Treatment, later: Treatment, policy: Poli
             and not obstacle(("", first.footprint), ("", second.footprint), policy.speculate)
         ]
     )
-
-
-def _originated(
-    space: Space, members: Sequence[Treatment], position: int, headers: Headers
-) -> Headers:
-    """What leaves a branch from an address of the join's functions, and so was never forked.
-
-    Nothing, if the branch might put such an address on a copy that must wait for other verdicts.
-    """
-    function = members[position].function
-    rules = function.behaviour.rules() if function.behaviour else ()
-    translates = function.role == "nat" or any(isinstance(r.action, Translate) for r in rules)
-    others = [member for index, member in enumerate(members) if index != position]
-    at_stake = any(each.footprint.drops for other in others for each in _within(other, headers))
-    if translates or (at_stake and _footprint_writes(members[position], headers)):
-        return space.none
-    own = [each for member in members for each in own_addresses(member.function)]
-    return space.matching(traffic.addressed(own, source=True))

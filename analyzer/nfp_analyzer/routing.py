@@ -21,6 +21,11 @@ def own_addresses(function: Function) -> list[Network]:
     return [ip_network(address.ip) for address in function.sides.addresses]
 
 
+def broadcasts(function: Function) -> list[Network]:
+    networks = (address.network for address in function.sides.addresses if address.version == 4)
+    return [ip_network(each.broadcast_address) for each in networks if each.prefixlen < 31]
+
+
 def leaving(function: Function, direction: Direction) -> tuple[Interface, ...]:
     """The interfaces by which `direction` leaves the function; at least one."""
     return function.sides.leaving(direction) or (Interface(),)
@@ -45,10 +50,6 @@ def next_hops(function: Function, direction: Direction) -> list[NextHop]:
     hops = [NextHop(to) for to in (*back, *(address.network for address in addresses))]
     for index, out in enumerate(leaving(function, direction)):
         hops += [NextHop(route.to, out.mac and route.mac, index) for route in out.routes]
-    broadcasts = [
-        ip_network(address.network.broadcast_address)
-        for address in addresses
-        if address.version == 4 and address.network.prefixlen < 31
-    ]
-    hops += [NextHop(to) for to in (*UNROUTABLE, *broadcasts, *own_addresses(function))]
+    ending = (*UNROUTABLE, *broadcasts(function), *own_addresses(function))
+    hops += [NextHop(to) for to in ending]
     return sorted({hop.to: hop for hop in hops}.values(), key=lambda hop: -hop.to.prefixlen)
