@@ -4,6 +4,7 @@ import graphviz
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.plan import Move, Plan, TrafficClass
+from sfc_nfp.cli import summary
 from sfc_nfp.cli.output import printable
 
 _FONT = "Helvetica"
@@ -27,14 +28,13 @@ def svg(plan: Plan) -> str:
 
 
 def _graph(plan: Plan) -> graphviz.Digraph:
-    serial = " → ".join(function.name for function in plan.policy.functions)
     graph = graphviz.Digraph(
         plan.policy.name,
         graph_attr={"rankdir": "LR", "fontname": _FONT, "labelloc": "t", "nodesep": "0.15"},
         node_attr={"shape": "box", "style": "filled,rounded", "fontname": _FONT, "fontsize": "11"},
         edge_attr={"arrowsize": "0.7", "fontname": _FONT, "fontsize": "9"},
     )
-    graph.attr(label=_label(f"{plan.policy.name}: {serial}", end=r"\n"))
+    graph.attr(label=_label(f"{plan.policy.name}: {summary.order(plan.policy)}", end=r"\n"))
     # Laid out from left to right, the last cluster is drawn at the top.
     for number, traffic in reversed(list(enumerate(plan.classes, 1))):
         with graph.subgraph(name=f"cluster_{number}") as box:
@@ -70,14 +70,11 @@ def _draw_way(box: graphviz.Digraph, prefix: str, traffic: TrafficClass) -> None
 
 
 def _caption(number: int, traffic: TrafficClass) -> str:
-    def some(matches: tuple[str, ...]) -> list[str]:
-        more = len(matches) - _SHOWN_MATCHES
-        return [*matches[:_SHOWN_MATCHES], *([f"{more} more"] if more > 0 else [])]
-
+    inside, outside = summary.matches(traffic, _SHOWN_MATCHES)
     lines = [
         f"Class {number}, {traffic.direction.name.lower()}" + " (abridged)" * traffic.abridged,
-        *some(traffic.match),
-        *(f"except {match}" for match in some(traffic.excepted)),
+        *inside,
+        *(f"except {match}" for match in outside),
     ]
     if skipped := traffic.moved(Move.SKIP):
         lines.append(f"skips {', '.join(skipped)}")

@@ -1,65 +1,120 @@
 """`plan`: what happens to which packets at each function, and why."""
 
 import argparse
+import math
 import sys
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from nfp_analyzer.errors import Origin
-from nfp_analyzer.plan import Move, Plan, TrafficClass
+from nfp_analyzer.errors import InputError, Origin
+from nfp_analyzer.findings.review import Review, review
+from nfp_analyzer.plan import Citation, Finding, Plan, Reason, TrafficClass
 from nfp_analyzer.planner import plan as make_plan
+from nfp_analyzer.shares import Shares, shares
 from sfc_nfp import chainfile, settings
-from sfc_nfp.cli import output
+from sfc_nfp.cli import output, summary
 
-_MOVED = {
-    Move.MIRROR: "mirrored",
-    Move.OFFLOAD: "offloaded",
-    Move.SHORTCUT: "shortcut",
-    Move.SKIP: "skipped",
-}
+FINDINGS_PER_KIND = {"table": 5, "json": 100, "html": 100}
+_CLASSES_PER_DIRECTION = 6
+_MATCHES = 3
+_HOLDBACKS = 10
+_RULE_WIDTH = 120
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("chain", type=Path, metavar="CHAIN", help="a chain file")
     parser.add_argument(
+        "--traffic",
+        type=Path,
+        metavar="PCAP",
+        help="a capture from the ingress side: its share under each move, and what holds it back",
+    )
+    parser.add_argument("--all", action="store_true", help="leave out no class or finding")
+    parser.add_argument(
         "--no-plugin", action="store_true", help="plan for a switch that lacks the plug-in"
     )
-    output.add_format(parser, "dot", "svg")
+    parser.add_argument(
+        "--arrival-rate",
+        type=float,
+        metavar="L",
+        help="packets a second, for the page's prediction; default: half the lowest service_rate",
+    )
+    output.add_format(parser, "dot", "svg", "html")
 
 
 def run(args: argparse.Namespace) -> int:
+    _check(args)
     host = settings.load(args).host(plugin=not args.no_plugin)
     plan = make_plan(chainfile.load(args.chain).policy, host)
-    if args.format == "table":
-        print_plan(plan)
-    elif args.format == "json":
-        output.print_json(document(plan))
-    else:
+    if args.format not in FINDINGS_PER_KIND:
         from sfc_nfp.cli import picture
 
         sys.stdout.write(picture.dot(plan) if args.format == "dot" else picture.svg(plan))
+        return 0
+    captured = None
+    if args.traffic:
+        from nfp_analyzer.capture import stream_packets
+
+        captured = shares(plan, stream_packets(args.traffic))
+    found = review(plan, None if args.all else FINDINGS_PER_KIND[args.format])
+    if args.format == "table":
+        print_plan(plan, found, captured, whole=args.all)
+    elif args.format == "json":
+        output.print_json(document(plan, found, captured))
+    else:
+        from sfc_nfp.cli.page import page
+        from sfc_nfp.prediction import predict
+
+        sys.stdout.write(page(plan, found, predict(plan, args.arrival_rate), captured))
     return 0
 
 
-def document(plan: Plan) -> dict[str, object]:
+def _check(args: argparse.Namespace) -> None:
+    if args.traffic and args.format not in FINDINGS_PER_KIND:
+        raise InputError("--traffic needs --format table, json or html")
+    if args.arrival_rate is not None:
+        if args.format != "html":
+            raise InputError("--arrival-rate needs --format html")
+        if not 0 < args.arrival_rate < math.inf:
+            raise InputError("--arrival-rate must be above 0")
+
+
+def document(
+    plan: Plan, found: Review | None = None, captured: Shares | None = None
+) -> dict[str, object]:
+    found = found or review(plan, FINDINGS_PER_KIND["json"])
     return {
         "name": plan.policy.name,
-        "functions": [function.name for function in plan.policy.functions],
+        "functions": [function.name for function in plan.written.functions],
+        "order": [function.name for function in plan.policy.functions],
         "dependencies": [asdict(dependency) for dependency in plan.dependencies],
         "classes": [_class_document(each) for each in plan.classes],
-        "findings": [
-            {"kind": each.kind, "function": each.function}
-            | _place(each.origin)
-            | {"message": each.message}
-            for each in plan.findings
-        ],
+        "findings": [_finding_document(each) for each in found.findings],
+        "findings_left_out": found.left_out,
+        "rules_not_judged": found.left_open,
         "gives_up": plan.gives_up,
+        **({"traffic": captured.document()} if captured else {}),
     }
 
 
-def print_plan(plan: Plan) -> None:
-    serial = " → ".join(function.name for function in plan.policy.functions)
-    output.print_line(f"Chain {plan.policy.name}: {serial or 'no functions'}\n")
+def print_plan(
+    plan: Plan, found: Review | None = None, captured: Shares | None = None, *, whole: bool = False
+) -> None:
+    moved = f", reordered to {summary.order(plan.policy)}" * summary.is_reordered(plan)
+    output.print_line(f"Chain {plan.policy.name}: {summary.order(plan.written)}{moved}\n")
+    classes = summary.main_classes(plan, None if whole else _CLASSES_PER_DIRECTION)
+    output.print_table(
+        ["class", "direction", "traffic", "moves", "waits for"],
+        [_class_row(number, each, whole) for number, each in classes.items()],
+    )
+    if more := len(plan.classes) - len(classes):
+        output.print_line(
+            f"Not shown: {summary.counted(more, 'smaller class')}. --all shows them.\n"
+        )
+    if reasons := _reason_rows(plan, classes):
+        output.print_table(["function", "move", "classes", "reason"], reasons, title="Reasons")
     if plan.dependencies:
         output.print_table(
             ["first", "second", "hazards", "fields"],
@@ -69,40 +124,70 @@ def print_plan(plan: Plan) -> None:
             ],
             title="Dependencies",
         )
-    for number, traffic in enumerate(plan.classes, 1):
-        _print_class(number, traffic)
-    if plan.findings:
-        output.print_table(
-            ["kind", "function", "where", "finding"],
-            [[each.kind, each.function, each.origin, each.message] for each in plan.findings],
-            title="Findings",
-        )
+    if captured:
+        _print_capture(captured, whole)
+    _print_findings(found or review(plan, FINDINGS_PER_KIND["table"]))
     if plan.gives_up:
         output.print_table(
             ["", ""], [["-", sentence] for sentence in plan.gives_up], title="This plan gives up"
         )
 
 
-def _print_class(number: int, traffic: TrafficClass) -> None:
-    stages = (f"({' | '.join(stage)})" if len(stage) > 1 else stage[0] for stage in traffic.stages)
-    summary = [["match", "\n".join(traffic.match)]]
-    if traffic.excepted:
-        summary.append(["except", "\n".join(traffic.excepted)])
-    summary.append(["waits for", " → ".join(stages) or "no function"])
-    title = f"Class {number}, {traffic.direction.name.lower()}"
-    output.print_table(["", ""], summary, title=title + " (matches abridged)" * traffic.abridged)
-    if traffic.reasons:
-        output.print_table(
-            ["function", "move", "reason"],
-            [
-                [
-                    each.function,
-                    each.move or "in turn",
-                    f"{each.text} ({each.origin})" if each.origin else each.text,
-                ]
-                for each in traffic.reasons
-            ],
-        )
+def _class_row(number: int, traffic: TrafficClass, whole: bool) -> list[object]:
+    inside, outside = summary.matches(traffic, None if whole else _MATCHES)
+    lines = ["  ".join(inside) + " (abridged)" * traffic.abridged]
+    lines += [f"except {'  '.join(outside)}"] * bool(outside)
+    moves = (
+        f"{move} {', '.join(names)}" for move in summary.MOVED if (names := traffic.moved(move))
+    )
+    direction = traffic.direction.name.lower()
+    return [number, direction, "\n".join(lines), "; ".join(moves), summary.waits_for(traffic)]
+
+
+def _reason_rows(plan: Plan, classes: Mapping[int, TrafficClass]) -> list[list[str]]:
+    numbers: dict[Reason, list[str]] = defaultdict(list)
+    for number, traffic in classes.items():
+        for reason in traffic.reasons:
+            numbers[reason].append(str(number))
+    return [
+        [
+            each.function,
+            each.move or summary.IN_TURN,
+            "all" if len(listed) == len(plan.classes) else " ".join(listed),
+            f"{each.text} ({each.origin})" if each.origin else each.text,
+        ]
+        for function in plan.policy.functions
+        for each, listed in numbers.items()
+        if each.function == function.name
+    ]
+
+
+def _print_capture(captured: Shares, whole: bool) -> None:
+    output.print_line(summary.capture_line(captured) + "\n")
+    if captured.entered and captured.functions:
+        output.print_table(*summary.capture_moves(captured))
+    if captured.held_back:
+        columns, rows = summary.capture_holdbacks(captured, None if whole else _HOLDBACKS)
+        output.print_table(columns, [[*r[:-1], summary.clipped(r[-1], _RULE_WIDTH)] for r in rows])
+
+
+def _print_findings(found: Review) -> None:
+    rows = []
+    for each in found.findings:
+        lines = [f"{each.function}, {each.origin}: {each.message}"]
+        cited = [Citation(each.function, each.origin, each.rule), *each.others[:1]]
+        lines += [
+            f"  {Origin(Path(c.origin.file).name, c.origin.line)}  "
+            + summary.clipped(" ".join(c.rule.split()) or c.function, _RULE_WIDTH)
+            for c in cited
+            if c.rule or c.origin != each.origin
+        ]
+        lines += [f"  example  {each.packet}"] * bool(each.packet)
+        rows.append([each.kind, "\n".join(lines)])
+    if rows:
+        output.print_table(["", ""], rows, title="Findings")
+    if notes := list(summary.notes(found)):
+        output.print_line("\n".join(notes) + "\n")
 
 
 def _class_document(traffic: TrafficClass) -> dict[str, object]:
@@ -112,12 +197,27 @@ def _class_document(traffic: TrafficClass) -> dict[str, object]:
         "abridged": traffic.abridged,
         "direction": traffic.direction.name.lower(),
         "stages": traffic.stages,
-        **{key: traffic.moved(move) for move, key in _MOVED.items()},
+        **{key: traffic.moved(move) for move, key in summary.MOVED.items()},
         "reasons": [
             {"function": each.function, "move": each.move, "text": each.text} | _place(each.origin)
             for each in traffic.reasons
         ],
         "dependencies": [asdict(dependency) for dependency in traffic.dependencies],
+    }
+
+
+def _finding_document(finding: Finding) -> dict[str, object]:
+    return {
+        "kind": finding.kind,
+        "function": finding.function,
+        **_place(finding.origin),
+        "message": finding.message,
+        "rule": finding.rule or None,
+        "others": [
+            {"function": each.function, **_place(each.origin), "rule": each.rule or None}
+            for each in finding.others
+        ],
+        "packet": finding.packet,
     }
 
 

@@ -23,7 +23,7 @@ def _unknown_rules(function: Function) -> Iterator[Finding]:
         if rule.matches and (rule.unknown or rule.action == Opaque()):
             what = ", ".join(rule.unknown) or "its target"
             message = f"the files do not settle {what}, so packets that meet it visit the function"
-            yield Finding("unknown", function.name, rule.origin, message)
+            yield Finding("unknown", function.name, rule.origin, message, rule.text)
 
 
 def _without_plugin(policy: Policy, host: Host, hops: Sequence[Hop]) -> Iterator[Finding]:

@@ -1,0 +1,57 @@
+"""Findings before they have words and an example, which only those that are shown need."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+from nfp_analyzer.errors import Origin
+from nfp_analyzer.findings.example import spell
+from nfp_analyzer.findings.paths import Arrival
+from nfp_analyzer.plan import Citation, Finding
+
+MAX_OTHERS = 8
+_NAMED = 3
+
+
+class Lead(NamedTuple):
+    kind: str
+    subject: Citation
+    tell: Callable[[], "Story"]
+
+    def finding(self) -> Finding:
+        message, others, example = self.tell()
+        function, origin, rule = self.subject.function, self.subject.origin, self.subject.rule
+        packet = spell(example.entering) if example else None
+        return Finding(
+            self.kind, function, origin, message, rule, tuple(others[:MAX_OTHERS]), packet
+        )
+
+
+class Story(NamedTuple):
+    message: str
+    others: Sequence[Citation]
+    example: Arrival | None
+
+
+def distinct(citations: Iterable[Citation]) -> list[Citation]:
+    return list(dict.fromkeys(citations))
+
+
+def places(citations: Sequence[Citation], beside: Citation) -> str:
+    """Such as "line 4, line 9 and 2 more", for someone who is looking at `beside`."""
+    named = [_place(each, beside) for each in citations[:_NAMED]]
+    if more := len(citations) - len(named):
+        named.append(f"{more:,} more")
+    return " and ".join(filter(None, (", ".join(named[:-1]), named[-1])))
+
+
+def _place(citation: Citation, beside: Citation) -> str:
+    def short(origin: Origin) -> str:
+        if origin.file == beside.origin.file and origin.line:
+            return f"line {origin.line}"
+        return str(Origin(PurePath(origin.file).name, origin.line))
+
+    text = short(citation.origin)
+    if citation.via and citation.via[0] not in beside.via:
+        text += f" via {short(citation.via[0])}"
+    return text if citation.function == beside.function else f"{citation.function} ({text})"

@@ -1,0 +1,67 @@
+"""All of a plan's findings, those that compare rules included. `apply` does not pay for these."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from nfp_analyzer.findings import order
+from nfp_analyzer.findings.across import Across
+from nfp_analyzer.findings.conflicts import Conflicts
+from nfp_analyzer.findings.leads import Lead
+from nfp_analyzer.findings.paths import Paths
+from nfp_analyzer.findings.within import Ruleset
+from nfp_analyzer.plan import Finding, Plan
+
+KINDS = ("order", "blind", "shadowed", "redundant", "conflict", "no-plugin", "unknown")
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    findings: tuple[Finding, ...]
+    """By kind, then in the order of the chain and its files."""
+    totals: Mapping[str, int]
+    """For each kind of which there are any, shown or not."""
+    left_open: int
+    """Rules of which nothing is claimed: behind an unknown target, or too intricate."""
+
+    @property
+    def left_out(self) -> dict[str, int]:
+        shown = [finding.kind for finding in self.findings]
+        counts = {kind: total - shown.count(kind) for kind, total in self.totals.items()}
+        return {kind: count for kind, count in counts.items() if count}
+
+
+def review(plan: Plan, per_kind: int | None = None) -> Review:
+    """Of the chain as it is written, which is the one that `trace` follows.
+
+    Only the first `per_kind` of each kind get words and an example. The rest are counted.
+    """
+    paths = Paths(plan.written)
+    rulesets = [Ruleset(paths, function) for function in plan.written.functions]
+    across = Across(paths)
+    leads = [*order.leads(paths), *(lead for each in rulesets for lead in each.leads)]
+    reported = {lead.subject for lead in leads if lead.kind != "order"}
+    reached = []
+    for uses in (uses for each in rulesets for uses in each.live):
+        if uses[0][0].cite(uses[0][1]) in reported:
+            continue
+        if lead := across.lead(uses):
+            leads.append(lead)
+        else:
+            reached.append(uses)
+    leads += Conflicts(paths, rulesets).leads(reached)
+
+    names = [function.name for function in plan.written.functions]
+    leads.sort(key=lambda lead: (names.index(lead.subject.function), lead.subject.origin))
+    by_kind: dict[str, list[Lead | Finding]] = {kind: [] for kind in KINDS}
+    found: list[Lead | Finding] = [*leads, *dict.fromkeys(plan.findings)]
+    for each in found:
+        by_kind.setdefault(each.kind, []).append(each)
+    return Review(
+        tuple(
+            each.finding() if isinstance(each, Lead) else each
+            for alike in by_kind.values()
+            for each in alike[:per_kind]
+        ),
+        {kind: len(alike) for kind, alike in by_kind.items() if alike},
+        across.left_open + sum(each.left_open for each in rulesets),
+    )
