@@ -20,6 +20,7 @@ apps = files(
   'src/datagram.c',
   'src/host.c',
   'src/join.c',
+  'src/join_restore.c',
   'src/join_state.c',
   'src/packet.c',
   'src/reassembly.c',

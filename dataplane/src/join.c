@@ -316,16 +316,6 @@ RARE static void step(struct join *join, const struct turn *turn, struct rte_mbu
     pass_on(join, turn, buffer, next);
 }
 
-/* The slot whose stamp the packet bears, if the branch has yet to return it. */
-static struct slot *owed_slot(struct join *join, const struct packet *packet, unsigned branch,
-                              uint16_t *stamp)
-{
-    if (!stamp_get(packet, stamp))
-        return NULL;
-    struct slot *slot = &(*stamp < STAMPS ? &join->forks : &join->walks)->slots[*stamp % STAMPS];
-    return slot->owed >> branch & 1 ? slot : NULL;
-}
-
 static void take_return(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
                         const struct packet *packet, unsigned branch)
 {
@@ -365,27 +355,6 @@ static void take_return(struct join *join, const struct turn *turn, struct rte_m
         merge(join, turn, buffer, packet, slot, branch);
 }
 
-/* Errors that only pass through the branch quote no stamp, and stay as they are. */
-RARE static void restore(struct join *join, const struct rte_mbuf *buffer, unsigned branch)
-{
-    struct packet error, quote;
-    uint16_t stamp = 0;
-    if (!packet_parse_buffer(&error, buffer) || !packet_parse_quote(&quote, &error))
-        return;
-    const struct slot *slot = owed_slot(join, &quote, branch, &stamp);
-    if (!slot || slot->connection != hash_connection(&quote, join->seed))
-        return;
-    if (quote.ipv6) {
-        uint32_t word = (get32(quote.l3) & ~(uint32_t)LABEL_MASK) | slot->label;
-        put16_checksummed(quote.l3, word >> 16, error.l4 + 2);
-        put16_checksummed(quote.l3 + 2, word, error.l4 + 2);
-    } else {
-        /* The quoted header's checksum makes up for the change, so ICMP's own stays right. */
-        label_and_ttl_put(quote.l3, false, slot->label, *packet_ttl(&quote));
-    }
-    join->count.restored++;
-}
-
 static void handle(struct join *join, const struct turn *turn, const struct arrival *arrival,
                    const struct packet *packet)
 {
@@ -408,7 +377,7 @@ __attribute__((flatten)) static void process(void *state, const struct turn *tur
         uint32_t length = each->buffer->data_len;
         struct packet plain, other;
         if (each->input != JOIN_FORK && each->input % 2 == 0) {
-            restore(join, each->buffer, each->input / 2U - 1);
+            join_restore(join, each->buffer, each->input / 2U - 1);
             join->count.table_full += !emit(turn, each->buffer, each->input);
         } else if (get16(frame + TYPE_OFFSET) == ETH_TYPE_IPV4 &&
                    packet_parse_ipv4(&plain, frame + L2_SIZE, length - L2_SIZE, false)) {

@@ -67,6 +67,20 @@ struct join {
     uint64_t doubts_since;
 };
 
+/* The slot whose stamp the packet bears, if the branch has yet to return it. */
+static inline struct slot *owed_slot(struct join *join, const struct packet *packet,
+                                     unsigned branch, uint16_t *stamp)
+{
+    if (!stamp_get(packet, stamp))
+        return NULL;
+    struct slot *slot = &(*stamp < STAMPS ? &join->forks : &join->walks)->slots[*stamp % STAMPS];
+    return slot->owed >> branch & 1 ? slot : NULL;
+}
+
+/* Takes the stamp out of the packet that an ICMP error from this branch quotes. */
+__attribute__((noinline)) void join_restore(struct join *join, const struct rte_mbuf *buffer,
+                                            unsigned branch);
+
 enum status join_init(struct setup *setup);
 unsigned join_message(const void *state, uint64_t counters[MAX_COUNTERS]);
 void join_destroy(void *state);

@@ -9,11 +9,12 @@
 #include "reassembly.h"
 #include "window.h"
 
-enum { KEPT = 8, MAX_STEPS = 200, TARGET_CONTROL = 0 };
+enum { KEPT = 4, MAX_STEPS = 200, TARGET_CONTROL = 0 };
 
 static const uint8_t *script;
 static size_t script_left;
 static struct frame sent[KEPT];
+static uint32_t sent_from[KEPT], sent_count;
 static struct control control;
 
 static uint8_t next(void)
@@ -73,9 +74,14 @@ static struct frame next_request(void)
     return frame_copy(bytes, ETHERNET_SIZE + sizeof header + header.parameter_size);
 }
 
+static uint32_t recent(uint8_t kind)
+{
+    return (sent_count - 1 - kind / 8U) % KEPT;
+}
+
 static struct frame next_frame(uint8_t kind)
 {
-    struct frame old = sent[kind / 8 % KEPT];
+    struct frame old = sent[recent(kind)];
     if (kind % 8 == 0) {
         size_t length = next();
         length = RTE_MIN(length, script_left);
@@ -130,15 +136,38 @@ static void start(void)
     }
 }
 
-static void collect(unsigned *count)
+static void collect(void)
 {
     struct frame frame;
     if (host.control)
         control_work(&control);
     tick();
-    for (uint32_t output = 0; take(&output, &frame); ++*count) {
-        free(sent[*count % KEPT].bytes);
-        sent[*count % KEPT] = frame;
+    for (uint32_t output = 0; take(&output, &frame); sent_count++) {
+        free(sent[sent_count % KEPT].bytes);
+        sent[sent_count % KEPT] = frame;
+        sent_from[sent_count % KEPT] = output;
+    }
+}
+
+/* Left to chance, a frame would rarely go back to the gate that expects it. */
+static uint32_t input_for(uint8_t kind, uint8_t gate)
+{
+    if (FUZZ == TARGET_CONTROL)
+        return 2 * GATE_OUTPUT + GATE_CONTROL - BASE;
+    if (kind % 8 == 1 || kind % 8 == 3)
+        return sent_from[recent(kind)] + (kind % 8 == 3 || FUZZ == APP_REASSEMBLY);
+    return kind % 8 >= 4 && gate % 2 ? 0 : gate / 2 % 8;
+}
+
+/* A new join forks only once a packet has walked through it. */
+static void walk_once(void)
+{
+    struct frame frame = build(&(struct shape){.ttl = 64});
+    feed(JOIN_FORK, frame);
+    free(frame.bytes);
+    for (unsigned branch = 0; branch < 2; branch++) {
+        collect();
+        feed(join_branch_gate(branch), sent[recent(0)]);
     }
 }
 
@@ -146,27 +175,30 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    unsigned count = 0;
+    sent_count = 0;
     script = data;
     script_left = size;
     start();
+    if (FUZZ == APP_JOIN)
+        walk_once();
     for (unsigned step = 0; step < MAX_STEPS && script_left; step++) {
-        uint8_t how = next(), gate = next();
-        struct frame frame = next_frame(next());
+        uint8_t how = next(), gate = next(), kind = next();
+        struct frame frame = next_frame(kind);
         damage(frame, how);
         buffers_left = how >> 3 == 31 ? gate / 128 : UINT64_MAX;
         now += (uint64_t)(gate / 8) * (how & 8 ? MS : 0);
-        feed(FUZZ == TARGET_CONTROL ? 2 * GATE_OUTPUT + GATE_CONTROL - BASE : gate % 8, frame);
+        feed(input_for(kind, gate), frame);
         free(frame.bytes);
         if (~how & 16)
-            collect(&count);
+            collect();
     }
     do
-        collect(&count);
+        collect();
     while (atomic_load(&control.stage) != JOB_IDLE);
     for (struct frame *each = sent; each < sent + KEPT; each++) {
         free(each->bytes);
         *each = (struct frame){0};
+        sent_from[each - sent] = 0;
     }
     stop_apps();
     return 0;

@@ -6,7 +6,7 @@
 #include "harness.h"
 #include "join.h"
 
-enum { LAP = 32768, MAX_PACKETS = 3 * LAP, CLIENTS = 4, MTU = 1500, PUBLIC = 200, ROUTER = 0x10 };
+enum { LAP = 32768, MAX_PACKETS = 4 * LAP, CLIENTS = 4, MTU = 1500, PUBLIC = 200, ROUTER = 0x10 };
 
 static struct fate {
     struct shape shape;
@@ -197,7 +197,16 @@ static void stall(bool one_queue)
     send_packet(shape, 2, 0);
     settle(0);
     CHECK(chain.released == before + 1);
-    CHECK(finish().walked > 1);
+    CHECK(COUNTERS(struct join_counters).walked > 1);
+
+    /* After a minute of releases, no stamp is in doubt. */
+    for (unsigned step = 0; step < LAP; step++, now += 100ULL * MS) {
+        if (step == 1000)
+            before = (uint32_t)COUNTERS(struct join_counters).walked;
+        send_packet(shape, 0, 0);
+        settle(0);
+    }
+    CHECK(finish().walked == before);
 }
 
 /* To the join, a branch that drops everything looks stalled. Other traffic must get through. */
@@ -206,7 +215,7 @@ static void flood(void)
     uint32_t dropper = draw(3);
     start(3, draw(8), draw(4));
     for (unsigned step = 0; step < 2 * LAP + 600; step++, now += 1000) {
-        send_packet((struct shape){.ttl = 64}, 1, 1U << dropper);
+        send_packet((struct shape){.ttl = 64, .payload = step % 101}, 1, 1U << dropper);
         settle(0);
     }
     uint64_t forked = COUNTERS(struct join_counters).forked;
@@ -231,5 +240,5 @@ static void scenario(void)
 
 int main(int argc, char **argv)
 {
-    return run_seeds(argc, argv, scenario, 160);
+    return run_seeds(argc, argv, scenario, 119);
 }

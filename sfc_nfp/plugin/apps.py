@@ -76,7 +76,7 @@ class Window(_App):
 
     max_lag: int = 1024
     max_held: int = 8192
-    copy_delay_us: int = 5000
+    copy_delay_us: int = 20000
     """Copies gather for this long, or until they fill a quarter of the window."""
     marker_interval_us: int = 10000
     strikes: int = 3

@@ -47,7 +47,7 @@ def join_ns_per_copy(
     folder: Path | None = None, *, branches: int = 2, writer: bool = False
 ) -> float:
     """Time the join alone, from fork to release: 64-byte packets of 10,000 connections."""
-    command = (build(folder).with_name(_JOIN_BENCH), str(branches), *["writer"] * writer)
+    command = [str(build(folder).with_name(_JOIN_BENCH)), str(branches), *["writer"] * writer]
     with tempfile.TemporaryDirectory() as runtime:
         return float(_run(*command, RUNTIME_DIRECTORY=runtime).split()[-1])
 
