@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from nfp_analyzer.fields import Direction, Family
 from nfp_analyzer.function import Interface, Sides
@@ -10,6 +11,7 @@ from sfc_nfp.lab.wiring import Address, first_address
 
 _VERSION = {Family.IPV4: 4, Family.IPV6: 6}
 _FIRST_TABLE = 101
+_HOUR = 3600
 
 # A namespace inherits some of the host's settings. With these, what a stack sends depends on
 # neither those nor the clock, and it sends nothing unasked.
@@ -43,6 +45,13 @@ def prepare(namespace: Namespace, *, speaks_ip: bool, forwards: bool = False) ->
     namespace.sysctl(_STACK if speaks_ip else {"ipv6/conf/default/disable_ipv6": 1})
     namespace.sysctl({"ipv4/ip_forward": int(forwards), "ipv6/conf/all/forwarding": int(forwards)})
     namespace.ip(["link set lo up"])
+
+
+def keep_fragments(namespace: Namespace) -> None:
+    """An incomplete datagram would time out, with an ICMP error, in the middle of a later run."""
+    keys = ("ipv4/ipfrag_time", "ipv6/ip6frag_time", "netfilter/nf_conntrack_frag6_timeout")
+    present = namespace.call(lambda: [key for key in keys if Path("/proc/sys/net", key).exists()])
+    namespace.sysctl(dict.fromkeys(present, _HOUR))
 
 
 def add_addresses(namespace: Namespace, interfaces: Iterable[Interface]) -> None:

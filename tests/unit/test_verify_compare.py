@@ -124,6 +124,12 @@ def test_no_bit_hides_behind_another_port_and_ip_id(freedom: Freedom) -> None:
             assert Comparison(run_of(serial), damaged, freedom).differences, (at, bit)
 
 
+def test_a_range_binds_only_the_protocol_of_its_rule(freedom: Freedom) -> None:
+    address = ip_address("192.0.2.2")
+    assert not freedom.allows(address, Protocol.UDP, 4500, 61000, was_taken=True)
+    assert freedom.allows(address, Protocol.ICMP, 4500, 61000, was_taken=True)
+
+
 def test_with_no_nat_no_port_may_differ() -> None:
     serial, planned = run_of(datagram(61000)), run_of(datagram(20001))
     assert Comparison(serial, planned, Freedom(Policy("c", ()))).differences

@@ -13,7 +13,7 @@ from itertools import zip_longest
 from typing import TypeAlias
 
 from nfp_analyzer.behaviour import Translate
-from nfp_analyzer.fields import Direction
+from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.match import Range, contains
 from nfp_analyzer.plan import Policy
 from sfc_nfp.lab.ids import Alert
@@ -41,35 +41,39 @@ class Freedom:
 
     def __init__(self, policy: Policy) -> None:
         translations = {
-            (function.name, rule.action)
+            (function.name, rule.action, match.get(Field.NW_PROTO, (_ANY,)))
             for function in policy.functions
             for rule in (function.behaviour.rules() if function.behaviour else ())
             if isinstance(rule.action, Translate)
+            for match in rule.matches
         }
         self._translates = bool(translations)
         # A port that one NAT drew stays on the packet when another changes its address.
         self._draws = {
-            (seen.addresses or _ANY, drawn.ports or _ANY)
-            for name, drawn in translations
+            (seen.addresses or _ANY, protocols, drawn.ports or _ANY)
+            for name, drawn, protocols in translations
             if drawn.ports or drawn.random
-            for other, seen in translations
-            if seen is drawn or (other != name and seen.source == drawn.source)
+            for other, seen, _ in translations
+            if seen == drawn or (other != name and seen.source == drawn.source)
         }
 
-    def ranges(self, address: Address, port: int) -> list[Range]:
+    def ranges(self, address: Address, port: int, protocol: int | None = None) -> list[Range]:
         """Those from which a rule may have drawn the port."""
         return [
             ports
-            for addresses, ports in self._draws
+            for addresses, protocols, ports in self._draws
             if contains((addresses,), int(address)) and contains((ports,), port)
+            if protocol is None or contains(protocols, protocol)
         ]
 
-    def allows(self, address: Address, serial: int, planned: int, *, was_taken: bool) -> bool:
+    def allows(
+        self, address: Address, protocol: int, serial: int, planned: int, *, was_taken: bool
+    ) -> bool:
         """`was_taken`: it is the opener's port, and the serial chain did not keep it.
 
         Any NAT moves such a port out of another connection's way, even where no rule matches.
         """
-        if ranges := self.ranges(address, serial):
+        if ranges := self.ranges(address, serial, protocol):
             return any(low <= planned <= high for low, high in ranges)
         return was_taken and self._translates
 
@@ -214,4 +218,8 @@ class _Matcher:
             for slot, address in [opener] if opener[0] == responder[0] else ends:
                 old, new = slot.read(header.data), slot.read(planned)
                 taken = slot == opener[0] and old != self._sent_port
-                yield slot, str(address), self._freedom.allows(address, old, new, was_taken=taken)
+                yield (
+                    slot,
+                    str(address),
+                    self._freedom.allows(address, part.protocol, old, new, was_taken=taken),
+                )

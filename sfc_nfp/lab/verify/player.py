@@ -14,7 +14,7 @@ from nfp_analyzer.fields import Direction, Family
 from sfc_nfp.lab.ids import Alert
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.namespace import LabError
-from sfc_nfp.lab.network import End
+from sfc_nfp.lab.network import End, keep_fragments
 from sfc_nfp.lab.verify.packets import Header
 from sfc_nfp.lab.verify.scripts import Conversation, Script
 from sfc_nfp.lab.verify.voice import UNKNOWN, Voice, conversation_of
@@ -77,6 +77,8 @@ class _Wait:
 
 def play(lab: Lab, conversations: Sequence[Conversation]) -> Run:
     """Each IDS is ended to get its last alerts, so `lab.reset` must follow."""
+    for instance in lab.functions.values():
+        keep_fragments(instance.namespace)
     with ExitStack() as stack:
         wires = [stack.enter_context(_wire(end)) for end in (lab.client, lab.server)]
         run = _Player(lab, wires, conversations).play()
