@@ -20,13 +20,14 @@ MAX_LAG = 32_768
 MAX_RULE_FILES = 256
 
 KEYS = (
-    *("name", "kind", "rules", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
+    *("name", "kind", "rules", "config", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
     *("mode", "interfaces", "ports", "authoritative", "best_effort", "max_lag"),
     *("service_rate", "latency", "log", "conntrack", "lab"),
 )
-_LATER_KEYS = ("config", "instances", "refresh", "on_failure")
-_LATER_KINDS = ("nftables", "nginx", "haproxy", "openvpn", "openflow")
+_LATER_KEYS = ("instances", "refresh", "on_failure")
+_LATER_KINDS = ("nftables",)
 _ROUTED_KINDS = ("iptables", "nat", "firewall", "proxy", "load-balancer", "vpn")
+_ROUTED_KINDS += ("nginx", "haproxy", "openvpn")
 
 
 def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
@@ -94,6 +95,12 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
 def _rule_files(
     function: Value, keys: Mapping[str, Value], kind: str, folder: Path
 ) -> tuple[Path, ...]:
+    if "config" in keys:
+        if kind != "snort":
+            raise keys["config"].error(f"only snort has one; give {kind}'s files under `rules`")
+        given = (keys[key] for key in ("config", "rules") if key in keys)
+        if paths := tuple(path for each in given for path in _files(each, folder)):
+            return paths
     if kind in ROLES:
         if "rules" in keys:
             languages = " or ".join(formats.KINDS)

@@ -12,6 +12,8 @@ from nfp_analyzer.function import Interface, Mode, Sides
 from sfc_nfp.cli import output
 from sfc_nfp.openflow import standalone
 
+_ENDPOINT = ("file", "line", "use", "protocol", "address", "ports")
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, metavar="FILE", help="a rule file")
@@ -53,14 +55,28 @@ def run(args: argparse.Namespace) -> int:
         "drops": footprint.drops,
     }
     lines = sorted(unknown.items())
+    endpoints = [
+        (*each.origin, each.use, each.protocol, each.address, _ports(each.ports))
+        for each in behaviour.endpoints
+    ]
     if args.format == "json":
-        output.print_json({**summary, "unknown": [{"line": n, "text": text} for n, text in lines]})
+        summary["unknown"] = [{"line": n, "text": text} for n, text in lines]
+        if behaviour.touches is not None:
+            summary["endpoints"] = [dict(zip(_ENDPOINT, row, strict=True)) for row in endpoints]
+        output.print_json(summary)
         return 0
     shown = {k: ", ".join(v) if isinstance(v, list) else v for k, v in summary.items()}
     output.print_table(["", ""], shown.items())
+    if endpoints:
+        rows = [[cell or "any" for cell in row] for row in endpoints]
+        output.print_table(_ENDPOINT, rows, title="Listeners, upstreams and networks")
     if lines:
         output.print_table(["line", "rule"], lines, title="Rules that headers do not settle")
     return 0
+
+
+def _ports(ports: tuple[int, int] | None) -> str | None:
+    return "-".join(map(str, dict.fromkeys(ports))) if ports else None
 
 
 def _split(text: str, separator: str, usage: str) -> tuple[str, str]:

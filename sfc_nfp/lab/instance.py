@@ -88,11 +88,11 @@ class Instance:
             netfilter.forget_connections(self.namespace)
 
     def _ids_setup(self, switch: VSwitch) -> Setup:
-        rules, variables = read_rules(self.deployment.rules)
+        rules, variables = read_rules(self.deployment.rules, self.deployment.variables)
         return Setup(
             function=self.function.name,
             rules=rules,
-            variables={**variables, **self.deployment.variables},
+            variables=variables,
             devices=(_OUTER, _INNER) if self._routed else self._devices,
             drops=self.function.role == "ips" and self.function.mode is not Mode.TAP,
             max_lag=self.function.max_lag,

@@ -140,7 +140,7 @@ def test_rules_over_several_lines(tmp_path: Path) -> None:
         ("drop tcp any any -> any any (flow:established", "missing"),
         ("drop tcp any any -> any any (sid:1;", "missing"),
         ("drop tcp any any -> any any", "direction"),
-        ("include more.rules", "not followed"),
+        ("include snort-0.rules", "loop"),
         ("ipvar LOOP any", "twice"),
     ],
 )

@@ -3,14 +3,15 @@
 import re
 import signal
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from nfp_analyzer.formats.snort.syntax import Signature, statements
+from nfp_analyzer.formats.snort.sources import Sources
+from nfp_analyzer.formats.snort.syntax import Signature
 from sfc_nfp.lab.namespace import Daemon, Namespace
 
 _VARIABLE = re.compile(r"\$\(?(\w+)\)?")
@@ -52,9 +53,9 @@ class Setup:
         return self.mtu + 18
 
     def split_variables(self) -> tuple[dict[str, str], dict[str, str]]:
-        """Address and port variables, expanded. One that nothing defines is `any`."""
+        """The address and port variables in use, expanded. One that nothing defines is `any`."""
         headers = (rule.header for rule in self.rules)
-        names = dict.fromkeys((*self.variables, *_VARIABLE.findall(" ".join(headers))))
+        names = dict.fromkeys(_VARIABLE.findall(" ".join(headers)))
         values = {name: self._expanded(name, ()) for name in names}
         ports = {name: value for name, value in values.items() if not _ADDRESS.search(value)}
         nets = {name: value for name, value in values.items() if name not in ports}
@@ -66,16 +67,12 @@ class Setup:
         return value.replace(" ", "")
 
 
-def read_rules(paths: Iterable[Path]) -> tuple[tuple[Signature, ...], dict[str, str]]:
-    """The rules of the files, and the variables that they define."""
-    rules, variables = [], {}
-    for statement in (each for path in paths for each in statements(path)):
-        if isinstance(statement, Signature):
-            rules.append(statement)
-        elif statement.keyword.endswith("var"):
-            name, value = statement.value.split(None, 1)
-            variables[name] = value
-    return tuple(rules), variables
+def read_rules(
+    paths: Sequence[Path], overrides: Mapping[str, str] | None = None
+) -> tuple[tuple[Signature, ...], dict[str, str]]:
+    """The rules of the files and of those that they include, and their variables."""
+    sources = Sources(paths, overrides or {})
+    return tuple(sources.signatures), sources.variables
 
 
 class Engine(ABC):

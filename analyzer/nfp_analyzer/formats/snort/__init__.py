@@ -9,16 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from nfp_analyzer.behaviour import Accept, Action, Behaviour, Drop, Effect, Rule, Table
+from nfp_analyzer.behaviour import Accept, Action, Behaviour, Drop, Effect, Opaque, Rule, Table
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import HEADER, ICMP_ERRORS, PAYLOAD, Family, Field, Protocol
 from nfp_analyzer.footprint import Footprint
 from nfp_analyzer.formats.snort.header import Headers
-from nfp_analyzer.formats.snort.syntax import IN_BLOCK, Setting, Signature, statements
+from nfp_analyzer.formats.snort.sources import MISSING, Sources
+from nfp_analyzer.formats.snort.syntax import IN_BLOCK, Setting, Signature
 from nfp_analyzer.match import Match, complement, one_of, ranges
-from nfp_analyzer.source import read_text
-
-MAX_RULES = 200_000
 
 _PASS, _REJECT, _DROP = Accept(), Drop(answers=True), Drop()
 _REWRITE, _ALERT = Effect(frozenset({PAYLOAD})), Effect()
@@ -54,27 +52,19 @@ _TUNNEL_PORTS = {
 }
 
 
-def read(paths: Sequence[Path], variables: Mapping[str, str]) -> Behaviour:
-    """`variables` override those that the files define."""
-    found: list[Signature] = []
-    settings: list[Setting] = []
-    for path in paths:
-        for statement in statements(path):
-            if isinstance(statement, Setting):
-                settings.append(statement)
-            elif len(found) < MAX_RULES:
-                found.append(statement)
-            else:
-                raise InputError(f"more than the limit of {MAX_RULES:,} rules", statement.origin)
-    if not found and not any(read_text(path).strip() for path in paths):
+def read(paths: Sequence[Path], variables: Mapping[str, str], *, inline: bool = True) -> Behaviour:
+    """`variables` override those that the files define. Settings only act on packets `inline`."""
+    sources = Sources(paths, variables)
+    found, settings = sources.signatures, sources.settings
+    if sources.is_blank:
         raise InputError("it is empty", Origin(str(paths[0])))
-    headers = Headers(_TUNNEL_PORTS | _defined(settings, variables) | dict(variables))
+    headers = Headers(_TUNNEL_PORTS | sources.variables)
     reordered = any(re.match(r"order\b", each.value) for each in settings)
     by_action: dict[Action, list[Rule]] = {action: [] for action in _ORDER}
     for signature in found:
         variants = _rules(signature, headers, reordered)
         by_action[variants[0].action] += variants
-    first = list(_configured(settings, paths))
+    first = list(_configured(settings)) if inline else []
     rules = [rule for action in _ORDER for rule in by_action[action]]
     for kinds in ((_REJECT, _DROP), (_REWRITE,)):
         if cause := next((rule for rule in rules if rule.action in kinds), None):
@@ -88,18 +78,6 @@ def read(paths: Sequence[Path], variables: Mapping[str, str]) -> Behaviour:
         (Table("rules", None, "rules", {"rules": (*first, *rules)}, policy),),
         Footprint(frozenset[str](HEADER | {PAYLOAD}), stateful=True),
     )
-
-
-def _defined(settings: list[Setting], overridden: Mapping[str, str]) -> dict[str, str]:
-    values: dict[str, str] = {}
-    for origin, keyword, text in settings:
-        if keyword.endswith("var"):
-            name, _, value = " ".join(text.split()).partition(" ")
-            if not value:
-                raise InputError(f"{keyword} needs a name and a value", origin)
-            if values.setdefault(name, value) != value and name not in overridden:
-                raise InputError(f"{name} is defined twice; set it under `vars`", origin)
-    return values
 
 
 def _rules(signature: Signature, headers: Headers, reordered: bool) -> list[Rule]:
@@ -136,14 +114,15 @@ def _options(verb: str, options: frozenset[str]) -> tuple[Action, tuple[str, ...
     return action, tuple(sorted(options - _DESCRIPTIVE)), not options <= _TIED_TO_PORTS
 
 
-def _configured(settings: list[Setting], paths: Sequence[Path]) -> Iterator[Rule]:
-    """Lines of a snort.conf that drop or change packets with no rule to say so."""
-    given = {path.name.removesuffix(".gz") for path in paths}
+def _configured(settings: list[Setting]) -> Iterator[Rule]:
+    """Settings that drop or change packets with no rule to say so."""
     for origin, keyword, value in settings:
         text = " ".join((keyword, *value.split()))
-        if keyword == "include":
-            if not value.endswith(".config") and value.rpartition("/")[2] not in given:
-                raise InputError("include is not followed; list that file under `rules`", origin)
+        if keyword == MISSING:
+            yield Rule(origin, value, ({},), Opaque(), ("rules or settings that are not at hand",))
+        elif text == "preprocessor normalize_tcp: ips":
+            tcp = {Field.NW_PROTO: one_of(Protocol.TCP)}
+            yield Rule(origin, text, (tcp,), _REWRITE, ("a retransmission that differs",))
         elif re.match(r"preprocessor normalize_", text):
             changes = Effect(frozenset({PAYLOAD, Field.NW_TOS}))
             yield from (Rule(origin, text, ({},), each, (keyword,)) for each in (changes, _DROP))

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 from nfp_analyzer.errors import InputError, Origin
-from nfp_analyzer.source import read_text
 
 # A backslash at the end of a line becomes "\r", which the text cannot otherwise hold: a blank
 # to the grammar, and still a line to count.
@@ -54,9 +52,10 @@ class Signature(NamedTuple):
     """Their names."""
 
 
-def statements(path: Path) -> Iterator[Setting | Signature]:
-    text = re.sub(r"\\[ \t]*\n", "\r", read_text(path))
-    name, line, counted, position = str(path), 1, 0, 0
+def statements(text: str, name: str, line: int = 1) -> Iterator[Setting | Signature]:
+    """`text` starts at that line of the file `name`."""
+    text = re.sub(r"\\[ \t]*\n", "\r", text)
+    counted = position = 0
     in_block = False
     while (skipped := _SKIP.match(text, position)) and (start := skipped.end()) < len(text):
         line += text.count("\n", counted, start) + text.count("\r", counted, start)

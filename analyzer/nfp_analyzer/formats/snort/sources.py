@@ -1,0 +1,191 @@
+"""Gathers rules, variables and settings from rule files, snort.conf, snort.lua and suricata.yaml.
+
+Settings of every engine come out in the words of snort.conf.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from nfp_analyzer.errors import InputError, Origin
+from nfp_analyzer.formats.includes import Includes, expand, locate
+from nfp_analyzer.formats.snort import lua
+from nfp_analyzer.formats.snort.syntax import Setting, Signature, statements
+
+MAX_RULES = 200_000
+
+MISSING = "missing"
+"""The keyword of a setting that stands for rules or settings which could not be read."""
+
+_VARIABLE = re.compile(r"\$(?:(\w+)|\((\w+)\))")
+_MAX_PATH = 4096
+_YAML = re.compile(r"\A\s*%YAML|^(?:vars|rule-files):[ \t]*(?:#.*)?$", re.MULTILINE)
+_LUA = re.compile(
+    r"(?:\s++|#![^\n]*+)*+(?:--|(?:local\s+)?[\w.]++\s*+=|(?:include|dofile)\s*+[('\"])"
+)
+_WATCHED = (
+    *("ips", "normalizer", "reputation", "alerts", "network", "snort"),
+    *("rate_filter", "binder", "file_policy"),
+)
+_HARMLESS = ("alert", "log", "pass", "inspect", "allow")
+
+
+class Sources:
+    """`overrides` take the place of the variables that the files define."""
+
+    def __init__(self, paths: Sequence[Path], overrides: Mapping[str, str]) -> None:
+        self.signatures: list[Signature] = []
+        self.settings: list[Setting] = []
+        self.variables = dict(overrides)
+        self.is_blank = True
+        self._overrides = overrides
+        self._includes = Includes()
+        self._folder = paths[0].parent
+        self._given = {path.name.removesuffix(".gz") for path in paths}
+        for path in paths:
+            self._file(path, None)
+
+    def _file(self, path: Path, origin: Origin | None) -> None:
+        if self._includes.is_done(path):
+            return
+        with self._includes.reading(path, origin) as text:
+            self.is_blank &= not text.strip()
+            suffix = Path(path.name.removesuffix(".gz")).suffix
+            if suffix == ".lua" or _LUA.match(text):
+                self._lua(text, path)
+            elif suffix in (".yaml", ".yml") or _YAML.search(text, 0, 1 << 16):
+                self._yaml(text, path)
+            else:
+                self._rules(text, str(path))
+
+    def _rules(self, text: str, file: str, first_line: int = 1) -> None:
+        for statement in statements(text, file, first_line):
+            if isinstance(statement, Signature):
+                if len(self.signatures) == MAX_RULES:
+                    cause = f"more than the limit of {MAX_RULES:,} rules"
+                    raise InputError(cause, statement.origin)
+                self.signatures.append(statement)
+            elif statement.keyword == "include":
+                self._include(statement.origin, statement.value)
+            elif statement.keyword.endswith("var"):
+                name, _, value = " ".join(statement.value.split()).partition(" ")
+                if not value:
+                    cause = f"{statement.keyword} needs a name and a value"
+                    raise InputError(cause, statement.origin)
+                if self.variables.setdefault(name, value) != value and name not in self._overrides:
+                    cause = f"{name} is defined twice; set it under `vars`"
+                    raise InputError(cause, statement.origin)
+            else:
+                self.settings.append(statement)
+
+    def _locate(self, origin: Origin, name: str) -> Path | None:
+        for _ in range(lua.MAX_NESTING):
+            name = _VARIABLE.sub(lambda used: self.variables.get(used[1] or used[2], used[0]), name)
+            name = name[:_MAX_PATH]
+        return locate(name.strip("\"'"), Path(origin.file).parent, self._folder)
+
+    def _include(self, origin: Origin, name: str) -> None:
+        if path := self._locate(origin, name):
+            self._file(path, origin)
+        elif not name.endswith(".config") and name.rpartition("/")[2] not in self._given:
+            self.settings.append(Setting(origin, MISSING, f"include {name}"))
+
+    def _define(self, name: str, value: str) -> None:
+        self.variables[name] = self._overrides.get(name, value)
+
+    def _lua(self, text: str, path: Path) -> None:
+        def load(origin: Origin, name: str | None) -> None:
+            if name and (found := self._locate(origin, name)):
+                with self._includes.reading(found, origin) as included:
+                    script.scan(included, str(found))
+            else:
+                self.settings.append(Setting(origin, MISSING, f"include {name or 'by code'}"))
+
+        script = lua.Script(load, self._overrides)
+        script.scan(text, str(path))
+        names, ips = script.names, script.names.get("ips")
+        groups = ips.get("variables") if isinstance(ips, dict) else None
+        if groups is None:
+            groups = names.get("default_variables")
+        for kind, group in groups.items() if isinstance(groups, dict) else ():
+            for name, value in group.items() if isinstance(group, dict) else ():
+                if isinstance(value, str) and value.strip():
+                    self._define(name, value if kind == "paths" else _listed(value))
+        for module, value in names.items():
+            origin = script.origins.get(module, Origin(str(path)))
+            self.settings += (Setting(origin, *each) for each in _module(module, value))
+        if isinstance(ips, dict):
+            if isinstance(include := ips.get("include"), str):
+                self._include(script.origins["ips"], include)
+            if isinstance(rules := ips.get("rules"), str):
+                self._rules(rules, *script.places.get(rules, script.origins["ips"]))
+
+    def _yaml(self, text: str, path: Path) -> None:
+        from nfp_analyzer.formats.snort import suricata
+
+        found = suricata.parse(text, str(path))
+        for name, value in found.variables.items():
+            self._define(name, value)
+        for origin, name in found.includes:
+            self._include(origin, name)
+        if found.reordered:
+            self.settings.append(Setting(found.reordered, "config", "order"))
+        for origin, name in found.rule_files:
+            # Suricata only warns of a file that is not there.
+            for each in expand(name, path.parent / found.rule_folder) or ():
+                self._file(each, origin)
+
+
+def _listed(value: str) -> str:
+    """Snort 3 lets blanks part a list that has no brackets."""
+    words = value.split()
+    return words[0] if len(words) == 1 else f"[{','.join(words)}]"
+
+
+def _leaves(value: lua.Value) -> Iterator[tuple[str, lua.Value]]:
+    """Each key with a plain value, at any depth. Tables may be shared, or hold themselves."""
+    pending, seen = [("", value)], set()
+    while pending:
+        key, each = pending.pop()
+        if not isinstance(each, dict):
+            yield key, each
+        elif id(each) not in seen:
+            seen.add(id(each))
+            pending += each.items()
+
+
+def _module(name: str, value: lua.Value) -> Iterator[tuple[str, str]]:
+    """What a Snort 3 module may do to packets with no rule to say so."""
+    if value is None:
+        return
+    if name == "ips" and isinstance(value, dict):
+        unread = [key for key in ("include", "rules") if value.get(key) is lua.UNSETTLED]
+        unread += [key for key in ("states", "action_map", "action_override") if value.get(key)]
+        yield from ((MISSING, f"ips.{key}") for key in unread)
+        return
+    if name not in _WATCHED:
+        return
+    leaves = [(key, each) for key, each in _leaves(value) if each]
+    keys = {key for key, _ in leaves}
+    if "" in keys or name == "ips":
+        yield MISSING, name
+    elif name == "normalizer":
+        tcp = value.get("tcp") if isinstance(value, dict) else None
+        if keys - {"ips"}:
+            yield "preprocessor", "normalize_ip4"
+        elif not isinstance(tcp, dict) or tcp.get("ips", True):
+            yield "preprocessor", "normalize_tcp: ips"
+    elif name == "reputation" and keys:
+        yield "preprocessor", "reputation"
+    elif name == "alerts" and "order" in keys:
+        yield "config", "order"
+    elif name == "network" and any(k == "checksum_drop" and v != "none" for k, v in leaves):
+        yield "config", "checksum_drop"
+    elif name == "snort" and keys & {"-R", "--rule", "--rule-path", "--lua", "--tweaks"}:
+        yield MISSING, name
+    else:
+        for key, each in leaves:
+            acts = key in ("new_action", "action", "verdict") and each not in _HARMLESS
+            if acts or (name == "binder" and key in ("file", "ips_policy", "inspection_policy")):
+                yield MISSING, f"{name}.{key}"
+                return
