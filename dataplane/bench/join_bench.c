@@ -53,8 +53,7 @@ static void run_burst(uint32_t number)
     struct arrival arrivals[BURST * MAX_BRANCHES];
     unsigned count = BURST;
     for (unsigned at = 0; at < count; at++)
-        arrivals[at] =
-            (struct arrival){make_packet((number * BURST + at) % CONNECTIONS), JOIN_FORK};
+        arrivals[at] = arrival_of(make_packet((number * BURST + at) % CONNECTIONS), JOIN_FORK);
     while (count) {
         timed_process(arrivals, count, (uint64_t)number * NS_PER_US);
         count = 0;
@@ -63,7 +62,7 @@ static void run_burst(uint32_t number)
             if (gate == JOIN_RELEASE)
                 buffer_free(sent);
             else
-                arrivals[count++] = (struct arrival){sent, gate};
+                arrivals[count++] = arrival_of(sent, gate);
         }
     }
 }

@@ -25,8 +25,14 @@ enum status {
 /* A frame of at least L2_SIZE bytes. The app sends or frees it. */
 struct arrival {
     struct rte_mbuf *buffer;
-    uint16_t input;
+    uint8_t *frame; /* the buffer's bytes, which the host has had to find already */
+    uint16_t length, input;
 };
+
+static inline struct arrival arrival_of(struct rte_mbuf *buffer, uint32_t input)
+{
+    return (struct arrival){buffer, buffer_bytes(buffer), buffer->data_len, (uint16_t)input};
+}
 
 struct turn {
     struct outbox *outbox;

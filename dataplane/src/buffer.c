@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { POOL_CACHE = 256 };
+enum { POOL_CACHE = 256, SMALL_FRAME = 2048 };
 
 static struct pool {
     const char *name;
@@ -15,7 +15,7 @@ static struct pool {
     unsigned count;
     struct rte_mempool *buffers;
 } pools[] = {
-    {"sfc_nfp_small", 2048, 16383, NULL},
+    {"sfc_nfp_small", SMALL_FRAME, 16383, NULL},
     {"sfc_nfp_jumbo", LARGEST_FRAME, 4095, NULL},
 };
 
@@ -46,7 +46,8 @@ struct rte_mbuf *buffer_new(uint32_t length)
 {
     if (length > LARGEST_FRAME)
         return NULL;
-    struct rte_mbuf *buffer = rte_pktmbuf_alloc(pools[length > pools[0].largest].buffers);
+    struct rte_mempool *pool = likely(length <= SMALL_FRAME) ? pools[0].buffers : pools[1].buffers;
+    struct rte_mbuf *buffer = rte_pktmbuf_alloc(pool);
     if (buffer) {
         buffer->data_len = (uint16_t)length;
         buffer->pkt_len = length;

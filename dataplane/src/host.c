@@ -31,7 +31,7 @@ void host_receive(struct host *host, struct rte_mbuf **buffers, unsigned count, 
             gathered = 0;
         }
         if (owner)
-            burst[gathered++] = (struct arrival){buffers[at], (uint16_t)(gate - owner->base)};
+            burst[gathered++] = arrival_of(buffers[at], gate - owner->base);
         else if (gate == GATE_CONTROL && host->control)
             control_request(host, buffers[at]);
         else

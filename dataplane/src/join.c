@@ -217,9 +217,9 @@ static void start(struct join *join, const struct turn *turn, struct rte_mbuf *b
         return;
     }
     uint32_t payload = hash_payload(packet, join->seed);
+    uint32_t connection = hash_connection(packet, join->seed);
     uint32_t whole = fingerprint(packet, payload, cover_all_but(0));
     uint32_t kept = join->writer ? fingerprint(packet, payload, join->kept) : whole;
-    uint32_t connection = hash_connection(packet, join->seed);
     if (join->unproven || join->walkers[connection % BUCKETS] || store_half_full(&join->store) ||
         !can_fork(join, packet) || !claim_stamp(join, whole, kept)) {
         walk(join, turn, buffer, connection, kept);
@@ -368,13 +368,15 @@ static void handle(struct join *join, const struct turn *turn, const struct arri
 
 /* Flattened, each call of `handle` is compiled for what is known there: the first for plain IPv4.
  */
-__attribute__((flatten)) static void process(void *state, const struct turn *turn,
+__attribute__((flatten)) static void process(void *restrict state, const struct turn *restrict turn,
                                              const struct arrival *burst, unsigned count)
 {
     struct join *join = state;
     for (const struct arrival *each = burst; each < burst + count; each++) {
-        uint8_t *frame = buffer_bytes(each->buffer);
-        uint32_t length = each->buffer->data_len;
+        if (each + 2 < burst + count)
+            rte_prefetch0(each[2].frame);
+        uint8_t *frame = each->frame;
+        uint32_t length = each->length;
         struct packet plain, other;
         if (each->input != JOIN_FORK && each->input % 2 == 0) {
             join_restore(join, each->buffer, each->input / 2U - 1);
