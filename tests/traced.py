@@ -25,12 +25,18 @@ def function(
     sides: Sides = SIDES,
     mode: Mode | None = None,
     variables: Mapping[str, str] | None = None,
+    ipsets: str = "",
 ) -> Function:
     paths = [folder / f"{kind}-{number}.rules" for number in range(len(texts))]
     for path, text in zip(paths, texts, strict=True):
         path.write_text(text)
     mode = mode or (Mode.ROUTED if kind == "iptables" else Mode.BRIDGED)
-    behaviour = formats.read(kind, paths, sides=sides, mode=mode, variables=variables or {})
+    sets = [folder / "sets.ipset"] if ipsets else []
+    for path in sets:
+        path.write_text(ipsets)
+    behaviour = formats.read(
+        kind, paths, sides=sides, mode=mode, variables=variables or {}, ipsets=sets
+    )
     return Function(kind, HERE, kind, mode, behaviour.role, behaviour, sides=sides)
 
 

@@ -114,7 +114,7 @@ class Rule:
     """Conditions that the files do not settle. With any, a packet that fits may not match."""
     idle: Idle = Idle()
     marked: tuple[tuple[int, int, bool], ...] = ()
-    """Value, mask, and whether Field.MARK must equal the value under the mask, or differ from it."""
+    """Value, mask, and whether Field.MARK must equal the value under the mask or differ from it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +164,8 @@ class Behaviour:
     """A rule whose outcome depends on the connection table beyond a packet's own state."""
     touches: tuple[Match, ...] | None = None
     """All the traffic that it acts on or looks at, where its files say so. The rest it forwards."""
+    untracked: int = 0
+    """The bit of Field.MARK that its rules set on a packet which they keep from conntrack."""
     endpoints: tuple[Endpoint, ...] = ()
 
     def rules(self) -> Iterator[Rule]:

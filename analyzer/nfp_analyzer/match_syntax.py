@@ -61,6 +61,7 @@ _NAMES: dict[str, tuple[Field, tuple[str, ...]]] = {
     "icmpv6_type": (Field.ICMP_TYPE, ("icmp6",)),
     "icmpv6_code": (Field.ICMP_CODE, ("icmp6",)),
     "ct_state": (Field.CT_STATE, ()),
+    **dict.fromkeys(("dl_vlan", "vlan_vid"), (Field.VLAN, ())),
 }
 _ADDRESSES = (Field.NW_SRC, Field.NW_DST, Field.IPV6_SRC, Field.IPV6_DST)
 _CT_FLAG = {"new": 1, "est": 2, "rel": 4, "rpl": 8, "inv": 16, "trk": 32}
@@ -76,6 +77,8 @@ def parse_match(text: str, origin: Origin) -> tuple[Match, ...]:
         for name, value in terms:
             if name == "ct_state":
                 raise ValueError("ct_state cannot be matched here, ahead of connection tracking")
+            if _NAMES[name][0] is Field.VLAN:
+                raise ValueError(f"{name} is not supported here: routers change a frame's tag")
             if _NAMES[name][0] is Field.FRAGMENT and value not in ("no", "yes"):
                 raise ValueError(f"{name} can only be 'no' or 'yes': fragments stay together")
         return (_constraints(terms),)
@@ -166,6 +169,12 @@ def _values(name: str, field: Field, text: str) -> Values:
         return one_of(text != "no")
     if field is Field.TCP_FLAGS:
         return masked(field, *_flags(text, TCP_FLAG))
+    if field is Field.VLAN and "/" not in text:
+        # dl_vlan spells "no tag" as 0xffff, and vlan_vid may set 0x1000 for "a tag is present".
+        number = 0 if text.lower() == "0xffff" else parse_number(text, 0xFFFF)
+        if number > (field.top if name == "dl_vlan" else 0x1FFF):
+            raise ValueError(f"{text!r} is not a number from 0 to {field.top}")
+        return one_of(number & field.top)
     if name == "nw_tos":
         return masked(field, parse_number(text, 255), 0xFC)
     if name == "ip_dscp":

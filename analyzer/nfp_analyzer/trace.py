@@ -1,9 +1,8 @@
 """One packet's way through the serial chain: accept, drop, or unknown."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from ipaddress import ip_network
 
 from nfp_analyzer.behaviour import (
     Accept,
@@ -12,9 +11,11 @@ from nfp_analyzer.behaviour import (
     Drop,
     Effect,
     Jump,
+    Log,
     Opaque,
     Return,
     Rule,
+    SetMark,
     Table,
     Translate,
 )
@@ -32,10 +33,22 @@ from nfp_analyzer.fields import (
     State,
 )
 from nfp_analyzer.footprint import ROLES
+from nfp_analyzer.forwarding import Router
 from nfp_analyzer.function import Function, Mode
-from nfp_analyzer.match import Match, Packet, network_range, one_of, overlap, ranges
+from nfp_analyzer.match import Packet, Range, overlap
 from nfp_analyzer.plan import Policy
-from nfp_analyzer.walk import Bounds, Walk, bound, capped, changed, end_fields, fit, forget, hull
+from nfp_analyzer.walk import (
+    Bounds,
+    Walk,
+    bears,
+    bound,
+    capped,
+    changed,
+    end_fields,
+    fit,
+    forget,
+    hull,
+)
 
 _TRANSPORT = (Field.TP_SRC, Field.TP_DST, Field.TCP_FLAGS, Field.ICMP_TYPE, Field.ICMP_CODE)
 _ENDS = (
@@ -93,9 +106,12 @@ def trace(policy: Policy, packet: Packet, *, idle: bool = False, explain: bool =
         step = Step("", "", None, "outside the chain's classifier", "accept", enters is False)
         steps[step] = None
     live, may_drop = (set[Bounds]() if enters is False else {start}), False
+    tagged = Field.VLAN in packet
     for function in policy.functions[:: -1 if reverse else 1]:
         visit = _Visit(function, packet, idle, explain, steps)
-        live = visit.run(live)
+        live = visit.run(live, tagged)
+        if function.mode is Mode.ROUTED:
+            tagged = bool(function.sides.leaving(Direction(reverse)))
         may_drop |= visit.may_drop
     if not enters:
         live.add(start)
@@ -116,17 +132,19 @@ def trace(policy: Policy, packet: Packet, *, idle: bool = False, explain: bool =
 def _writable(packet: Packet) -> list[Field]:
     family = Family(packet.get(Field.FAMILY, 0))
     ports = [Field.TP_SRC, Field.TP_DST] * (packet.get(Field.NW_PROTO) in PORT_PROTOCOLS)
-    return [family.source, family.destination, *ports, Field.NW_TOS, Field.NW_TTL]
+    return [family.source, family.destination, *ports, Field.NW_TOS, Field.NW_TTL, Field.VLAN]
 
 
 def _bounds(packet: Packet) -> Bounds:
     bounds = tuple((packet.get(field, 0), packet.get(field, 0)) for field in Field)
     if packet.get(Field.FRAGMENT) and packet.keys().isdisjoint(_TRANSPORT):
         return forget(bounds, (*_TRANSPORT, Field.CT_STATE))
+    return forget(bounds, (Field.CT_STATE,)) if _is_discovery(packet) else bounds
+
+
+def _is_discovery(packet: Packet) -> bool:
     is_icmpv6 = packet.get(Field.NW_PROTO) == Protocol.ICMPV6
-    if is_icmpv6 and packet.get(Field.ICMP_TYPE) in _UNTRACKED_ICMPV6:
-        return forget(bounds, (Field.CT_STATE,))
-    return bounds
+    return is_icmpv6 and packet.get(Field.ICMP_TYPE) in _UNTRACKED_ICMPV6
 
 
 def _turned(packet: Bounds) -> Bounds:
@@ -172,27 +190,13 @@ def _verb(action: Action) -> str:
             return "snat" if source else "dnat"
         case Effect(writes=writes):
             return "rewrite" if writes else "observe"
+        case Log():
+            return "log"
+        case SetMark():
+            return "mark"
         case Opaque():
             return "unknown"
     return "count"
-
-
-def _among(family: Family, field: Field, *networks: str) -> Match:
-    values = ranges(network_range(ip_network(each)) for each in networks)
-    return {Field.FAMILY: one_of(family), field: values}
-
-
-_MARTIANS = (
-    _among(Family.IPV4, Field.NW_SRC, "127.0.0.0/8", "224.0.0.0/4", "255.255.255.255"),
-    _among(Family.IPV4, Field.NW_DST, "127.0.0.0/8", "224.0.0.0/24", "255.255.255.255"),
-    _among(Family.IPV6, Field.IPV6_SRC, "::1", "fe80::/10", "ff00::/8"),
-    _among(Family.IPV6, Field.IPV6_DST, "::1", "fe80::/10", "ff02::/16"),
-)
-_MULTICAST = (
-    _among(Family.IPV4, Field.NW_DST, "224.0.0.0/4"),
-    _among(Family.IPV6, Field.IPV6_DST, "ff00::/8"),
-)
-_EXPIRING: tuple[Match, ...] = ({Field.NW_TTL: ((0, 1),)},)
 
 
 class _Visit:
@@ -205,11 +209,14 @@ class _Visit:
         self.family = Family(packet.get(Field.FAMILY, 0))
         self.state = State(packet.get(Field.CT_STATE, 0))
         self.reverse = packet.get(Field.DIRECTION) == Direction.REVERSE
+        self.idle, self.discovery = idle, _is_discovery(packet)
+        self.router = Router(function.sides, Direction(self.reverse), self.family)
         self.walk = Walk(idle, self._note_rule if explain else None)
         self.may_drop = False
 
-    def run(self, live: set[Bounds]) -> set[Bounds]:
-        behaviour = self.function.behaviour
+    def run(self, live: set[Bounds], tagged: bool) -> set[Bounds]:
+        """`tagged`: the packets' VLAN is known, if only to be none."""
+        behaviour, routed = self.function.behaviour, self.function.mode is Mode.ROUTED
         if not live:
             return live
         if self.function.mode is Mode.TAP:
@@ -218,17 +225,18 @@ class _Visit:
             self.may_drop = False
             self._note("a tap only gets a copy", "accept")
             return live
+        if self.router.has_vlans and not tagged:
+            live = capped({each for packet in live for each in self.router.tagged(packet)})
+        elif self.router.has_vlans and routed:
+            text = "no interface takes its VLAN"
+            live = {p for p in live if self._passes({text: _negated(self.router.receives(p))})}
         if behaviour and self.family in behaviour.families:
             live = self._through(behaviour, live)
-        else:
+        elif live:
             live = self._route(self._unruled(live))
-        if self.function.mode is not Mode.ROUTED:
+        if not routed:
             return live
-        ttls = {each: bound(each, Field.NW_TTL) for each in live}
-        return {
-            changed(each, {Field.NW_TTL: (max(low - 1, 1), max(high - 1, 1))})
-            for each, (low, high) in ttls.items()
-        }
+        return capped({each for packet in live for each in self.router.sent(packet)})
 
     def _note(self, text: str, action: str, sure: bool = True) -> None:
         self.steps[Step(self.function.name, "", self.function.origin, text, action, sure)] = None
@@ -257,14 +265,26 @@ class _Visit:
 
     def _through(self, behaviour: Behaviour, live: set[Bounds]) -> set[Bounds]:
         tables = [table for table in behaviour.tables if table.family in (None, self.family)]
+        tables.sort(key=lambda table: not table.before_routing)
+        entered = live
         for before_routing in (True, False):
-            for table in tables:
-                if table.before_routing is before_routing:
+            for index, table in enumerate(tables):
+                if table.before_routing is not before_routing:
+                    continue
+                if self.discovery and table.name != "raw":
+                    live = {_with_mark(each, behaviour.untracked) for each in live}
+                if not table.translates or self.state is State.NEW:
                     live = self._table(table, live)
-            live = self._follow(tables, live, source=not before_routing)
+                elif self.state is State.ESTABLISHED and not self.reverse:
+                    live = self._as_opened(table, live, self._opening_mark(tables[:index], entered))
+            untracked = ((behaviour.untracked, behaviour.untracked, False),)
+            tracked = {p: not behaviour.untracked or bears(untracked, p) for p in live}
+            followers = {p for p in live if tracked[p] is not False}
+            live = {p for p in live if not tracked[p]}
+            live |= self._follow(tables, followers, source=not before_routing)
             if before_routing:
                 live = self._route(live)
-        return live
+        return {changed(each, {Field.MARK: (0, 0)}) for each in live}
 
     @property
     def _follows(self) -> bool:
@@ -272,17 +292,28 @@ class _Visit:
         return self.state is State.RELATED or (self.reverse and self.state is State.ESTABLISHED)
 
     def _table(self, table: Table, live: set[Bounds]) -> set[Bounds]:
-        if table.translates and (self._follows or self.state is State.INVALID):
-            return live
-        first = table.translates and self.state is State.ESTABLISHED
         passed: set[Bounds] = set()
         for packet in live:
-            kept = {field: bound(packet, field) for field in _OPENING}
-            opening = changed(packet, _OPENING)
-            leaving, may_drop = self.walk.table(table, opening if first else packet)
-            passed |= {changed(each, kept) for each in leaving} if first else leaving
+            leaving, may_drop = self.walk.table(table, packet)
+            passed |= leaving
             self.may_drop |= may_drop
         return capped(passed)
+
+    def _as_opened(self, table: Table, live: set[Bounds], mark: Range | None) -> set[Bounds]:
+        """NAT does to these packets what it did to their connection's first, which had `mark`."""
+        passed: set[Bounds] = set()
+        for packet in live:
+            kept = {field: bound(packet, field) for field in (*_OPENING, Field.MARK)}
+            opening = changed(packet, {**_OPENING, Field.MARK: mark or kept[Field.MARK]})
+            passed |= {changed(each, kept) for each in self._table(table, {opening})}
+        return capped(passed)
+
+    def _opening_mark(self, tables: list[Table], entered: set[Bounds]) -> Range | None:
+        """The mark that `tables` gave the connection's first packet."""
+        walk, live = Walk(self.idle, None), {changed(each, _OPENING) for each in entered}
+        for table in tables:
+            live = capped({each for packet in live for each in walk.table(table, packet)[0]})
+        return bound(hull(live), Field.MARK) if live else None
 
     def _follow(self, tables: list[Table], live: set[Bounds], source: bool) -> set[Bounds]:
         """Rewrites one end of a packet that follows its connection's translation."""
@@ -332,28 +363,32 @@ class _Visit:
     def _route(self, live: set[Bounds]) -> set[Bounds]:
         if self.function.mode is not Mode.ROUTED:
             return live
-        own = [
-            each for each in self.function.sides.addresses if Family.of(each.version) is self.family
-        ]
-        local = one_of(*(int(each.ip) for each in own))
-        for_itself: tuple[Match, ...] = ({self.family.destination: local},)
-        routed = set()
-        for packet in live:
-            # An address that the files leave open is one that NAT picked, so it is routable.
-            span = bound(packet, self.family.destination)
-            is_open = self._follows and span == (0, self.family.destination.top)
-            obstacles = {
-                "it is for the function itself": not is_open and fit(for_itself, packet),
-                "no router forwards this address": bool(fit(_MARTIANS, packet)),
-                "it needs a multicast route": None if fit(_MULTICAST, packet) else False,
-                "its TTL runs out": fit(_EXPIRING, packet),
-            }
-            for text, stops in obstacles.items():
-                if stops is not False:
-                    self.may_drop = True
-                    self._note(text, "drop", bool(stops))
-                if stops:
-                    break
-            else:
-                routed.add(packet)
-        return routed
+        # An address that the files leave open is one that NAT picked, so it is routable.
+        field = self.family.destination
+        return {
+            packet
+            for packet in live
+            if self._passes(
+                self.router.obstacles(
+                    packet, routable=self._follows and bound(packet, field) == (0, field.top)
+                )
+            )
+        }
+
+    def _passes(self, obstacles: Mapping[str, bool | None]) -> bool:
+        for text, stops in obstacles.items():
+            if stops is not False:
+                self.may_drop = True
+                self._note(text, "drop", bool(stops))
+            if stops:
+                return False
+        return True
+
+
+def _negated(answer: bool | None) -> bool | None:
+    return None if answer is None else not answer
+
+
+def _with_mark(packet: Bounds, bits: int) -> Bounds:
+    low, high = bound(packet, Field.MARK)
+    return changed(packet, {Field.MARK: (low | bits, high | bits)}) if low == high else packet

@@ -15,9 +15,11 @@ from nfp_analyzer.behaviour import (
     Drop,
     Effect,
     Jump,
+    Log,
     Opaque,
     Return,
     Rule,
+    SetMark,
     Table,
     Translate,
 )
@@ -91,6 +93,30 @@ def fit(matches: Iterable[Match], packet: Bounds) -> bool | None:
     return best
 
 
+def _open_bits(mark: Range) -> int:
+    """The bits in which two marks within these bounds may differ."""
+    return (1 << (mark[0] ^ mark[1]).bit_length()) - 1
+
+
+def bears(tests: Iterable[tuple[int, int, bool]], packet: Bounds) -> bool | None:
+    """Whether its mark passes the tests."""
+    mark = bound(packet, Field.MARK)
+    open_bits, sure = _open_bits(mark), True
+    for value, mask, equal in tests:
+        differs = bool((mark[0] ^ value) & mask & ~open_bits)
+        if not differs and mask & open_bits:
+            sure = False
+        elif differs is equal:
+            return False
+    return sure or None
+
+
+def _marked(packet: Bounds, action: SetMark) -> Bounds:
+    mark = bound(packet, Field.MARK)
+    value, open_bits = mark[0] & ~action.clear ^ action.flip, _open_bits(mark) & ~action.clear
+    return changed(packet, {Field.MARK: (value & ~open_bits, value | open_bits)})
+
+
 def end_fields(packet: Bounds, source: bool) -> tuple[Field, Field]:
     """The address and port of one end."""
     family = Family(bound(packet, Field.FAMILY)[0])
@@ -115,7 +141,9 @@ def _affected(packet: Bounds, action: Effect) -> Bounds:
 
 
 def _changes_nothing(rule: Rule) -> bool:
-    return isinstance(rule.action, Effect) and not (rule.action.writes or rule.idle.adds)
+    action = rule.action
+    silent = isinstance(action, Log) or (isinstance(action, Effect) and not action.writes)
+    return silent and not rule.idle.adds
 
 
 class Walk:
@@ -165,15 +193,20 @@ class Walk:
 
     def _matched(self, rule: Rule, packet: Bounds) -> bool | None:
         fits = fit(rule.matches, packet)
-        if fits is False or not rule.unknown:
+        if rule.marked and fits is not False:
+            marked = bears(rule.marked, packet)
+            fits = fits if marked else marked
+        if fits is False or not (rule.unknown or rule.idle.adds):
             return fits
         if not self._idle:
-            return None
+            return None if rule.unknown else fits
         empty = all(self._entered[name] < hits for name, hits in rule.idle.checks)
         for name in rule.idle.adds:
             if self._entered[name] < _MAX_ENTERED:
                 self._entered[name] += 1
                 self._walked.clear()
+        if not rule.unknown:
+            return fits
         return (rule.idle.holds and fits) if empty else None
 
     def _act(self, table: Table, rule: Rule, packet: Bounds, ends: Ends) -> set[Bounds]:
@@ -189,8 +222,11 @@ class Walk:
                 ends[End.ACCEPT].add(_translated(packet, action))
             case Effect() as action:
                 return {_affected(packet, action)}
+            case SetMark() as action:
+                return {_marked(packet, action)}
             case Opaque():
-                anything = forget(packet, WRITABLE_HEADER | {Field.CT_STATE, Field.NW_TTL})
+                beyond = {Field.CT_STATE, Field.NW_TTL, Field.MARK}
+                anything = forget(packet, WRITABLE_HEADER | beyond)
                 ends[End.ACCEPT].add(anything)
                 ends[End.DROP].add(packet)
                 return {anything}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Family
-from nfp_analyzer.formats.iptables import ruleset
+from nfp_analyzer.formats.iptables import ipsets, ruleset
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.source import read_text
 from sfc_nfp.chain import Deployment
@@ -26,6 +26,8 @@ def load_rules(namespace: Namespace, function: Function, deployment: Deployment)
     tables = ruleset.load(deployment.rules)
     for family, table in tables:
         namespace.run(_RESTORE[family], stdin=f"*{table}\nCOMMIT\n")
+    if deployment.ipsets:
+        _load_sets(namespace, deployment.ipsets)
     families = {
         origin.file: family
         for (family, _), chains in tables.items()
@@ -47,6 +49,17 @@ def load_rules(namespace: Namespace, function: Function, deployment: Deployment)
 
 def forget_connections(namespace: Namespace) -> None:
     namespace.run("conntrack", "--flush")
+
+
+def _load_sets(namespace: Namespace, paths: tuple[Path, ...]) -> None:
+    """Sets are emptied, not destroyed: the kernel lets go of a deleted rule's set a little late."""
+    namespace.run("ipset", "flush")
+    for path in paths:
+        lines = "".join(f"{line}\n" for _, line in ipsets.commands(path))
+        try:
+            namespace.run("ipset", "-exist", "restore", stdin=lines)
+        except LabError as error:
+            raise LabError(error.cause, Origin(str(path))) from None
 
 
 def _restore_lines(path: Path, family: Family) -> Iterator[tuple[Family, str]]:

@@ -1,144 +1,138 @@
 """`trace` against the real netfilter, in a namespace whose four veth ends lead only to itself."""
 
-import select
-import socket
-import struct
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
-from ipaddress import ip_interface
+from dataclasses import replace
+from ipaddress import ip_interface, ip_network
 from pathlib import Path
 from random import Random
 
 import pytest
+from kernel_router import TABLES, Router, header, predicted
 
-from nfp_analyzer.capture import read_packets
 from nfp_analyzer.fields import Direction, Field
-from nfp_analyzer.function import Function, Interface, Sides
-from nfp_analyzer.match import Packet
+from nfp_analyzer.function import Interface, Mode, Route, Sides
 from nfp_analyzer.match_syntax import parse_packet
-from nfp_analyzer.plan import Policy
-from nfp_analyzer.trace import Verdict, trace
 from random_rules import Dialect, boundary_packets, random_rules
-from sfc_nfp.lab.namespace import Namespace
-from traced import HERE, frame, function, write_pcap
+from traced import HERE, function
 
+SEEDS = 5
 ADDRESSES = (("192.0.2.1/25", "fd00:a::1/64"), ("192.0.2.129/25", "fd00:b::1/64"))
-NEIGHBOURS = (("192.0.2.2", "fd00:a::2"), ("192.0.2.130", "fd00:b::2"))
 NETWORKS = (("10.1.0.0/16", "fd00:1::/112"), ("10.2.0.0/16", "fd00:2::/112"))
-SIDES = Sides(
-    *((Interface(f"eth{n:d}", tuple(map(ip_interface, ADDRESSES[n]))),) for n in Direction)
-)
-TABLES = ("raw", "mangle", "nat", "filter")
-FLUSH_CONNTRACK = struct.pack("=IHHII4x", 20, 0x102, 5, 0, 0)
-MARK = b"traced:"
 
 
-class Router:
-    def __init__(self, stack: ExitStack, folder: Path) -> None:
-        self.folder = folder
-        self.space = space = stack.enter_context(Namespace("router"))
-        space.sysctl(
-            {
-                "ipv4/ip_forward": 1,
-                "ipv6/conf/all/forwarding": 1,
-                "ipv6/conf/default/accept_dad": 0,
-                "ipv4/conf/all/rp_filter": 0,
-                "ipv4/conf/default/rp_filter": 0,
-            }
-        )
-        for n in range(2):
-            space.ip(
-                [
-                    f"link add eth{n} address 02:00:00:00:00:01 type veth peer name wire{n}",
-                    f"link set wire{n} up",
-                    f"link set eth{n} up",
-                ]
-            )
-            for address, hop, network in zip(ADDRESSES[n], NEIGHBOURS[n], NETWORKS[n], strict=True):
-                space.ip(
-                    [
-                        f"address add {address} dev eth{n}",
-                        f"neighbour add {hop} lladdr 02:00:00:00:00:02 dev eth{n}",
-                        f"route add {network} via {hop}",
-                    ]
+def interface(name: str, addresses: tuple[str, ...], routes: tuple[str, ...]) -> Interface:
+    return Interface(
+        name,
+        tuple(map(ip_interface, addresses)),
+        vlan=int(name.partition(".")[2] or 0) or None,
+        routes=tuple(Route(ip_network(each)) for each in routes),
+    )
+
+
+SIDES = Sides(*((interface(f"eth{n}", ADDRESSES[n], NETWORKS[n]),) for n in range(2)))
+TRUNKS = Sides(
+    *(
+        (
+            interface(f"eth{n}", ADDRESSES[n], NETWORKS[n]),
+            *(
+                interface(
+                    f"eth{n}.{vlan}",
+                    (f"172.{16 + n}.{vlan}.1/24", f"fd00:c{n}:{vlan}::1/64"),
+                    (f"10.{n + 1}.{third}.0/{length}", f"fd00:{n + 1}::{third:x}00/{length + 96}"),
                 )
-        self.wires = [stack.enter_context(space.socket(socket.AF_PACKET, 3)) for _ in range(2)]
-        for n, wire in enumerate(self.wires):
-            wire.bind((f"wire{n}", 3))
-        self.netlink = stack.enter_context(space.socket(socket.AF_NETLINK, socket.SOCK_RAW, 12))
-        self.sent = 0
-
-    def load(self, text: str, version: int) -> str:
-        """Returns the rules as the kernel saves them."""
-        program = "ip6tables" if version == 6 else "iptables"
-        emptied = "*filter\n:FORWARD ACCEPT\nCOMMIT\n" + "".join(f"*{t}\nCOMMIT\n" for t in TABLES)
-        self.space.run(f"{program}-restore", stdin=emptied)
-        self.space.run(f"{program}-restore", stdin=text)
-        return self.space.run(f"{program}-save", "--counters")
-
-    def forward(self, packets: Sequence[Packet], *, flush: bool = True) -> list[Packet | None]:
-        """What comes out on the far side for each packet."""
-        arrived: dict[int, bytes] = {}
-        numbers = range(self.sent, self.sent + len(packets))
-        self.sent += len(packets)
-        for number, packet in zip(numbers, packets, strict=True):
-            if flush:
-                self.netlink.send(FLUSH_CONNTRACK)
-                assert self.netlink.recv(4096)[16:20] == bytes(4)
-            near, far = self.wires[:: -1 if packet[Field.DIRECTION] else 1]
-            near.send(frame(packet, MARK + number.to_bytes(4)))
-            while select.select([far], [], [], 0.02 if number == numbers[-1] else 0)[0]:
-                data = far.recv(2048)
-                if data[:6] == b"\x02\0\0\0\0\x02" and data.count(MARK) and len(data) < 100:
-                    arrived[int.from_bytes(data[-4:])] = data
-            while select.select([near], [], [], 0)[0]:
-                near.recv(2048)
-        capture = write_pcap(self.folder / "out.pcap", list(arrived.values()))
-        parsed = dict(zip(arrived, read_packets(capture), strict=True))
-        return [parsed.get(number) for number in numbers]
+                for vlan, third, length in ((10, 0, 19), (11, 16, 20), (20, 24, 22))
+            ),
+        )
+        for n in range(2)
+    )
+)
 
 
 @pytest.fixture(scope="module")
 def router(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Router]:
     with ExitStack() as stack:
-        yield Router(stack, tmp_path_factory.mktemp("router"))
+        yield Router(stack, tmp_path_factory.mktemp("router"), SIDES)
 
 
-def header(packet: Packet | None) -> dict[Field, int] | None:
-    hidden = (Field.DIRECTION, Field.CT_STATE)
-    return (
-        {f: value for f, value in packet.items() if value and f not in hidden} if packet else None
-    )
-
-
-def predicted(reading: Function, packet: Packet, idle: bool = False) -> dict[Field, int] | None:
-    traced = trace(Policy("chain", (reading,)), packet, idle=idle)
-    assert traced.verdict is not Verdict.UNKNOWN, traced
-    assert not traced.unsettled
-    return header(traced.packet) if traced.verdict is Verdict.ACCEPT else None
+def compare(router: Router, dialect: Dialect, direction: Direction, seeds: int) -> Counter[str]:
+    """Checks both the rules as written and as the kernel saves them, and counts the fates."""
+    version, sides = dialect.version, router.sides
+    near, far = (NETWORKS[side][version == 6] for side in (direction, direction.opposite))
+    dialect = replace(dialect, source_network=near, destination_network=far)
+    mode = Mode.BRIDGED if router.bridged else Mode.ROUTED
+    vlans = [each.vlan or 0 for each in sides.entering(direction)]
+    seen = Counter({"dropped": 0, "passed": 0})
+    for seed in range(seeds):
+        rng = Random(f"{version} {direction} {seed}")
+        rules = random_rules(rng, dialect)
+        # A set cannot be destroyed at once after its rules, so each round has its own names.
+        text, sets = (
+            re.sub(r" s(?=\d)", f" r{router.sent}-", each) for each in (rules.text, rules.ipsets)
+        )
+        saved = router.load(text, version, sets)
+        readings = [
+            function(router.folder, each, sides=sides, mode=mode, ipsets=ipsets)
+            for each, ipsets in ((text, sets), (saved, sets and router.space.run("ipset", "save")))
+        ]
+        lines = boundary_packets(rng, rules, 60)
+        packets = [
+            {**parse_packet(line, HERE), Field.DIRECTION: direction, Field.VLAN: rng.choice(vlans)}
+            for line in lines
+        ]
+        for sent, came in zip(packets, router.forward(packets), strict=True):
+            for reading in readings:
+                assert predicted(reading, sent) == header(came), f"{seed}: {sent}\n{saved}{sets}"
+            hop = {field: sent[field] for field in (Field.NW_TTL, Field.VLAN)}
+            same = came and header({**came, **hop}) == header(sent)
+            seen["passed" if same else "translated" if came else "dropped"] += 1
+    return seen
 
 
 @pytest.mark.parametrize("direction", Direction)
 @pytest.mark.parametrize("version", [4, 6])
-def test_random_rule_sets(
-    router: Router, tmp_path: Path, version: int, direction: Direction
-) -> None:
-    near, far = (NETWORKS[side][version == 6] for side in (direction, direction.opposite))
-    dialect = Dialect(version, TABLES, effects=True, source_network=near, destination_network=far)
-    seen = {"dropped": 0, "passed": 0, "translated": 0}
-    for seed in range(20):
-        rng = Random(f"{version} {direction} {seed}")
-        rules = random_rules(rng, dialect)
-        saved = router.load(rules.text, version)
-        readings = [function(tmp_path, text, sides=SIDES) for text in (rules.text, saved)]
-        lines = boundary_packets(rng, rules, 60)
-        packets = [{**parse_packet(line, HERE), Field.DIRECTION: direction} for line in lines]
-        for line, sent, came in zip(lines, packets, router.forward(packets), strict=True):
-            for reading in readings:
-                assert predicted(reading, sent) == header(came), f"{seed}: {line}\n{saved}"
-            same = came and header({**came, Field.NW_TTL: sent[Field.NW_TTL]}) == header(sent)
-            seen["passed" if same else "translated" if came else "dropped"] += 1
-    assert min(seen.values()) > 60, seen
+def test_random_rule_sets(router: Router, version: int, direction: Direction) -> None:
+    seen = compare(router, Dialect(version, TABLES, effects=True), direction, SEEDS * 4)
+    assert len(seen) == 3 and min(seen.values()) > 60, seen
+
+
+@pytest.mark.parametrize("version", [4, 6])
+@pytest.mark.parametrize(
+    "dialect",
+    [
+        Dialect(tables=TABLES, marks=True, extras=False),
+        Dialect(tables=("mangle", "filter"), ipsets=True, extras=False),
+        Dialect(tables=TABLES, tracking=True, marks=True),
+        Dialect(tables=("raw", "filter"), tracking=True),
+    ],
+    ids=["marks", "ipsets", "notrack-nat", "notrack"],
+)
+def test_marks_ipsets_and_untracked_packets(tmp_path: Path, dialect: Dialect, version: int) -> None:
+    with ExitStack() as stack:
+        router = Router(stack, tmp_path, SIDES)
+        seen = compare(router, replace(dialect, version=version), Direction.FORWARD, SEEDS)
+    assert min(seen.values()) > 10, seen
+
+
+@pytest.mark.parametrize(("version", "direction"), [(4, 0), (4, 1), (6, 0)])
+def test_a_router_of_vlans(tmp_path: Path, version: int, direction: int) -> None:
+    names = ("eth0.1+", *(str(each.name) for each in TRUNKS.ingress + TRUNKS.egress))
+    dialect = Dialect(version, TABLES, names, extras=False, tracking=True)
+    with ExitStack() as stack:
+        seen = compare(Router(stack, tmp_path, TRUNKS), dialect, Direction(direction), SEEDS)
+    assert len(seen) == 3 and min(seen.values()) > 10, seen
+
+
+@pytest.mark.parametrize(("version", "direction"), [(4, 0), (4, 1), (6, 0)])
+def test_a_bridge(tmp_path: Path, version: int, direction: int) -> None:
+    ports = Sides((Interface("eth0"),), (Interface("eth1"),))
+    dialect = Dialect(version, ("mangle", "filter"), bridged=True, marks=True)
+    with ExitStack() as stack:
+        router = Router(stack, tmp_path, ports, bridged=True)
+        seen = compare(router, dialect, Direction(direction), SEEDS)
+    assert min(seen.values()) > 10, seen
 
 
 SPELLINGS = """\
@@ -182,6 +176,52 @@ def test_spellings_targets_and_idle_matches(router: Router, tmp_path: Path) -> N
     packets = [parse_packet(line, HERE) for line in lines]
     for line, sent, came in zip(lines, packets, router.forward(packets), strict=True):
         assert predicted(reading, sent, idle=True) == header(came), line
+
+
+SETTLED_BY_THE_FILES = """\
+*raw
+-A PREROUTING -p udp --dport 1 -m rpfilter --invert -j DROP
+-A PREROUTING -p udp --dport 2 -m rpfilter -j DROP
+-A PREROUTING -p udp --dport 3 -m state --state INVALID -j DROP
+-A PREROUTING -p udp --dport 4 -m state --state NEW -j DROP
+COMMIT
+*nat
+-A PREROUTING -p udp --dport 5 -m addrtype --dst-type LOCAL -j DNAT --to 10.2.17.9
+-A PREROUTING -p udp --dport 6 -m addrtype ! --dst-type UNICAST -j DNAT --to 10.2.17.9
+-A PREROUTING -p udp --dport 7 -j REDIRECT --to-ports 3128
+-A PREROUTING -p udp --dport 8 -d 10.2.25.0/28 -j NETMAP --to 10.2.99.0/24
+-A PREROUTING -p udp --dport 9 -j DNAT --to 10.2.25.5
+-A PREROUTING -p udp --dport 10 -j MARK --set-mark 4
+-A POSTROUTING -p udp --dport 11 -s 10.1.17.0/24 -j NETMAP --to 10.1.200.0/24
+-A POSTROUTING -p udp --dport 12 -j MASQUERADE
+-A POSTROUTING -m mark --mark 4 ! -o eth1.20 -j MASQUERADE
+COMMIT
+*filter
+-A FORWARD -p udp --dport 9 -m conntrack ! --ctstate DNAT -j DROP
+-A FORWARD -p udp --dport 13 -m addrtype --dst-type LOCAL,BROADCAST -j DROP
+-A FORWARD -p udp --dport 14 -m addrtype --src-type UNICAST -j DROP
+-A FORWARD -p udp --dport 15 -m conntrack --ctorigdst 10.2.25.0/24 --ctdir ORIGINAL -j DROP
+-A FORWARD -p udp --dport 10 -i eth0.10 -m mark --mark 4/4 -j DROP
+COMMIT
+"""
+
+
+def test_what_addresses_and_routes_settle(tmp_path: Path) -> None:
+    reading = function(tmp_path, SETTLED_BY_THE_FILES, sides=TRUNKS)
+    lines = [
+        f"udp,dl_vlan={vlan},nw_src={source},nw_dst={destination},tp_src=555,tp_dst={port}"
+        for port in range(1, 16)
+        for vlan, source in ((11, "10.1.17.5"), (10, "10.1.17.5"), (0, "10.1.99.1"))
+        for destination in ("10.2.25.5", "10.2.1.1", "172.17.10.7", "172.17.10.1", "172.17.10.255")
+    ]
+    packets = [parse_packet(line, HERE) for line in lines]
+    with ExitStack() as stack:
+        router = Router(stack, tmp_path, TRUNKS)
+        router.load(SETTLED_BY_THE_FILES, 4)
+        arrived = router.forward(packets)
+    for line, sent, came in zip(lines, packets, arrived, strict=True):
+        assert predicted(reading, sent) == header(came), line
+    assert 50 < arrived.count(None) < len(lines) - 50
 
 
 def test_a_reply_is_translated_back(router: Router, tmp_path: Path) -> None:

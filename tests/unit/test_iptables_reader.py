@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from nfp_analyzer import formats
-from nfp_analyzer.behaviour import Action, Behaviour, Count, Drop, Effect, Opaque, Translate
+from nfp_analyzer.behaviour import Action, Behaviour, Count, Drop, Effect, Log, Opaque, Translate
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import PAYLOAD, Direction, Family, Field
 from nfp_analyzer.formats.iptables import MAX_NESTING, ruleset
@@ -62,16 +62,16 @@ def test_interfaces(
 @pytest.mark.parametrize(
     "rule",
     [
-        "-A FORWARD -m mark --mark 1 -j DROP",
+        "-t mangle -A PREROUTING -j CONNMARK --restore-mark\n-A FORWARD -m mark --mark 1 -j DROP",
         "-A FORWARD -m string --string -j --algo bm -j DROP",
-        "-A FORWARD -m conntrack --ctstate NEW --ctorigdst 10.0.0.1 -j DROP",
-        "-A FORWARD -m conntrack --ctstate DNAT -j DROP",
+        "-A FORWARD -m conntrack --ctstate NEW --ctrepldst 10.0.0.1 -j DROP",
+        "-t nat -A POSTROUTING -j MASQUERADE\n-A FORWARD -m conntrack --ctstate SNAT -j DROP",
         "-A FORWARD -m policy --dir in --proto esp -j DROP",
         "-A FORWARD -s gateway.example.org -j DROP",
         "-A FORWARD -s 0.0.0.5/0.0.0.255 -j DROP",
         "-A FORWARD -j NFQUEUE --queue-num 1",
         "-A FORWARD -j NEWTARGET --with option",
-        "-t raw -A PREROUTING -m state --state ESTABLISHED -j DROP",
+        "-t raw -A PREROUTING -j CT --zone 1\n-t raw -A PREROUTING -m state --state NEW -j DROP",
         "-t mangle -A PREROUTING -j TOS --set-tos 16\n-A FORWARD -m tos --tos 16 -j DROP",
         "-t mangle -A POSTROUTING -i eth0 -j DROP",
     ],
@@ -85,7 +85,7 @@ def test_what_is_not_understood_is_unknown(tmp_path: Path, rule: str) -> None:
     [
         ("-A FORWARD", Count()),
         ("-A FORWARD -j REJECT --reject-with tcp-reset", Drop(answers=True)),
-        ("-A FORWARD -j LOG --log-prefix -j", Effect()),
+        ("-A FORWARD -j LOG --log-prefix -j", Log("-j")),
         ("-A FORWARD -p tcp -j TCPMSS --clamp-mss-to-pmtu", Effect(frozenset({PAYLOAD}))),
         ("-t mangle -A FORWARD -j TTL --ttl-inc 1", Opaque()),
         (

@@ -15,7 +15,7 @@ from traced import HERE, function, outcome
 
 UDP = "udp,nw_src=10.1.0.5,nw_dst=10.2.0.5,tp_src=999,tp_dst=53"
 REPLY = "udp,nw_src=10.2.0.5,nw_dst={},tp_src=53,tp_dst=999,ct_state=est|rpl"
-MAYBE = "-m mark --mark 1"
+MAYBE = "-m time --weekdays Mon"
 NOTRACK = "-t raw -A PREROUTING -j NOTRACK\n"
 DNAT = "-t nat -A PREROUTING {} -j DNAT --to {}\n"
 
@@ -32,8 +32,8 @@ def role(name: str) -> Function:
         (f"-A FORWARD {MAYBE} -p tcp -j DROP", "accept"),
         (f"-N a\n-A FORWARD {MAYBE} -g a\n-A FORWARD -j DROP", "unknown"),
         (f"{NOTRACK}-P FORWARD DROP", "drop"),
-        (f"{NOTRACK}-A FORWARD -m state --state UNTRACKED -j ACCEPT\n-P FORWARD DROP", "unknown"),
-        (f"{NOTRACK}-A FORWARD -m state ! --state UNTRACKED -j DROP", "unknown"),
+        (f"{NOTRACK}-A FORWARD -m state --state UNTRACKED -j ACCEPT\n-P FORWARD DROP", "accept"),
+        (f"{NOTRACK}-A FORWARD -m state ! --state UNTRACKED -j DROP", "accept"),
         ("-A FORWARD -m state --state UNTRACKED -j DROP", "accept"),
         (DNAT.format(MAYBE, "10.3.0.1"), "accept nw_dst=unknown"),
         (DNAT.format(MAYBE, "10.3.0.1") + "-A FORWARD -d 10.3.0.1 -j DROP", "unknown"),

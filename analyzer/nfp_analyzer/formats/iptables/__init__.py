@@ -4,31 +4,33 @@ Rules are read as they apply to whole datagrams, which is what they see behind c
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from nfp_analyzer.behaviour import (
-    Accept,
     Action,
     Behaviour,
     Drop,
     Effect,
-    Idle,
     Jump,
     Opaque,
-    Rule,
+    SetMark,
     Table,
     Translate,
 )
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import PAYLOAD, Family, Field
 from nfp_analyzer.footprint import Footprint
-from nfp_analyzer.formats.iptables.placement import Placed, masquerade, place
+from nfp_analyzer.formats.iptables import ipsets as set_files
+from nfp_analyzer.formats.iptables.hooks import Chains, Hook
+from nfp_analyzer.formats.iptables.marks import Marks, Private, private_bits, unknown_bits
+from nfp_analyzer.formats.iptables.membership import Sets
+from nfp_analyzer.formats.iptables.placement import Placement
 from nfp_analyzer.formats.iptables.ruleset import BUILT_IN, Chain, load
-from nfp_analyzer.formats.iptables.spec import Clause, Spec
-from nfp_analyzer.formats.iptables.targets import NAT_HOOKS, action_of
+from nfp_analyzer.formats.iptables.spec import Spec
+from nfp_analyzer.formats.iptables.targets import action_of, untracks
+from nfp_analyzer.formats.iptables.tracking import Tracking, spared_by
 from nfp_analyzer.function import Mode, Sides
-from nfp_analyzer.match import Match, both, one_of, overlap
+from nfp_analyzer.match import Match
 
 MAX_NESTING = 64
 
@@ -43,40 +45,107 @@ _PATH = (
     ("nat", "POSTROUTING"),
 )
 
-_Chains = dict[str, list[tuple[Spec, Action]]]
+_Stop = tuple[str, str, Chain, Chains]
+"""A table, a hook, the built-in chain there, and all that it reaches."""
 
 
 def read(paths: Sequence[Path], sides: Sides, mode: Mode, ipsets: Sequence[Path] = ()) -> Behaviour:
     ruleset = load(paths)
     resolved = {key: _resolve(*key, chains) for key, chains in ruleset.items()}
-    families = frozenset(family for family, _ in ruleset)
-    tables = []
-    reads_payload = False
-    for family in sorted(families):
-        written: set[str] = set()
+    specs = [spec for table in ruleset.values() for chain in table.values() for spec in chain.rules]
+    sets = Sets(set_files.load(ipsets), specs)
+    helper = next((spec.origin for spec in specs if _attaches_helper(spec)), None)
+    stops: dict[Family, list[_Stop]] = {family: [] for family, _ in sorted(ruleset)}
+    for family, path in stops.items():
         for name, hook in _PATH:
             entry = ruleset.get((family, name), {}).get(hook)
-            if not entry or (not entry.rules and entry.policy == "ACCEPT"):
-                continue
-            chains = _reached(resolved[family, name], hook)
-            for rules in chains.values():
-                for spec, action in rules:
-                    reads_payload |= spec.reads_payload
-                    if isinstance(action, Effect):
-                        written |= action.writes
-            blind = {Field.NW_TOS: "the TOS after a rule sets it"} if "nw_tos" in written else {}
-            if name == "raw":
-                blind[Field.CT_STATE] = "the state ahead of conntrack"
-            tables.append(_Hook(name, hook, family, sides, mode, blind).table(chains, entry))
-    specs = [spec for table in ruleset.values() for chain in table.values() for spec in chain.rules]
+            if entry and (entry.rules or entry.policy != "ACCEPT"):
+                path.append((name, hook, entry, _reached(resolved[family, name], hook)))
+    met = [rule for path in stops.values() for rule in _rules(path)]
+    private = private_bits(action for _, _, action in met)
+    tables = [
+        table
+        for family, path in stops.items()
+        for table in _tables(path, Placement(sides, mode, family), sets, private, bool(helper))
+    ]
+    reads_payload = any(spec.reads_payload for _, spec, _ in met)
     return Behaviour(
         "iptables",
         "nat" if _only_translates(tables) else "firewall",
         len(specs),
-        families,
+        frozenset(stops),
         tuple(tables),
         Footprint(reads=frozenset({PAYLOAD})) if reads_payload else Footprint(),
-        next((spec.origin for spec in specs if _attaches_helper(spec)), None),
+        helper,
+        next((spec.origin for _, spec, _ in met if spec.counts_connections), None),
+        untracked=private.untracked * any(untracks(spec) for _, spec, _ in met),
+    )
+
+
+def _rules(path: Sequence[_Stop]) -> list[tuple[str, Spec, Action]]:
+    return [(stop[0], *rule) for stop in path for chain in stop[3].values() for rule in chain]
+
+
+def _tables(
+    path: list[_Stop], placement: Placement, sets: Sets, private: Private, helper: bool
+) -> Iterator[Table]:
+    rules = _rules(path)
+    marks = Marks(rules, private)
+    raw = [spec for table, spec, _ in rules if table == "raw" and spec.target in ("NOTRACK", "CT")]
+    templated = private.templated * (not all(map(untracks, raw)))
+    untracked = private.untracked * any(map(untracks, raw))
+    nat = [
+        (hook, action)
+        for stop in path
+        for hook in stop[1:2] * (stop[0] == "nat")
+        for _, _, action in _rules([stop])
+        if isinstance(action, Translate | Opaque)
+    ]
+    dnat = [action for hook, action in nat if hook == "PREROUTING"]
+    notes_dnat = bool(dnat) and any(_asks_for_dnat(spec) for _, spec, _ in rules)
+    blind_to_tos = after_dnat = False
+    spared: tuple[Match, ...] = ()
+    for stop in path:
+        name, hook, entry, chains = stop
+        here = _rules([stop])
+        for _, spec, action in here:
+            if isinstance(action, Effect):
+                blind_to_tos |= Field.NW_TOS in action.writes
+            if spec.unknown or isinstance(action, Effect):
+                try:
+                    marks.unknown |= unknown_bits(spec)
+                except ValueError as error:
+                    raise InputError(str(error), spec.origin) from None
+        tracking = Tracking(
+            placement.family,
+            ahead=name == "raw",
+            templated=templated,
+            untracked=untracked,
+            redirected=private.redirected * (after_dnat and notes_dnat),
+            redirects=bool(dnat),
+            redirects_unseen=after_dnat and Opaque() in dnat,
+            translates=bool(nat),
+            spared=spared,
+        )
+        table = Hook(
+            name, hook, placement.family, placement, tracking, marks, sets, blind_to_tos, notes_dnat
+        ).table(chains, entry)
+        yield table
+        if name == "raw" and untracked:
+            spared = spared_by(table, untracked)
+        after_dnat |= name == "nat"
+        # Of the related packets, only those that open a connection meet the NAT rules.
+        for _, _, action in here if helper and name == "nat" else ():
+            if isinstance(action, SetMark):
+                marks.unknown |= (action.clear | action.flip) & marks.tested_after_nat
+
+
+def _asks_for_dnat(spec: Spec) -> bool:
+    return any(
+        option.startswith("--ctorigdst") or "dnat" in arguments[0]
+        for name, clauses in spec.deferred
+        if name == "conntrack"
+        for option, arguments, _ in clauses
     )
 
 
@@ -93,10 +162,10 @@ def _only_translates(tables: list[Table]) -> bool:
     )
 
 
-def _resolve(family: Family, table: str, chains: dict[str, Chain]) -> _Chains:
+def _resolve(family: Family, table: str, chains: dict[str, Chain]) -> Chains:
     """Gives each rule its action, and refuses jumps that loop or nest too deep."""
     user_chains = chains.keys() - BUILT_IN[table]
-    resolved: _Chains = {name: [] for name in chains}
+    resolved: Chains = {name: [] for name in chains}
     for name, chain in chains.items():
         for spec in chain.rules:
             try:
@@ -127,7 +196,7 @@ def _resolve(family: Family, table: str, chains: dict[str, Chain]) -> _Chains:
     return resolved
 
 
-def _reached(chains: _Chains, entry: str) -> _Chains:
+def _reached(chains: Chains, entry: str) -> Chains:
     reached = {entry: chains[entry]}
     pending = [entry]
     while pending:
@@ -136,96 +205,3 @@ def _reached(chains: _Chains, entry: str) -> _Chains:
                 reached[action.chain] = chains[action.chain]
                 pending.append(action.chain)
     return reached
-
-
-class _Hook:
-    """One table at one point of the forwarding path. A user chain means something else at each."""
-
-    def __init__(
-        self,
-        name: str,
-        hook: str,
-        family: Family,
-        sides: Sides,
-        mode: Mode,
-        blind: dict[Field, str],
-    ) -> None:
-        self.name, self.hook, self.family, self.sides, self.mode = name, hook, family, sides, mode
-        self.blind = blind
-        self.routed = mode is Mode.ROUTED and hook != "PREROUTING"
-        self.placed: dict[tuple[Clause, ...], Placed] = {}
-
-    def table(self, chains: _Chains, entry: Chain) -> Table:
-        verdict = Accept() if entry.policy == "ACCEPT" else Drop()
-        return Table(
-            self.name,
-            self.family,
-            self.hook,
-            {
-                name: tuple(rule for pair in rules for rule in self.rules(*pair))
-                for name, rules in chains.items()
-            },
-            Rule(entry.origin, f"-P {self.hook} {entry.policy}", ({},), verdict),
-            translates=self.name == "nat",
-            before_routing=self.hook == "PREROUTING",
-        )
-
-    def rules(self, spec: Spec, action: Action) -> list[Rule]:
-        """More than one where they differ by direction or by fragment, so at most one matches."""
-        if self.hook not in NAT_HOOKS.get(spec.target, self.hook):
-            raise InputError(f"{spec.target} does not work in {self.hook}", spec.origin)
-        rule = Rule(spec.origin, spec.text, spec.matches, action, spec.unknown, spec.idle)
-        for field, condition in self.blind.items():
-            if any(field in match for match in rule.matches):
-                seen = tuple({f: v for f, v in each.items() if f != field} for each in rule.matches)
-                rule = _narrowed(replace(rule, matches=seen), {}, (condition,))
-        if self.routed and rule.matches and Field.NW_TTL in rule.matches[0]:
-            rule = replace(rule, matches=tuple(_on_entry(rule.matches)))
-        rules = [rule]
-        if spec.placement or spec.target == "MASQUERADE":
-            rules = self.by_direction(rule, spec)
-        if spec.fragment is not None:
-            whole = [] if spec.fragment else [(0, ())]
-            cases = [*whole, (1, ("-f" if spec.fragment else "! -f",))]
-            rules = [
-                _narrowed(each, {Field.FRAGMENT: one_of(fragment)}, unknown)
-                for each in rules
-                for fragment, unknown in cases
-            ]
-        return rules
-
-    def by_direction(self, rule: Rule, spec: Spec) -> list[Rule]:
-        if spec.placement not in self.placed:
-            self.placed[spec.placement] = place(spec.placement, self.hook, self.sides, self.mode)
-        cases = {}
-        for direction, unknown in self.placed[spec.placement].items():
-            action = rule.action
-            if spec.target == "MASQUERADE" and isinstance(action, Translate):
-                addresses = masquerade(self.family, self.sides.leaving(direction), self.mode)
-                action = replace(action, addresses=addresses)
-            cases[direction] = (action, unknown)
-        if len(cases) == 2 and len(alike := set(cases.values())) == 1:
-            action, unknown = alike.pop()
-            return [_narrowed(rule, {}, unknown, action)]
-        return [
-            _narrowed(rule, {Field.DIRECTION: one_of(direction)}, unknown, action)
-            for direction, (action, unknown) in cases.items()
-        ] or [Rule(rule.origin, rule.text, (), rule.action)]
-
-
-def _narrowed(
-    rule: Rule, match: Match, unknown: tuple[str, ...], action: Action | None = None
-) -> Rule:
-    idle = Idle(None, rule.idle.adds) if unknown and rule.idle.holds else rule.idle
-    matches = both(rule.matches, (match,))
-    return Rule(
-        rule.origin, rule.text, matches, action or rule.action, rule.unknown + unknown, idle
-    )
-
-
-def _on_entry(matches: tuple[Match, ...]) -> Iterator[Match]:
-    """Routing has taken one off the TTL that these match."""
-    for match in matches:
-        earlier = tuple((low + 1, high + 1) for low, high in match[Field.NW_TTL])
-        if values := overlap(earlier, ((0, Field.NW_TTL.top),)):
-            yield {**match, Field.NW_TTL: values}

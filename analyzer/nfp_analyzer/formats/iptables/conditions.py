@@ -35,6 +35,8 @@ UNSETTLED = Condition(({},), exact=False)
 PROTOCOLS = {
     "all": 0, "ip": 0, "icmp": 1, "igmp": 2, "ipencap": 4, "tcp": 6, "udp": 17, "dccp": 33,
     "ipv6": 41, "gre": 47, "esp": 50, "ah": 51, "icmpv6": 58, "icmp6": 58, "ipv6-icmp": 58,
+    "egp": 8, "igp": 9, "rsvp": 46, "eigrp": 88, "ipip": 94, "pim": 103, "l2tp": 115,
+    "ipv6-route": 43, "ipv6-frag": 44, "ipv6-nonxt": 59, "ipv6-opts": 60,
     "ospf": 89, "vrrp": 112, "sctp": 132, "mh": 135, "ipv6-mh": 135, "udplite": 136,
 }
 _ICMP_NAMES = {
@@ -81,7 +83,7 @@ _DSCP_CLASSES = {
     **{f"af{level}{drop}": level << 3 | drop << 1 for level in (1, 2, 3, 4) for drop in (1, 2, 3)},
 }
 _FLAGS = {**{name: bit for name, bit in TCP_FLAG.items() if bit < 64}, "all": 63, "none": 0}
-_STATES = {state.name.lower(): state for state in State}
+_STATES = (*(state.name.lower() for state in State), "untracked", "snat", "dnat")
 _IPV6_EXTENSION_HEADERS = (43, 44, 51, 60)
 _HOST_NAME = re.compile(r"(?:[\w-]+\.)*[A-Za-z][\w-]*\.?(?:/\d+)?")
 
@@ -116,7 +118,7 @@ def protocol(use: Use) -> Condition:
     return _within(Field.NW_PROTO, one_of(number), use)
 
 
-def _check_family(family: Family, text: str, expected: Family) -> None:
+def check_family(family: Family, text: str, expected: Family) -> None:
     if family is not expected:
         version = "IPv4" if expected is Family.IPV4 else "IPv6"
         raise ValueError(f"{text} is not an {version} address, but these are {version} rules")
@@ -127,7 +129,7 @@ def address_range(text: str, expected: Family) -> Range:
     first, dash, last = text.partition("-")
     ends = [parse_address(each) for each in (first, last if dash else first)]
     for family, _ in ends:
-        _check_family(family, text, expected)
+        check_family(family, text, expected)
     return ends[0][1], ends[1][1]
 
 
@@ -150,7 +152,7 @@ def network(source: bool) -> Meaning:
             if length == "0":
                 return Condition(()) if use.negated else ALWAYS
             family, values = parse_network(f"{address}{'.0' * (3 - address.count('.'))}/{length}")
-        _check_family(family, text, use.family)
+        check_family(family, text, use.family)
         return _within(fields[family], values, use)
 
     return meaning
@@ -211,33 +213,42 @@ def tcp_flags(use: Use) -> Condition:
     return _within(Field.TCP_FLAGS, values, use)
 
 
+def icmp_numbers(text: str, family: Family) -> tuple[int, int | None]:
+    """The type, and the code if it gives one. A name may be cut short."""
+    names, text = _ICMP_NAMES[family], text.lower()
+    if len(longer := [name for name in names if name.startswith(text)]) == 1:
+        text = longer[0]
+    kind, slash, code = names.get(text, text).partition("/")
+    return parse_number(kind, 255), parse_number(code, 255) if slash else None
+
+
 def icmp_type(use: Use) -> Condition:
     if use.protocol != use.family.icmp:
         raise ValueError("it is the ICMP of the other IP version")
-    text = use.arguments[0].lower()
-    kind, slash, code = _ICMP_NAMES[use.family].get(text, text).partition("/")
-    number = parse_number(kind, 255)
+    number, code = icmp_numbers(use.arguments[0], use.family)
     if number == 255 and use.family is Family.IPV4:
         return Condition(()) if use.negated else ALWAYS
     of_type = _within(Field.ICMP_TYPE, one_of(number), use)
-    if not slash:
+    if code is None:
         return of_type
-    (of_code,) = _within(Field.ICMP_CODE, one_of(parse_number(code, 255)), use).matches
+    (of_code,) = _within(Field.ICMP_CODE, one_of(code), use).matches
     exactly = {Field.ICMP_TYPE: one_of(number), **of_code}
     return Condition((*of_type.matches, exactly) if use.negated else (exactly,))
 
 
-def state(use: Use) -> Condition:
-    names = set(use.arguments[0].lower().split(","))
-    states = one_of(*(_named(_STATES, name) for name in names - {"snat", "dnat", "untracked"}))
-    if names & {"snat", "dnat"}:
-        return UNSETTLED
-    tracked = _within(Field.CT_STATE, states, use)
-    if tracked.matches or ("untracked" in names) == use.negated:
-        return tracked
-    # No State is UNTRACKED: only an Opaque rule makes a packet so, and leaves its state unknown.
-    # The nearest one keeps the rule within reach of such a packet.
-    return Condition(({Field.CT_STATE: one_of(State.INVALID)},), exact=False)
+def state_names(text: str) -> list[str]:
+    names = sorted(set(text.lower().split(",")))
+    for name in names:
+        if name not in _STATES:
+            raise ValueError(f"{name.upper()!r} is not one of {', '.join(_STATES).upper()}")
+    return names
+
+
+def mark_bits(text: str) -> tuple[int, int]:
+    """The value and mask of `VALUE[/MASK]`."""
+    value, slash, mask = text.partition("/")
+    top = Field.MARK.top
+    return parse_number(value, top), parse_number(mask, top) if slash else top
 
 
 def ttl(compare: Callable[[int, int], bool]) -> Meaning:

@@ -71,10 +71,9 @@ MODULES = {
     },
     "icmp": _options("icmp", "--icmp-type", 1, conditions.icmp_type),
     "icmp6": _options("icmp6", "--icmpv6-type", 1, conditions.icmp_type),
-    "state": _options("state", "--state", 1, conditions.state),
+    "state": _options("state", "--state"),
     "conntrack": {
-        **_options("conntrack", "--ctstate", 1, conditions.state),
-        **_options("conntrack", "--ctproto --ctstatus --ctexpire --ctdir"),
+        **_options("conntrack", "--ctstate --ctproto --ctstatus --ctexpire --ctdir"),
         **_options("conntrack", "--ctorigsrc --ctorigdst --ctorigsrcport --ctorigdstport"),
         **_options("conntrack", "--ctreplsrc --ctrepldst --ctreplsrcport --ctrepldstport"),
     },
@@ -87,11 +86,26 @@ MODULES = {
     "tos": _options("tos", "--tos", 1, conditions.tos),
     "dscp": _options("dscp", "--dscp --dscp-class", 1, conditions.dscp),
     "comment": _options("comment", "--comment"),
+    "mark": _options("mark", "--mark"),
+    "set": {
+        **_options("set", "--match-set|--set", 2),
+        **_options("set", "--return-nomatch --update-counters --update-subcounters", 0),
+        **_options(
+            "set", "--packets-eq --packets-lt --packets-gt --bytes-eq --bytes-lt --bytes-gt"
+        ),
+    },
+    "addrtype": {
+        **_options("addrtype", "--src-type --dst-type"),
+        **_options("addrtype", "--limit-iface-in --limit-iface-out", 0),
+    },
+    "rpfilter": _options("rpfilter", "--loose --validmark --accept-local --invert", 0),
     "physdev": {
         **_options("physdev", "--physdev-in --physdev-out"),
         **_options("physdev", "--physdev-is-in --physdev-is-out --physdev-is-bridged", 0),
     },
 }
+DEFERRED = frozenset(["state", "conntrack", "mark", "set", "addrtype", "rpfilter", "physdev"])
+"""Modules whose meaning depends on the other rules, on the hook or on the chain file."""
 MODULE_ALIASES = {"icmpv6": "icmp6", "ipv6-icmp": "icmp6"}
 
 # Free text may look like an option, so these must be known even where their module is not.
@@ -107,6 +121,8 @@ TEXT_OPTIONS = frozenset(
     ]
 )
 _IMPLIED = {1: "icmp", 6: "tcp", 17: "udp", 58: "icmp6", 132: "sctp", 33: "dccp", 135: "mh"}
+_SHARED = {"connmark": ("--mark",), "recent": ("--set",)}
+"""Options of modules that are not understood, which an understood one has too."""
 TARGET = "-j"
 """Stands for the target among a rule's modules."""
 
@@ -122,6 +138,8 @@ def resolve(word: str, loaded: tuple[str, ...], protocol: int | None) -> Option:
     implied = _IMPLIED.get(protocol or 0, "")
     if found := latest.get(word) or _abbreviated(word, latest):
         return found
+    if loaded and word in _SHARED.get(loaded[-1], ()):
+        return Option(loaded[-1], word, None)
     for module in (*reversed(loaded), implied):
         if word in MODULES.get(module, {}):
             return MODULES[module][word]

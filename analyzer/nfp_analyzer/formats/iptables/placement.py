@@ -1,77 +1,178 @@
-"""Turns conditions on interfaces into directions, from what the chain file says of each side."""
+"""Conditions on interfaces and routes, settled by what the chain file says of each side."""
 
-from nfp_analyzer.fields import Direction, Family
-from nfp_analyzer.formats.iptables.spec import Clause, spell
+from collections.abc import Callable, Iterable
+
+from nfp_analyzer.exits import Exit, Interfaces, exits, holders
+from nfp_analyzer.fields import Direction, Family, Field
+from nfp_analyzer.formats.iptables.cases import (
+    FAILS,
+    HOLDS,
+    Case,
+    Cases,
+    either,
+    merged,
+    unsettled,
+)
+from nfp_analyzer.formats.iptables.spec import Clause, Module, spell, spell_module
 from nfp_analyzer.function import Interface, Mode, Sides
-from nfp_analyzer.match import Range
-
-Placed = dict[Direction, tuple[str, ...]]
-"""The directions in which a rule can match, each with the conditions that stay unknown."""
+from nfp_analyzer.match import Match, Range, Values, both, complement, one_of, ranges
 
 
-def place(clauses: tuple[Clause, ...], hook: str, sides: Sides, mode: Mode) -> Placed:
-    placed: Placed = {}
-    for direction in Direction:
-        unknown = []
-        for clause in clauses:
-            holds = _holds(clause, hook, direction, sides, mode)
-            if holds is None:
-                unknown.append(spell(clause))
-            elif holds == clause[2]:
-                break
+class Placement:
+    def __init__(self, sides: Sides, mode: Mode, family: Family) -> None:
+        self.sides, self.family, self.routed = sides, family, mode is Mode.ROUTED
+        self.names = {interface.name for interface in sides.ingress + sides.egress}
+        self.names_its_bridge = len(self.names) == 1 and bool(sides.ingress and sides.egress)
+        self.exits = {
+            direction: exits(sides, direction, family)
+            if self.routed
+            else ((Exit(sides.leaving(direction)), ((0, family.destination.top),)),)
+            for direction in Direction
+        }
+
+    def interface(self, clause: Clause, hook: str) -> Cases:
+        """`-i`, `-o` or an option of physdev."""
+        return _by_direction(lambda direction: self._interface(clause, hook, direction))
+
+    def masquerades(self) -> dict[Range, tuple[Match, ...]]:
+        """Each span of addresses from which MASQUERADE picks, with the packets that get it."""
+        spans: dict[Range, dict[Direction, list[Range]]] = {}
+        for direction, ways in self.exits.items():
+            for way, values in ways:
+                span = self._addresses(() if way.back else way.interfaces)
+                spans.setdefault(span, {each: [] for each in Direction})[direction] += values
+        field = self.family.destination
+        return {
+            span: _directed({each: _within(field, part) for each, part in parts.items()})
+            for span, parts in spans.items()
+        }
+
+    def reverse_path(self, module: Module) -> Cases:
+        """rpfilter: the best route to the source leads out of the interface of entry."""
+        text, options = spell_module(module), {name for name, _, _ in module[1]}
+        if not self.routed or options - {"--invert"}:
+            return unsettled(text)
+        routes = holders(self.sides.ingress + self.sides.egress, self.family)
+
+        def cases(direction: Direction) -> Cases:
+            side = self.sides.entering(direction)
+            if not (side and self.sides.leaving(direction)):
+                return unsettled(text)
+            found: list[Case] = []
+            for vlans, entered in _by_vlan(side):
+                answers: dict[bool | None, list[Range]] = {True: [], False: [], None: []}
+                for best, values in routes:
+                    passes = _agreed(one is other for one in entered for other in best)
+                    answers[passes] += values
+                sure, possible = (
+                    both(vlans, _within(self.family.source, answers[answer]))
+                    for answer in (not options, None)
+                )
+                found += either(sure, possible, text)
+            return merged(found)
+
+        return _by_direction(cases)
+
+    def _interface(self, clause: Clause, hook: str, direction: Direction) -> Cases:
+        option, arguments, negated = clause
+        inward = option in ("-i", "--physdev-in", "--physdev-is-in")
+        pattern, text = "".join(arguments), spell(clause)
+
+        def always(answer: bool | None) -> Cases:
+            return unsettled(text) if answer is None else HOLDS if answer != negated else FAILS
+
+        if option.startswith("--physdev"):
+            if self.routed or (hook == "PREROUTING" and not inward):
+                return always(None)
+            if not arguments or self.names_its_bridge:
+                return always(None if arguments else True)
+        elif pattern == "+":
+            return always(True)
+        elif pattern == "lo" or (hook == "PREROUTING" and not inward):
+            return always(False)
+        elif hook == "POSTROUTING" and inward:
+            # Kernels since 5.5 still know the interface of entry here, and earlier ones do not.
+            named = _named(pattern, self.sides.entering(direction))
+            return always(False if self.routed and named is False else None)
+        elif not (self.routed or self.names_its_bridge):
+            return always(False if pattern in self.names else None)
+
+        answers: dict[bool | None, list[Range]] = {True: [], False: [], None: []}
+        if inward:
+            side = self.sides.entering(direction)
+            if not side or _named(pattern, side) is not None:
+                return always(_named(pattern, side))
+            for vlan in {each.vlan or 0 for each in side}:
+                sharing = [each for each in side if (each.vlan or 0) == vlan]
+                answers[_named(pattern, sharing)].append((vlan, vlan))
+            if not (answers[True] or answers[False]):
+                return always(None)
+            answers[False] = list(complement(Field.VLAN, ranges(answers[True] + answers[None])))
         else:
-            placed[direction] = tuple(unknown)
-    return placed
+            for way, values in self.exits[direction]:
+                answer = _named(pattern, way.interfaces)
+                answers[None if way.back and answer != negated else answer] += values
+        field = Field.VLAN if inward else self.family.destination
+        return either(_within(field, answers[not negated]), _within(field, answers[None]), text)
 
-
-def masquerade(family: Family, leaving: tuple[Interface, ...], mode: Mode) -> Range:
-    """The span of the addresses from which MASQUERADE picks."""
-    usable = [
-        [
-            int(address.ip)
-            for address in interface.addresses
-            if Family.of(address.version) is family and not address.ip.is_link_local
+    def _addresses(self, leaving: Interfaces) -> Range:
+        usable = [
+            [
+                int(address.ip)
+                for address in interface.addresses
+                if Family.of(address.version) is self.family and not address.ip.is_link_local
+            ]
+            for interface in leaving
         ]
-        for interface in leaving
+        if not self.routed or not usable or not all(usable):
+            return 0, self.family.source.top
+        return min(map(min, usable)), max(map(max, usable))
+
+
+def _by_direction(cases: Callable[[Direction], Cases]) -> Cases:
+    each = {direction: cases(direction) for direction in Direction}
+    if each[Direction.FORWARD] == each[Direction.REVERSE]:
+        return each[Direction.FORWARD]
+    return merged(
+        case._replace(matches=both(case.matches, ({Field.DIRECTION: one_of(direction)},)))
+        for direction in Direction
+        for case in each[direction]
+    )
+
+
+def _directed(matches: dict[Direction, tuple[Match, ...]]) -> tuple[Match, ...]:
+    (case,) = _by_direction(lambda direction: (Case(matches[direction]),))
+    return case.matches
+
+
+def _by_vlan(side: Interfaces) -> list[tuple[tuple[Match, ...], list[Interface]]]:
+    """All frames, by the interfaces that may receive them."""
+    sharing: dict[int, list[Interface]] = {}
+    for each in side:
+        sharing.setdefault(each.vlan or 0, []).append(each)
+    if len(sharing) == 1:
+        return [(({},), list(side))]
+    groups: list[tuple[Values, list[Interface]]] = [
+        (one_of(n), each) for n, each in sharing.items()
     ]
-    if mode is not Mode.ROUTED or not usable or not all(usable):
-        return 0, family.source.top
-    return min(map(min, usable)), max(map(max, usable))
+    groups.append((complement(Field.VLAN, one_of(*sharing)), []))
+    return [(_within(Field.VLAN, vlans), each) for vlans, each in groups]
 
 
-def _holds(
-    clause: Clause, hook: str, direction: Direction, sides: Sides, mode: Mode
-) -> bool | None:
-    """Whether the clause holds, its negation aside."""
-    option, arguments, _ = clause
-    inward = option in ("-i", "--physdev-in", "--physdev-is-in")
-    side = sides.entering(direction) if inward else sides.leaving(direction)
-    bridged = mode is not Mode.ROUTED
-    names = {interface.name for interface in sides.ingress + sides.egress}
-    only_the_bridge_is_named = len(names) == 1 and bool(sides.ingress and sides.egress)
-    if option.startswith("--physdev"):
-        if not bridged or (hook == "PREROUTING" and not inward):
-            return None
-        if not arguments:
-            return True
-        return None if only_the_bridge_is_named else _on_side(arguments[0], side)
-    pattern = arguments[0]
-    if pattern == "+":
-        return True
-    if pattern == "lo" or (hook == "PREROUTING" and not inward):
-        return False
-    if hook == "POSTROUTING" and inward:
-        # Kernels since 5.5 still know the interface of entry here, and earlier ones do not.
-        return False if not bridged and _on_side(pattern, side) is False else None
-    if bridged and not only_the_bridge_is_named:
-        return False if pattern in names else None
-    return _on_side(pattern, side)
+def _within(field: Field, parts: Iterable[Range]) -> tuple[Match, ...]:
+    values = ranges(parts)
+    return ({},) if values == ((0, field.top),) else ({field: values},) if values else ()
 
 
-def _on_side(pattern: str, side: tuple[Interface, ...]) -> bool | None:
-    answers = {None if each.name is None else _is_named(each.name, pattern) for each in side}
-    return answers.pop() if len(answers) == 1 else None
+def _named(pattern: str, interfaces: Iterable[Interface]) -> bool | None:
+    """Whether the one of `interfaces` that is meant, whichever it is, has that name."""
+    return _agreed(None if each.name is None else _fits(each.name, pattern) for each in interfaces)
 
 
-def _is_named(name: str, pattern: str) -> bool:
+def _agreed(answers: Iterable[bool | None]) -> bool | None:
+    distinct = set(answers)
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _fits(name: str, pattern: str) -> bool:
     return name.startswith(pattern[:-1]) if pattern.endswith("+") else name == pattern

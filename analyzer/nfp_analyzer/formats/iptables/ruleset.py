@@ -89,7 +89,7 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _dump_words(line: str) -> list[str]:
+def dump_words(line: str) -> list[str]:
     words: list[str] = []
     for word in _WORD.findall(line):
         if word == '"':
@@ -173,7 +173,7 @@ class _Replay:
         if line.startswith("-A ") and not _IRREGULAR.search(line):
             self.apply(line.split(), self.family, self.open_table or "filter", origin, line)
         elif line.startswith("-"):
-            self.command(_dump_words(line), self.family, origin, line)
+            self.command(dump_words(line), self.family, origin, line)
         elif program := _PROGRAM.match(line):
             family = Family.IPV6 if program[1] else Family.IPV4
             self.command(_shell_words(line[program.end() :]), family, origin, line)

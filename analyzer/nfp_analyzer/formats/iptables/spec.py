@@ -1,7 +1,8 @@
 """One iptables rule, before its table, hook and interfaces are taken into account."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from nfp_analyzer.behaviour import Idle
@@ -10,6 +11,7 @@ from nfp_analyzer.fields import Family, Field
 from nfp_analyzer.formats.iptables import conditions
 from nfp_analyzer.formats.iptables.conditions import MODULE_PROTOCOLS, Condition, Meaning, Use
 from nfp_analyzer.formats.iptables.options import (
+    DEFERRED,
     MODULE_ALIASES,
     MODULES,
     TARGET,
@@ -28,9 +30,31 @@ _NEVER_IDLE = Idle()
 _PAYLOAD_MODULES = frozenset(
     ["string", "u32", "bpf", "layer7", "ndpi", "ipp2p", "length", "tcpmss"]
 )
+_REMEMBERING = frozenset(
+    ["recent", "limit", "hashlimit", "quota", "connlimit", "nfacct", "statistic"]
+)
+_COUNTING = frozenset(
+    [
+        "connlimit",
+        "connbytes",
+        "connmark",
+        "connlabel",
+        "helper",
+        "cluster",
+        "--ctstatus",
+        "--ctexpire",
+    ]
+)
+_ADDRESS_TYPES = (
+    *("UNSPEC", "UNICAST", "LOCAL", "BROADCAST", "ANYCAST", "MULTICAST", "BLACKHOLE"),
+    *("UNREACHABLE", "PROHIBIT", "THROW", "NAT", "XRESOLVE"),
+)
 
 Clause = tuple[str, tuple[str, ...], bool]
 """An option, its arguments, and whether it is negated."""
+
+Module = tuple[str, tuple[Clause, ...]]
+"""One use of a match extension. iptables' own options have no name."""
 
 
 @dataclass(slots=True)
@@ -44,9 +68,11 @@ class Spec:
     unknown: tuple[str, ...] = ()
     idle: Idle = _NEVER_IDLE
     reads_payload: bool = False
-    placement: tuple[Clause, ...] = ()
-    """The conditions on interfaces and bridge ports."""
-    fragment: bool | None = None
+    counts_connections: bool = False
+    deferred: tuple[Module, ...] = ()
+    """The conditions whose meaning depends on more than the rule."""
+    prelude: "Spec | None" = field(default=None, compare=False)
+    """A match that keeps state sees the packets that the matches after it turn down, too."""
     comment: tuple[str, ...] = ()
     target: str = ""
     goto: bool = False
@@ -61,8 +87,10 @@ def parse_spec(words: Sequence[str], family: Family, origin: Origin, text: str) 
     foreign: list[tuple[str, list[Clause]]] = []
     meaningful: list[tuple[Option, tuple[str, ...], bool]] = []
     loaded: tuple[str, ...] = ()
+    cut, core = 0, list[str]()
     index, count = 0, len(words)
     while index < count:
+        start = index
         negated = words[index] == "!"
         index += negated + 1
         if index > count:
@@ -81,12 +109,19 @@ def parse_spec(words: Sequence[str], family: Family, origin: Origin, text: str) 
             raise ValueError(f"{name} lacks its value")
         arguments = tuple(words[index:end])
         index = end
+        if foreign:
+            if not cut and _follows_state(option, arguments, foreign):
+                cut = start
+            if cut and not module and name not in ("-m", "-j", "-g"):
+                core += words[start:end]
         if meaning:
             meaningful.append((option, arguments, negated))
         elif not module:
             loaded += _core(spec, (name, arguments, negated), meaningful)
             if name == "-m" and loaded[-1] not in MODULES:
                 foreign.append((loaded[-1], []))
+            elif name == "-m" and loaded[-1] in DEFERRED:
+                spec.deferred += ((loaded[-1], ()),)
         else:
             _extension(spec, module, (name, arguments, negated), foreign)
 
@@ -111,7 +146,52 @@ def parse_spec(words: Sequence[str], family: Family, origin: Origin, text: str) 
             raise ValueError(f"it has more than the limit of {MAX_ALTERNATIVES} alternatives")
     if foreign:
         _add_foreign(spec, foreign)
+    if spec.deferred:
+        spec.deferred = _checked(spec.deferred)
+    if cut:
+        earlier = parse_spec([*core, *words[:cut]], family, origin, text)
+        if (earlier.matches, earlier.deferred) != (spec.matches, spec.deferred):
+            spec.prelude = replace(earlier, target="")
+    spec.counts_connections |= spec.target == "CONNMARK"
     return spec
+
+
+def _follows_state(
+    option: Option, arguments: tuple[str, ...], foreign: list[tuple[str, list[Clause]]]
+) -> bool:
+    """Whether the option starts a match that the kernel tries after one that keeps state."""
+    starts = arguments != ("comment",) if option.name == "-m" else option.module in MODULE_PROTOCOLS
+    return starts and foreign[-1][0] in _REMEMBERING
+
+
+@lru_cache(maxsize=1 << 12)
+def _checked(modules: tuple[Module, ...]) -> tuple[Module, ...]:
+    """In one order and one spelling."""
+    for name, clauses in modules:
+        if not clauses and name != "rpfilter":
+            raise ValueError(f"-m {name} needs an option")
+    return tuple(sorted((name, tuple(map(_clause, clauses))) for name, clauses in modules))
+
+
+def _clause(clause: Clause) -> Clause:
+    name, arguments, negated = clause
+    if name in ("--state", "--ctstate"):
+        return name, (",".join(conditions.state_names(arguments[0])),), negated
+    if name == "--mark":
+        conditions.mark_bits(arguments[0])
+    elif name == "--match-set" and not re.fullmatch(
+        r"(?i)(src|dst)(,(src|dst)){0,5}", arguments[1]
+    ):
+        raise ValueError(f"{name} takes a set's name, then src or dst for each of its dimensions")
+    elif name.endswith("-type") and not {*arguments[0].upper().split(",")} <= {*_ADDRESS_TYPES}:
+        raise ValueError(f"{name} takes some of {', '.join(_ADDRESS_TYPES)}")
+    elif name == "--ctdir" and arguments[0].upper() not in ("ORIGINAL", "REPLY"):
+        raise ValueError(f"{name} takes ORIGINAL or REPLY")
+    return clause
+
+
+def spell_module(module: Module) -> str:
+    return " ".join(("-m", module[0], *map(spell, module[1])))
 
 
 def spell(clause: Clause) -> str:
@@ -150,14 +230,14 @@ def _core(
     """Applies an option of iptables itself, and returns the module that it loads."""
     name, arguments, negated = clause
     if name == "-f":
-        spec.fragment = not negated
+        spec.deferred += (("", (clause,)),)
     elif arguments[0][:1] in ("-", ""):
         raise ValueError(f"{name} lacks its value")
     elif name == "-p":
         spec.protocol = None if negated else conditions.protocol_number(arguments[0])
         meaningful.append((_PROTOCOL, arguments, negated))
     elif name in ("-i", "-o"):
-        spec.placement += (clause,)
+        spec.deferred += (("", (clause,)),)
     elif negated:
         raise ValueError(f"{name} cannot be negated")
     elif name == "-m":
@@ -175,8 +255,13 @@ def _extension(
 ) -> None:
     if module == "comment":
         spec.comment += clause[1]
-    elif module == "physdev":
-        spec.placement += (clause,)
+    elif module in DEFERRED:
+        modules = spec.deferred
+        at = len(modules) - 1
+        while modules[at][0] != module:
+            at -= 1
+        spec.deferred = (*modules[:at], (module, (*modules[at][1], clause)), *modules[at + 1 :])
+        spec.counts_connections |= clause[0] in _COUNTING
     elif module == TARGET and not (foreign and spec.target in ("ACCEPT", "DROP", "RETURN")):
         if clause[0] in MODULES["tcp"]:
             raise ValueError(stray(clause[0]))
@@ -193,7 +278,8 @@ def _add_foreign(spec: Spec, foreign: list[tuple[str, list[Clause]]]) -> None:
     adds: list[str] = []
     checks: list[tuple[str, int]] = []
     for module, clauses in foreign:
-        spec.unknown += (" ".join(("-m", module, *map(spell, clauses))),)
+        spec.unknown += (spell_module((module, tuple(clauses))),)
+        spec.counts_connections |= module in _COUNTING
         spec.reads_payload |= module in _PAYLOAD_MODULES
         values = {name: "".join(arguments) for name, arguments, _ in clauses}
         holds.append(_when_idle(module, clauses))

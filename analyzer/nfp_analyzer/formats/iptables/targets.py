@@ -10,43 +10,55 @@ from nfp_analyzer.behaviour import (
     Drop,
     Effect,
     Jump,
+    Log,
     Opaque,
     Return,
     Translate,
 )
 from nfp_analyzer.fields import PAYLOAD, PORT_PROTOCOLS, Family, Field
-from nfp_analyzer.formats.iptables.conditions import address_range, dscp_bits, port_range, tos_bits
+from nfp_analyzer.formats.iptables.conditions import (
+    address_range,
+    check_family,
+    dscp_bits,
+    port_range,
+    tos_bits,
+)
+from nfp_analyzer.formats.iptables.marks import new_mark
 from nfp_analyzer.formats.iptables.options import stray
 from nfp_analyzer.formats.iptables.spec import Spec
-from nfp_analyzer.literals import parse_number
+from nfp_analyzer.literals import parse_network, parse_number
 
 _PLAIN: dict[str, Action] = {"": Count(), "ACCEPT": Accept(), "DROP": Drop(), "RETURN": Return()}
 # fmt: off
 _SILENT = (
-    "LOG", "NFLOG", "ULOG", "AUDIT", "TRACE", "LED", "IDLETIMER", "RATEEST", "SET", "MARK",
-    "CONNMARK", "HMARK", "SECMARK", "CONNSECMARK", "CLASSIFY",
+    "ULOG", "AUDIT", "TRACE", "LED", "IDLETIMER", "RATEEST", "SET", "CONNMARK", "HMARK", "SECMARK",
+    "CONNSECMARK", "CLASSIFY", "NETFLOW", "ACCOUNT",
 )
 _OPAQUE = (
-    "TTL", "HL", "NOTRACK", "CT", "REDIRECT", "NFQUEUE", "QUEUE", "TPROXY", "NETMAP", "SNPT",
-    "DNPT", "SAME", "SYNPROXY", "TEE", "ECN", "CLUSTERIP", "MIRROR", "TARPIT", "DELUDE", "CHAOS",
-    "FLOWOFFLOAD", "FULLCONENAT", "NETFLOW", "IMQ",
+    "TTL", "HL", "NFQUEUE", "QUEUE", "TPROXY", "SNPT", "DNPT", "SAME", "SYNPROXY", "TEE", "ECN",
+    "CLUSTERIP", "MIRROR", "FLOWOFFLOAD", "FULLCONENAT", "IMQ",
 )
 # fmt: on
 _EFFECTS = {
     **dict.fromkeys(_SILENT, Effect()),
     **dict.fromkeys(("TCPMSS", "TCPOPTSTRIP", "CHECKSUM"), Effect(frozenset({PAYLOAD}))),
 }
+_ANSWERING = ("REDIRECT", "TARPIT", "DELUDE", "CHAOS")
+"""The packet goes no further than the function, which may answer it."""
+_PREFIXES = {"LOG": "--log-prefix", "NFLOG": "--nflog-prefix"}
 NAT_HOOKS = {
     "SNAT": ("POSTROUTING", "INPUT"),
     "MASQUERADE": ("POSTROUTING",),
     "DNAT": ("PREROUTING", "OUTPUT"),
+    "REDIRECT": ("PREROUTING", "OUTPUT"),
+    "NETMAP": ("PREROUTING", "POSTROUTING", "INPUT", "OUTPUT"),
 }
 _TO = {"SNAT": "--to-source", "DNAT": "--to-destination", "MASQUERADE": "--to-ports"}
 _TOS = frozenset[str]({Field.NW_TOS})
 
 
 def action_of(spec: Spec, family: Family, table: str, user_chains: Container[str]) -> Action:
-    """MASQUERADE comes back with every address of the family."""
+    """MASQUERADE comes back with every address of the family, and NETMAP as a DNAT."""
     target, options = spec.target, spec.target_options
     if target in _PLAIN or target in user_chains:
         if options:
@@ -62,10 +74,21 @@ def action_of(spec: Spec, family: Family, table: str, user_chains: Container[str
             if not "--reject-with".startswith(name):
                 raise ValueError(stray(name))
         return Drop(answers=True)
+    if target in NAT_HOOKS and table != "nat":
+        raise ValueError(f"{target} only works in table nat")
+    if target in _ANSWERING:
+        return Drop(answers=True)
     if target in NAT_HOOKS:
-        if table != "nat":
-            raise ValueError(f"{target} only works in table nat")
-        return _translate(spec, family)
+        return _map(spec, family) if target == "NETMAP" else _translate(spec, family)
+    if target in _PREFIXES:
+        given = (words for name, words, _ in options if _PREFIXES[target].startswith(name))
+        return Log(" ".join(next(given, ())))
+    if target == "MARK":
+        return new_mark(spec)
+    if target in ("NOTRACK", "CT"):
+        if table != "raw":
+            raise ValueError(f"{target} only works in table raw")
+        return Effect()
     if target in ("TOS", "DSCP"):
         return Effect(_TOS, _new_tos(spec))
     if target in _EFFECTS:
@@ -74,6 +97,22 @@ def action_of(spec: Spec, family: Family, table: str, user_chains: Container[str
     if target in _OPAQUE or (options and target.isupper()):
         return Opaque()
     raise ValueError(f"{target[:60]!r} is neither a target nor a user chain of table {table}")
+
+
+def untracks(spec: Spec) -> bool:
+    return spec.target == "NOTRACK" or (
+        spec.target == "CT" and any(name == "--notrack" for name, _, _ in spec.target_options)
+    )
+
+
+def _map(spec: Spec, family: Family) -> Action:
+    match spec.target_options:
+        case [("--to", [text], False)]:
+            found, values = parse_network(text)
+            check_family(found, text, family)
+            if len(values) == 1:
+                return Translate(False, values[0])
+    raise ValueError("NETMAP takes --to and a prefix")
 
 
 def _new_tos(spec: Spec) -> tuple[int, int] | None:
