@@ -90,7 +90,7 @@ class Citation:
     function: str
     origin: Origin
     rule: str = ""
-    via: tuple[Origin, ...] = field(default=(), compare=False)
+    via: tuple["Citation", ...] = field(default=(), compare=False)
     """The jumps that lead to it, innermost first."""
 
 

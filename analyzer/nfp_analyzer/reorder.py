@@ -8,11 +8,12 @@ chain delivers the same bytes. What changes is what it sees.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nfp_analyzer.behaviour import Drop
+from nfp_analyzer.behaviour import Drop, Opaque
 from nfp_analyzer.effects import assumed_footprint, rule_footprint
-from nfp_analyzer.fields import Direction
+from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.function import Function, Mode
-from nfp_analyzer.plan import Move, Policy, Swap
+from nfp_analyzer.match import Match, both, one_of
+from nfp_analyzer.plan import Citation, Move, Policy, Swap
 
 INSPECTORS = frozenset({"ids", "ips", "dpi"})
 """The roles that look into the payload."""
@@ -40,9 +41,12 @@ def swaps(policy: Policy) -> list[Swap]:
         earlier = _unchanged_up_to(policy.functions[:position][::-1])
         later = _unchanged_up_to(policy.functions[position + 1 :])
         firewalls = [each for each in later if _only_filters(each)]
-        if earlier and earlier[-1].role == "vpn":
-            ahead.append(Swap(function.name, earlier[-1].name, True, _obstacle(function)))
-        elif firewalls:
+        stays = True
+        if earlier and earlier[-1].role == "vpn" and _may_encrypt(earlier[-1], policy):
+            obstacle = _obstacle(function) or _doubt(earlier[-1], policy)
+            ahead.append(Swap(function.name, earlier[-1].name, True, obstacle))
+            stays = obstacle is not None
+        if firewalls and stays:
             behind.append(Swap(function.name, firewalls[-1].name, False, _obstacle(function)))
     return ahead + behind[::-1]
 
@@ -63,6 +67,31 @@ def given_up(policy: Policy, made: Sequence[Swap]) -> Iterator[str]:
         if any(assumed_footprint(firewall, each).writes for each in Direction):
             lost.append(f"it sees whatever {other} may rewrite that no rule file shows")
         yield f"reorder: {ids} runs behind {other}: {'; '.join(lost)}"
+
+
+def wrapped(vpn: Function) -> list[tuple[Citation, tuple[Match, ...]]]:
+    """The forward traffic that goes into the tunnel. A VPN with no files is the paper's: all."""
+    forward = [{Field.DIRECTION: one_of(Direction.FORWARD)}]
+    if vpn.behaviour is None:
+        return [(Citation(vpn.name, vpn.origin), both(vpn.watches or [{}], forward))]
+    return [
+        (Citation(vpn.name, rule.origin, rule.text), both(rule.matches, forward))
+        for rule in vpn.behaviour.rules()
+        if isinstance(rule.action, Opaque) and not rule.unknown
+    ]
+
+
+def _may_encrypt(vpn: Function, policy: Policy) -> bool:
+    known = [match for _, matches in wrapped(vpn) for match in matches]
+    return not known or bool(both(known, policy.classifier))
+
+
+def _doubt(vpn: Function, policy: Policy) -> str | None:
+    """Ahead of the end of a tunnel that decrypts, an inspector would be blind."""
+    aimed = [each for each in policy.classifier if each.keys() & {Field.NW_DST, Field.IPV6_DST}]
+    if vpn.behaviour is None or any(both(matches, aimed) for _, matches in wrapped(vpn)):
+        return None
+    return f"{vpn.name} may be the end that decrypts: `classifier` names no network of its tunnel"
 
 
 def _unchanged_up_to(line: Sequence[Function]) -> list[Function]:

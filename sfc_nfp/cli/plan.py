@@ -1,24 +1,31 @@
 """`plan`: what happens to which packets at each function, and why."""
 
+from __future__ import annotations
+
 import argparse
 import math
 import sys
+import textwrap
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.findings.review import Review, review
 from nfp_analyzer.plan import Citation, Finding, Plan, Reason, TrafficClass
 from nfp_analyzer.planner import plan as make_plan
-from nfp_analyzer.shares import Shares, shares
 from sfc_nfp import chainfile, settings
 from sfc_nfp.cli import output, summary
+
+if TYPE_CHECKING:
+    from nfp_analyzer.shares import Shares
 
 FINDINGS_PER_KIND = {"table": 5, "json": 100, "html": 100}
 _CLASSES_PER_DIRECTION = 6
 _MATCHES = 3
+_MATCH_WIDTH = 56
 _HOLDBACKS = 10
 _RULE_WIDTH = 120
 
@@ -56,6 +63,7 @@ def run(args: argparse.Namespace) -> int:
     captured = None
     if args.traffic:
         from nfp_analyzer.capture import stream_packets
+        from nfp_analyzer.shares import shares
 
         captured = shares(plan, stream_packets(args.traffic))
     found = review(plan, None if args.all else FINDINGS_PER_KIND[args.format])
@@ -135,8 +143,8 @@ def print_plan(
 
 def _class_row(number: int, traffic: TrafficClass, whole: bool) -> list[object]:
     inside, outside = summary.matches(traffic, None if whole else _MATCHES)
-    lines = ["  ".join(inside) + " (abridged)" * traffic.abridged]
-    lines += [f"except {'  '.join(outside)}"] * bool(outside)
+    words = [*inside, *["except"] * bool(outside), *outside, *["(abridged)"] * traffic.abridged]
+    lines = textwrap.wrap(" ".join(words), _MATCH_WIDTH, break_long_words=False)
     moves = (
         f"{move} {', '.join(names)}" for move in summary.MOVED if (names := traffic.moved(move))
     )
@@ -175,12 +183,9 @@ def _print_findings(found: Review) -> None:
     rows = []
     for each in found.findings:
         lines = [f"{each.function}, {each.origin}: {each.message}"]
-        cited = [Citation(each.function, each.origin, each.rule), *each.others[:1]]
         lines += [
-            f"  {Origin(Path(c.origin.file).name, c.origin.line)}  "
-            + summary.clipped(" ".join(c.rule.split()) or c.function, _RULE_WIDTH)
-            for c in cited
-            if c.rule or c.origin != each.origin
+            f"  {summary.short(origin)}  {summary.clipped(' '.join(text.split()), _RULE_WIDTH)}"
+            for origin, text in summary.quoted(each, 1)
         ]
         lines += [f"  example  {each.packet}"] * bool(each.packet)
         rows.append([each.kind, "\n".join(lines)])
@@ -213,11 +218,17 @@ def _finding_document(finding: Finding) -> dict[str, object]:
         **_place(finding.origin),
         "message": finding.message,
         "rule": finding.rule or None,
-        "others": [
-            {"function": each.function, **_place(each.origin), "rule": each.rule or None}
-            for each in finding.others
-        ],
+        "others": [_citation_document(each) for each in finding.others],
         "packet": finding.packet,
+    }
+
+
+def _citation_document(citation: Citation) -> dict[str, object]:
+    return {
+        "function": citation.function,
+        **_place(citation.origin),
+        "rule": citation.rule or None,
+        "via": [_place(jump.origin) for jump in citation.via],
     }
 
 

@@ -1,11 +1,18 @@
 """The words and rows that a plan's table, picture and page have in common."""
 
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from pathlib import PurePath
+from typing import TYPE_CHECKING
+
+from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.findings.review import Review
-from nfp_analyzer.plan import Move, Plan, Policy, TrafficClass
-from nfp_analyzer.shares import Shares
+from nfp_analyzer.plan import Finding, Move, Plan, Policy, TrafficClass
+
+if TYPE_CHECKING:
+    from nfp_analyzer.shares import Shares
 
 MOVED = {
     Move.MIRROR: "mirrored",
@@ -59,6 +66,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{('es' if noun.endswith('s') else 's') * (count != 1)}"
 
 
+def quoted(finding: Finding, most: int | None = None) -> list[tuple[Origin, str]]:
+    """Its own rule, then up to `most` others, each after the jump that leads to it."""
+    own = [(finding.origin, finding.rule)] * bool(finding.rule)
+    others = (each for other in finding.others[:most] for each in (*other.via[:1], other))
+    return own + [(each.origin, each.rule or each.function) for each in others]
+
+
+def short(origin: Origin) -> str:
+    return str(Origin(PurePath(origin.file).name, origin.line))
+
+
 def notes(found: Review) -> Iterable[str]:
     if left_out := found.left_out:
         counts = ", ".join(f"{count:,} {kind}" for kind, count in left_out.items())
@@ -95,7 +113,12 @@ def capture_moves(shares: Shares) -> tuple[list[str], list[list[str]]]:
 
 def capture_holdbacks(shares: Shares, most: int | None) -> tuple[list[str], list[list[str]]]:
     rows = [
-        [percent(each.packets, shares.entered), each.function, str(each.origin or ""), each.text]
+        [
+            percent(each.packets, shares.entered),
+            each.function,
+            short(each.origin) if each.origin else "",
+            each.text,
+        ]
         for each in shares.held_back[:most]
     ]
     if more := len(shares.held_back) - len(rows):

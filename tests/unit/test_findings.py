@@ -77,7 +77,7 @@ WITHIN = {
     "established first": (["-m state --state ESTABLISHED -j ACCEPT", HALF, "-j ACCEPT"], []),
     "an unknown rule covers nothing": (["-m recent --rcheck -j DROP", WEB], []),
     "an unknown rule can be covered": (
-        [WEB, f"-m limit --limit 1/s {WEB}"],
+        [WEB, "-p tcp --dport 80 -m limit --limit 1/s -j ACCEPT"],
         [("redundant", 4, [3])],
     ),
     "an unknown jump": ([":x -", "-m recent --rcheck -j x", WEB, "-A x -j DROP"], []),
@@ -102,6 +102,11 @@ WITHIN = {
 def test_within_a_function(write, name):
     texts, expected = WITHIN[name]
     assert found(write(FW, fw=rules(*texts))) == expected
+
+
+def test_an_example_that_cannot_get_there_says_so(write):
+    [twice] = review(planned(write(FW, chain="classifier: udp", fw=rules(WEB, WEB)))).findings
+    assert twice.packet.startswith("tcp,") and "stopped before" in twice.message
 
 
 def test_across_two_firewalls(write):
@@ -139,9 +144,20 @@ def test_a_claim_names_the_direction_for_which_it_holds(write):
         assert blind.message.startswith(opening)
 
 
-def test_a_function_that_may_rewrite_leaves_it_open(write):
-    drops = rules("-p tcp --dport 23 -j DROP", policy="ACCEPT")
-    assert not found(write(FW, "name: x, kind: opaque", IDS, fw=drops, ids=TELNET), "blind")
+@pytest.mark.parametrize(
+    ("between", "dropped", "blind"),
+    [
+        ("nat", "-p tcp --dport 23", False),
+        ("nat", "-p tcp", True),
+        ("probe", "-p tcp --dport 23", True),
+        ("opaque", "-p tcp", False),
+        ("vpn, watches: 'udp,tp_dst=1194'", "-p tcp", False),
+    ],
+)
+def test_what_a_function_in_between_may_make_of_a_packet(write, between, dropped, blind):
+    drops = rules(f"{dropped} -j DROP", policy="ACCEPT")
+    path = write(FW, f"name: x, kind: {between}", IDS, fw=drops, ids=TELNET)
+    assert bool(found(path, "blind")) == blind
 
 
 def test_an_ids_rule_written_for_addresses_before_the_nat(write):
@@ -214,3 +230,30 @@ def test_reorder(write, name):
     assert any(each.startswith("reorder:") for each in result.gives_up) == moved
     messages = [each.message for each in review(result).findings if each.kind == "order"]
     assert messages and all(words in each for each in messages) if words else not messages
+
+
+SITE = "dev tun\nremote 192.0.2.9\nifconfig 10.8.0.1 10.8.0.2\nroute 10.2.0.0 255.255.255.0\n"
+
+
+@pytest.mark.parametrize(
+    ("classifier", "order", "expected"),
+    [
+        ("ip,nw_dst=10.2.0.0/16", "ids vpn", [("order", 1, [4]), ("blind", 1, [4])]),
+        ("ip", "vpn ids", [("order", 1, [4]), ("blind", 1, [4])]),
+        ("udp,nw_dst=192.0.2.1,tp_dst=1194", "vpn ids", [("blind", 1, [4])]),
+    ],
+)
+def test_an_ids_moves_only_ahead_of_the_end_that_encrypts(write, classifier, order, expected):
+    path = write(
+        "name: vpn, kind: openvpn, rules: vpn",
+        IDS,
+        chain=f"{REORDER}\nclassifier: {classifier}",
+        vpn=SITE,
+        ids=TELNET + TELNET.replace("10.2.0.0/24", "10.2.0.0/23"),
+    )
+    result = planned(path)
+    assert [each.name for each in result.policy.functions] == order.split()
+    findings = review(result).findings
+    assert [
+        (f.kind, f.origin.line, [o.origin.line for o in f.others]) for f in findings
+    ] == expected

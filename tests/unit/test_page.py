@@ -62,7 +62,7 @@ def test_the_page_needs_nothing_and_text_stays_text(run, monkeypatch):
     assert any(name == "title" and FILE in value for name, value in page.attributes)
     anchors = {f"#{value}" for name, value in page.attributes if name == "id"}
     assert {value for name, value in page.attributes if name == "href"} <= anchors
-    for words in ("A prediction", "150 µs", "115 µs", "1 redundant", "RAW"):
+    for words in ("A prediction", "150 µs", "115 µs", "redundant: 1", "RAW"):
         assert words in page.text
 
 

@@ -8,10 +8,10 @@ from nfp_analyzer.behaviour import Drop, Translate
 from nfp_analyzer.fields import Direction, Family
 from nfp_analyzer.findings.leads import Lead, Story, distinct, places
 from nfp_analyzer.findings.listing import Cause, Listing
-from nfp_analyzer.findings.paths import Arrival, Paths, Stage
-from nfp_analyzer.findings.search import TooIntricateError, meet
+from nfp_analyzer.findings.paths import Arrival, Paths, Stage, Wrap
+from nfp_analyzer.findings.search import TooIntricateError
 from nfp_analyzer.findings.within import Uses
-from nfp_analyzer.function import Function
+from nfp_analyzer.match import both
 from nfp_analyzer.plan import Citation
 from nfp_analyzer.reorder import INSPECTORS
 
@@ -20,8 +20,7 @@ _TRIED_FOR_AN_EXAMPLE = 16
 
 @dataclass(frozen=True)
 class _Cut:
-    causes: Sequence[Cause | Function]
-    """Rules, and VPNs."""
+    causes: Sequence[Cause | Wrap]
     scope: str
     """The packets of which this is known, if not of all."""
 
@@ -89,9 +88,9 @@ class Across:
 
     def _obstacles(
         self, uses: Uses, direction: Direction, inspects: bool
-    ) -> list[Cause | Function] | None:
+    ) -> list[Cause | Wrap] | None:
         """None if a packet may get to the rule. Empty if none that fits it enters the chain."""
-        causes: list[Cause | Function] = []
+        causes: list[Cause | Wrap] = []
         for listing, step in uses:
             refuters = [listing.stopped(step)] if not inspects and listing.stoppers(step) else []
             for box in step.boxes:
@@ -101,16 +100,18 @@ class Across:
         return [
             each
             for each in causes
-            if isinstance(each, Function)
+            if isinstance(each, Wrap)
             or (each.listing not in own and isinstance(each.step.action, Drop | Translate))
         ]
 
     def _tell(self, subject: Citation, uses: Uses, cut: _Cut) -> Story:
         example, first = None, []
         for cause in cut.causes[:_TRIED_FOR_AN_EXAMPLE]:
-            if example := self._example(uses, cause):
-                first = [_cite(cause)]
-                break
+            found = self._example(uses, cause)
+            if found and (found.arrives or not example):
+                example, first = found, [_cite(cause)]
+                if found.arrives:
+                    break
         others = distinct([*first, *map(_cite, cut.causes)])
         deeds = sorted({_deed(cause) for cause in cut.causes})
         verb = " or ".join(deed if len(others) == 1 else deed[:-1] for deed in deeds)
@@ -119,30 +120,22 @@ class Across:
         message = f"{never}{scope}: {places(others, subject)} {verb} all that would fit it"
         return Story(message, others, example)
 
-    def _example(self, uses: Uses, cause: Cause | Function) -> Arrival | None:
+    def _example(self, uses: Uses, cause: Cause | Wrap) -> Arrival | None:
         if isinstance(cause, Cause):
-            return self._paths.example(
-                cause.listing, cause.box, [cause.listing.stopped(cause.step)]
-            )
-        boxes = (
-            meet(box, wrapped)
-            for stage in self._stages(uses[0][0], Direction.FORWARD)
-            if stage.function is cause
-            for wrapped in stage.wraps
-            for _, step in uses
-            for box in step.boxes
-        )
-        found = (self._paths.example(cause.name, box) for box in boxes if box)
+            stopped = cause.listing.stopped(cause.step)
+            return self._paths.any_example([(cause.listing, cause.box, [stopped])])
+        boxes = both((box for _, step in uses for box in step.boxes), cause.matches)
+        found = (self._paths.example(cause.citation.function, box) for box in boxes)
         return next(filter(None, found), None)
 
 
-def _deed(cause: Cause | Function) -> str:
-    if isinstance(cause, Function):
+def _deed(cause: Cause | Wrap) -> str:
+    if isinstance(cause, Wrap):
         return "encrypts"
     return "drops" if isinstance(cause.step.action, Drop) else "translates"
 
 
-def _cite(cause: Cause | Function) -> Citation:
-    if isinstance(cause, Function):
-        return Citation(cause.name, cause.origin)
+def _cite(cause: Cause | Wrap) -> Citation:
+    if isinstance(cause, Wrap):
+        return cause.citation
     return cause.listing.cite(cause.step)

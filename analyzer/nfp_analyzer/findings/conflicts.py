@@ -38,6 +38,7 @@ class Conflicts:
     def __init__(self, paths: Paths, rulesets: Sequence[Ruleset]) -> None:
         self._paths = paths
         self._dead = {listing: bits for each in rulesets for listing, bits in each.dead.items()}
+        self._unrouted = cache(paths.unrouted)
         self._specific = cache(self._specific_entries)
 
     def leads(self, rules: Sequence[Uses]) -> Iterator[Lead]:
@@ -70,7 +71,7 @@ class Conflicts:
             for step in listing.steps
             if isinstance(step.action, Accept | Drop) and _is_specific(step)
         )
-        return named & ~listing.unsure & ~self._dead.get(listing, 0) & below(listing.understood)
+        return named & listing.sure & ~self._dead.get(listing, 0) & below(listing.understood)
 
     def _rivals(
         self, listing: Listing, step: Step, box: Box, allowed: int
@@ -92,6 +93,7 @@ class Conflicts:
             for rival, shared in self._rivals(listing, step, box, listing.stoppers(step)):
                 if not self._within(rival, step):
                     refuters = [listing.stopped(rival), listing.ending(step.unless, 0, step)]
+                    refuters += self._unrouted(listing)
                     if self._paths.searcher.find(shared, refuters):
                         yield _Clash((listing, rival), (listing, step), shared, refuters)
 
@@ -106,6 +108,7 @@ class Conflicts:
                         if self._within(drop, accept) and not self._within(accept, drop):
                             continue
                         refuters = [other.stopped(rival), listing.stopped(step)]
+                        refuters += self._unrouted(listing)
                         if self._paths.searcher.find(shared, refuters):
                             yield _Clash((other, rival), (listing, step), shared, refuters)
 
@@ -124,7 +127,7 @@ class Conflicts:
         if losers:
             message += f"; likewise {places(losers, subject)}"
         place = first if drops else second
-        return Story(message, [winner], self._paths.example(place, box, refuters))
+        return Story(message, [winner], self._paths.any_example([(place, box, refuters)]))
 
 
 def _is_specific(step: Step) -> bool:

@@ -1,6 +1,7 @@
 """Findings before they have words and an example, which only those that are shown need."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -20,10 +21,16 @@ class Lead(NamedTuple):
 
     def finding(self) -> Finding:
         message, others, example = self.tell()
-        function, origin, rule = self.subject.function, self.subject.origin, self.subject.rule
+        subject = self.subject
+        cited = tuple(
+            replace(each, via=tuple(jump for jump in each.via if jump not in subject.via))
+            for each in others[:MAX_OTHERS]
+        )
+        if example and not example.arrives:
+            message += " (in this chain the example is stopped before it gets that far)"
         packet = spell(example.entering) if example else None
         return Finding(
-            self.kind, function, origin, message, rule, tuple(others[:MAX_OTHERS]), packet
+            self.kind, subject.function, subject.origin, message, subject.rule, cited, packet
         )
 
 
@@ -53,5 +60,5 @@ def _place(citation: Citation, beside: Citation) -> str:
 
     text = short(citation.origin)
     if citation.via and citation.via[0] not in beside.via:
-        text += f" via {short(citation.via[0])}"
+        text += f" via {short(citation.via[0].origin)}"
     return text if citation.function == beside.function else f"{citation.function} ({text})"

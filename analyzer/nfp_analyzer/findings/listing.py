@@ -81,6 +81,7 @@ class Listing:
         self.steps: list[Step] = []
         self.entries: list[tuple[Step, Match]] = []
         self._visited = 0
+        self._last: tuple[Point, int] = {}, 0
         family: Match = {} if table.family is None else {Field.FAMILY: one_of(table.family)}
         self.whole = True
         """Otherwise it has too many entries, and nothing is known of the rest."""
@@ -97,19 +98,19 @@ class Listing:
 
         self.doing: dict[Action, int] = defaultdict(int)
         self._under: dict[Step | None, int] = defaultdict(int)
-        self.unsure = 0
+        self.every = self.sure = below(len(self.entries))
         for step in self.steps:
             bits = step.bits
             self.doing[step.action] |= bits
             if not step.sure:
-                self.unsure |= bits
+                self.sure ^= bits
             elif step.start < self.understood:
                 self._under[step.doubts[-1] if step.doubts else None] |= bits
         self.accepts, self.drops = self._of(Accept), self._of(Drop)
         self.translations, self._returns = self._of(Translate), self._of(Return)
         self.verdicts = self.accepts | self.drops | self.translations
-        self.inert = self._of(Count, Jump, Return) & ~self.unsure
-        """A packet that meets these leaves no trace but a count."""
+        self.felt = self.every & ~(self._of(Count, Jump, Return) & self.sure)
+        """A packet that meets any other leaves no trace but a count."""
         # An IDS may still alert on a packet that another of its rules drops.
         self._final = self.accepts if function.role in INSPECTORS else self.verdicts
 
@@ -163,10 +164,17 @@ class Listing:
     def index(self) -> MatchIndex:
         return MatchIndex([box for _, box in self.entries])
 
+    def _at(self, point: Point) -> int:
+        """Several refuters ask about the same point in a row."""
+        if point != self._last[0]:
+            self._last = point, self.index.at(point)
+        return self._last[1]
+
     def cite(self, step: Step) -> Citation:
         via, jump = [], step.parent
         while jump:
-            via += [jump.rule.origin] * (jump.rule is not step.rule)
+            if jump.rule is not step.rule:
+                via.append(Citation(self.function.name, jump.rule.origin, jump.rule.text))
             jump = jump.parent
         return Citation(self.function.name, step.rule.origin, step.rule.text, tuple(via))
 
@@ -191,15 +199,15 @@ class Listing:
         """
         good &= self.sure_for(context)
         passed = context.unless if context else 0
-        returns = self._returns & ~passed
+        returns = self._returns ^ passed
         telling = good | bad | returns
 
         def refute(point: Point, piece: Box) -> Refutation | None:
-            hits = self.index.at(point) & telling if good else 0
+            hits = self._at(point) & telling if good else 0
             box, threats = piece, bad
             while hits:
-                bit = hits & -hits
-                hits ^= bit
+                rest = hits & (hits - 1)
+                bit, hits = hits ^ rest, rest
                 step, match = self.entries[bit.bit_length() - 1]
                 if not fits(match, point):
                     continue

@@ -8,12 +8,11 @@ from nfp_analyzer.fields import Direction
 from nfp_analyzer.findings.leads import Lead, Story
 from nfp_analyzer.findings.listing import Listing, Step
 from nfp_analyzer.findings.paths import Arrival, Paths
-from nfp_analyzer.findings.search import meet
 from nfp_analyzer.function import Function
-from nfp_analyzer.match import Match
+from nfp_analyzer.match import Match, both
 from nfp_analyzer.match_index import members
 from nfp_analyzer.plan import Citation, Move, Swap
-from nfp_analyzer.reorder import swaps
+from nfp_analyzer.reorder import swaps, wrapped
 
 _TRIED = 32
 _FORWARD = [Direction.FORWARD]
@@ -57,15 +56,18 @@ def _shown(
     ]
     wanted.append((Citation(inspector.name, inspector.origin), {}))
     tables = [each for each in paths.listings if each.function is passed and each.drops]
+    whole = wrapped(passed) if swap.ahead else []
+    if not (whole or tables):
+        whole = [(Citation(passed.name, passed.origin), ({},))]
     for subject, box in wanted:
-        if (swap.ahead or not tables) and (found := paths.example(passed.name, box, (), _FORWARD)):
-            yield subject, Citation(passed.name, passed.origin), found
-        for listing in () if swap.ahead else tables:
+        for other, matches in whole:
+            for shared in both([box], matches):
+                if found := paths.example(passed.name, shared, (), _FORWARD):
+                    yield subject, other, found
+        for listing in tables:
             drops = listing.drops & listing.sure_for(None) & listing.index.meeting(box)
             for position in islice(members(drops), _TRIED):
                 step, match = listing.entries[position]
-                shared = meet(box, match)
-                if shared is not None and (
-                    found := paths.example(listing, shared, [listing.stopped(step)], _FORWARD)
-                ):
-                    yield subject, listing.cite(step), found
+                for shared in both([box], [match]):
+                    if found := paths.example(listing, shared, [listing.stopped(step)], _FORWARD):
+                        yield subject, listing.cite(step), found

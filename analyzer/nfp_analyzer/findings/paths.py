@@ -5,8 +5,10 @@ a new variable for its earlier value, so each table is asked about the header th
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 from nfp_analyzer import traffic
@@ -29,12 +31,20 @@ from nfp_analyzer.findings.search import (
 from nfp_analyzer.footprint import ROLES
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.match import Match, Packet, one_of, overlap
-from nfp_analyzer.plan import Policy
-from nfp_analyzer.reorder import INSPECTORS
+from nfp_analyzer.plan import Citation, Policy
+from nfp_analyzer.reorder import INSPECTORS, wrapped
 from nfp_analyzer.routing import own_addresses
 
 _ANYTHING = frozenset[str](WRITABLE_HEADER | {Field.CT_STATE, Field.NW_TTL})
+_ORIGINATING = frozenset({"vpn", "proxy", "load-balancer", "opaque"})
 _FIELDS = frozenset(Field)
+
+
+class Wrap(NamedTuple):
+    """Traffic that a VPN takes into its tunnel."""
+
+    citation: Citation
+    matches: tuple[Match, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +58,9 @@ class Stage:
     unrouted: tuple[Match, ...] = ()
     """What a router may refuse to forward."""
     decrements: bool = False
-    wraps: tuple[Match, ...] = ()
+    wraps: tuple[Wrap, ...] = ()
+    originates: bool = False
+    """Any packet may come out of it, whatever went in: out of a tunnel, or a proxy's own."""
 
     @cached_property
     def translations(self) -> list[tuple[Step, Translate]]:
@@ -109,6 +121,8 @@ def _packet(view: Mapping[Field, Any], point: Point) -> Packet:
 class Arrival(NamedTuple):
     entering: Packet
     there: Packet
+    arrives: bool = True
+    """Otherwise it is stopped on the way, and only shows what the table would do with it."""
 
 
 class Paths:
@@ -157,8 +171,9 @@ class Paths:
             writes |= behaviour.beyond.writes
         elif not function.declared:
             writes = ROLES[function.role].writes
-        wraps = _wrapped(function) if function.role == "vpn" else ()
-        yield Stage(function, writes=writes, decrements=routed, wraps=wraps)
+        wraps = wrapped(function) if function.role == "vpn" else ()
+        originates = function.role in _ORIGINATING and bool(writes or not function.declared)
+        yield Stage(function, None, writes, (), routed, tuple(map(Wrap._make, wraps)), originates)
 
     def before(self, place: Listing | str, direction: Direction, family: Family) -> Sequence[Stage]:
         """`place` is a table, or the name of a function."""
@@ -199,15 +214,37 @@ class Paths:
         refuters: Sequence[Refuter] = (),
         directions: Sequence[Direction] = tuple(Direction),
     ) -> Arrival | None:
-        tracked = meet(box, {Field.CT_STATE: one_of(*State)})
+        first_only = isinstance(place, Listing) and place.table.translates
+        tracked = meet(box, {Field.CT_STATE: one_of(*([State.NEW] if first_only else State))})
         for direction, part, stages in self.lanes(place, tracked, directions) if tracked else ():
             ways = _ways(stages, _Way(part, tuple(refuters), {}), direction, proving=False)
-            try:
+            with suppress(TooIntricateError):
                 if found := self._first(ways, self._claims[direction].own, None):
                     return found
-            except TooIntricateError:
-                continue
         return None
+
+    def any_example(
+        self, places: Sequence[tuple[Listing, Box, Sequence[Refuter]]]
+    ) -> Arrival | None:
+        """One that gets to any of the tables, or failing that, one that would fit there."""
+        if found := next(filter(None, (self.example(*each) for each in places)), None):
+            return found
+        for _, box, refuters in places:
+            with suppress(TooIntricateError):
+                tracked = meet(box, {Field.CT_STATE: one_of(*State)})
+                if tracked and (point := self.searcher.find(tracked, refuters)):
+                    return Arrival(point, point, arrives=False)
+        return None
+
+    def unrouted(self, listing: Listing) -> list[Refuter]:
+        """Rules out the packets that its function's routing may keep from the table."""
+        stages = (
+            stage
+            for family in Family
+            for stage in self.before(listing, Direction.FORWARD, family)
+            if stage.function is listing.function and stage.unrouted
+        )
+        return [among(stage.unrouted) for stage in islice(stages, 1)]
 
     def _first(
         self, ways: Iterator[_Way], entering: Sequence[Match], causes: list[Any] | None
@@ -231,14 +268,6 @@ def _table_stage(listing: Listing) -> Stage:
     return Stage(listing.function, listing, writes)
 
 
-def _wrapped(vpn: Function) -> tuple[Match, ...]:
-    """The forward traffic that goes into the tunnel."""
-    if vpn.behaviour:
-        return ()
-    forward = {Field.DIRECTION: one_of(Direction.FORWARD)}
-    return tuple({**match, **forward} for match in (({},) if vpn.watches is None else vpn.watches))
-
-
 def _ways(
     stages: Sequence[Stage], way: _Way, direction: Direction, proving: bool, plain: bool = False
 ) -> Iterator[_Way]:
@@ -251,11 +280,13 @@ def _ways(
         yield way
         return
     stage = stages[-1]
-    writes = stage.writes
-    if plain and stage.wraps:
-        way, writes = way.unless(among(stage.wraps, stage.function)), frozenset()
+    for wrap in stage.wraps if plain else ():
+        way = way.unless(among(wrap.matches, wrap))
+    if proving and stage.originates:
+        yield way.rewriting(_FIELDS)
+        return
     if proving:
-        way = way.rewriting(writes | {Field.VLAN} if stage.decrements else writes)
+        way = way.rewriting(stage.writes | {Field.VLAN} if stage.decrements else stage.writes)
     elif stage.unrouted:
         way = way.unless(among(stage.unrouted))
     options: Iterator[_Way | None]

@@ -36,7 +36,9 @@ def review(plan: Plan, per_kind: int | None = None) -> Review:
     Only the first `per_kind` of each kind get words and an example. The rest are counted.
     """
     paths = Paths(plan.written)
-    rulesets = [Ruleset(paths, function) for function in plan.written.functions]
+    # The lines of a proxy's or a VPN's configuration are not rules that take turns.
+    ruled = (f for f in plan.written.functions if f.behaviour and f.behaviour.touches is None)
+    rulesets = [Ruleset(paths, function) for function in ruled]
     across = Across(paths)
     leads = [*order.leads(paths), *(lead for each in rulesets for lead in each.leads)]
     reported = {lead.subject for lead in leads if lead.kind != "order"}

@@ -96,8 +96,10 @@ def among(matches: Sequence[Match], cause: object = None) -> Refuter:
     """Rules out the packets that fit any of `matches`."""
 
     def refute(point: Point, piece: Box) -> Refutation | None:
-        holding = (meet(piece, match) for match in matches if fits(match, point))
-        return next((Refutation(box, cause) for box in holding if box is not None), None)
+        for match in matches:
+            if fits(match, point):
+                return Refutation(meet(piece, match) or piece, cause)
+        return None
 
     return refute
 

@@ -15,6 +15,7 @@ from nfp_analyzer.findings.listing import Cause, Listing, Step, below
 from nfp_analyzer.findings.paths import Arrival, Paths
 from nfp_analyzer.findings.search import Refuter, TooIntricateError
 from nfp_analyzer.function import Function
+from nfp_analyzer.match import fits
 from nfp_analyzer.plan import Citation
 from nfp_analyzer.reorder import INSPECTORS
 
@@ -82,17 +83,16 @@ class Ruleset:
             and self._proof(step, [_agreeing(listing, step)]) is not None
             for listing, step in uses
         )
-        listing, step = uses[0]
-        subject = listing.cite(step)
+        subject = uses[0][0].cite(uses[0][1])
 
         def tell() -> Story:
-            example, first = None, []
-            for differing in (True, False)[agreed:]:
-                for listing, step in uses if not example else ():
-                    like = [_agreeing(listing, step)] * differing
-                    if example := self._example(listing, step, like):
-                        first = _cited(listing.stopped(step), example)
-                        break
+            example, first = self._example(
+                [
+                    (listing, step, [_agreeing(listing, step)] * differing, listing.stopped(step))
+                    for differing in ([False] if agreed else [True, False])
+                    for listing, step in uses
+                ]
+            )
             proof = (c.listing.cite(c.step) for _, step in uses for c in causes[step])
             others = distinct([*first, *proof])
             takes = "takes" if len(others) == 1 else "together take"
@@ -129,35 +129,44 @@ class Ruleset:
         """Rules out the packets that would fare the same, and leave no trace, without the rule."""
         if not step.sure or not isinstance(step.action, Accept | Drop | Translate):
             return None
-        later = ~below(step.start + len(step.boxes))
-        alike = listing.doing[step.action] & ~listing.unsure
+        later = listing.every ^ below(step.start + len(step.boxes))
+        alike = listing.doing[step.action] & listing.sure
         gone = self.needless[listing] | sum(own.bits for each, own in uses if each is listing)
-        others = below(len(listing.entries)) & ~alike & (~listing.inert | gone)
-        return listing.ending(alike & later & ~gone, others & later, step)
+        alike &= later
+        return listing.ending(alike & ~gone, (later ^ alike) & (listing.felt | gone), step)
 
     def _tell_superfluous(
         self, subject: Citation, uses: Uses, fallbacks: Sequence[Refuter], proof: Sequence[Cause]
     ) -> Story:
-        example, first = None, []
-        for (listing, step), fallback in zip(uses, fallbacks, strict=True):
-            if example := self._example(listing, step, [listing.stopped(step)]):
-                first = _cited(fallback, example)
-                break
+        example, first = self._example(
+            [
+                (listing, step, [listing.stopped(step)], fallback)
+                for (listing, step), fallback in zip(uses, fallbacks, strict=True)
+            ]
+        )
         others = distinct([*first, *(cause.listing.cite(cause.step) for cause in proof)])
         message = f"changes nothing: {places(others, subject)} would give its packets that verdict"
         return Story(message, others, example)
 
-    def _example(self, listing: Listing, step: Step, refuters: Sequence[Refuter]) -> Arrival | None:
-        found = (self._paths.example(listing, box, refuters) for box in step.boxes)
-        return next(filter(None, found), None)
+    def _example(
+        self, options: Sequence[tuple[Listing, Step, Sequence[Refuter], Refuter]]
+    ) -> tuple[Arrival | None, list[Citation]]:
+        """A packet that fits a step and gets past its refuters, and the rule that takes it."""
+        example = self._paths.any_example(
+            [
+                (listing, box, refuters)
+                for listing, step, refuters, _ in options
+                for box in step.boxes
+            ]
+        )
+        for _, step, _, decider in options:
+            fitting = example and any(fits(box, example.there) for box in step.boxes)
+            if example and fitting and (found := decider(example.there, {})):
+                return example, [found.cause.listing.cite(found.cause.step)]
+        return example, []
 
 
 def _agreeing(listing: Listing, step: Step) -> Refuter:
     """Rules out the packets that are stopped by a rule with the step's own verdict."""
     stoppers, alike = listing.stoppers(step), listing.doing[step.action]
     return listing.ending(stoppers & alike, stoppers & ~alike, step)
-
-
-def _cited(refuter: Refuter, example: Arrival) -> list[Citation]:
-    found = refuter(example.there, {})
-    return [found.cause.listing.cite(found.cause.step)] if found else []

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from importlib import resources
-from pathlib import PurePath
 from xml.etree.ElementTree import Element, tostring
 
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.findings.review import Review
-from nfp_analyzer.plan import Citation, Dependency, Finding, Plan, Reason, TrafficClass
+from nfp_analyzer.plan import Dependency, Finding, Plan, Reason, TrafficClass
 from nfp_analyzer.shares import Shares
 from sfc_nfp.cli import summary
 from sfc_nfp.cli.page import graph
-from sfc_nfp.cli.page.markup import Content, table, tag
+from sfc_nfp.cli.page.markup import Content, match, prose, table, tag
 from sfc_nfp.prediction import Prediction
 
 _OPEN_CLASSES = 1
@@ -79,7 +78,7 @@ def _headline(plan: Plan, found: Review) -> Element:
 
 
 def _sentences(sentences: Sequence[str]) -> Element:
-    return tag("ul", (tag("li", each) for each in sentences))
+    return tag("ul", (tag("li", prose(each)) for each in sentences))
 
 
 def _title(number: int, traffic: TrafficClass) -> str:
@@ -94,8 +93,8 @@ def _matches(traffic: TrafficClass, most: int | None) -> Element:
     inside, outside = summary.matches(traffic, most)
     return tag(
         "span.matches",
-        (tag("code", each) for each in inside),
-        [tag("i", "except"), *(tag("code", each) for each in outside)] if outside else None,
+        map(match, inside),
+        [tag("i", "except"), *map(match, outside)] if outside else None,
         tag("i", "abridged") if traffic.abridged else None,
     )
 
@@ -163,7 +162,7 @@ def _capture(captured: Shares) -> Iterator[Element]:
 
 
 def _place(origin: Origin) -> Element:
-    return tag("span.place", str(Origin(PurePath(origin.file).name, origin.line)), title=origin)
+    return tag("span.place", summary.short(origin), title=origin)
 
 
 def _findings(found: Review) -> Iterator[Element]:
@@ -171,7 +170,7 @@ def _findings(found: Review) -> Iterator[Element]:
         yield tag("p", "None.")
     for kind, total in found.totals.items():
         shown = [_finding(each) for each in found.findings if each.kind == kind]
-        title = tag("h3", tag(f"span.badge.{kind}", f"{total:,} {kind}"), _KINDS.get(kind))
+        title = tag("h3", tag(f"span.badge.{kind}", f"{kind}: {total:,}"), _KINDS.get(kind))
         folded = shown[_OPEN_FINDINGS:]
         left = f", of {total - _OPEN_FINDINGS:,}" * (total > len(shown))
         more = tag("details", tag("summary", f"{len(folded):,} more{left}"), folded)
@@ -180,17 +179,22 @@ def _findings(found: Review) -> Iterator[Element]:
 
 
 def _finding(finding: Finding) -> Element:
-    cited = [Citation(finding.function, finding.origin, finding.rule), *finding.others]
     lines = [
-        [_place(each.origin), tag("code", summary.clipped(each.rule or each.function, _RULE_WIDTH))]
-        for each in cited
-        if each.rule or each.origin != finding.origin
+        [_place(origin), tag("code", summary.clipped(text, _RULE_WIDTH))]
+        for origin, text in summary.quoted(finding)
     ]
     if finding.packet:
-        lines.append([tag("span.place", "example"), tag("code.packet", finding.packet)])
+        lines.append([tag("span.place", "example"), tag("span.packet", match(finding.packet))])
     return tag(
         "article",
-        tag("p", tag("b", finding.function), " ", _place(finding.origin), " ", finding.message),
+        tag(
+            "p",
+            tag("b", finding.function),
+            " ",
+            _place(finding.origin),
+            tag("br"),
+            prose(finding.message),
+        ),
         tag("div.cited", lines) if lines else None,
     )
 
@@ -213,7 +217,7 @@ def _reason(reason: Reason) -> list[Content]:
     return [
         tag("b", reason.function),
         tag(f"span.badge.{reason.move or 'visit'}", reason.move or summary.IN_TURN),
-        [reason.text, " ", _place(reason.origin) if reason.origin else None],
+        [prose(reason.text), " ", _place(reason.origin) if reason.origin else None],
     ]
 
 

@@ -59,7 +59,7 @@ def _draw(columns: Sequence[_Column], description: str) -> Element:
             boxes.append(tag("circle.point", cx=x + width + _GAP // 2, cy=line, r=5))
         if move in (Move.JOIN, Move.MIRROR):
             boxes.append(tag("circle.point", cx=x - _GAP // 2, cy=line, r=3))
-        x += width + _GAP
+        x += width + _GAP + (_GAP // 2 if move is Move.JOIN else 0)
     width, height = x + _END + _MARGIN, (rows - 1) * _ROW + _HEIGHT + 2 * _MARGIN
     return tag(
         "svg.way",

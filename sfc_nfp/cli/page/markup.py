@@ -1,5 +1,6 @@
 """Builds the page as a tree, so that a string can only ever be text."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 from xml.etree.ElementTree import Element
@@ -29,6 +30,17 @@ def _append(element: Element, content: Content) -> None:
     elif content is not None:
         for each in content:
             _append(element, each)
+
+
+def prose(text: str) -> Content:
+    """Messages put the chain file's keys in backticks."""
+    parts = re.split(r"`([\w: ]+)`", text)
+    return [tag("code", part) if number % 2 else part for number, part in enumerate(parts)]
+
+
+def match(text: str) -> Element:
+    """A match or a packet, which may break after each comma."""
+    return tag("code", ([term, tag("wbr")] for term in re.split(r"(?<=,)", text)))
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[Content]], look: str = "rows") -> Element:
