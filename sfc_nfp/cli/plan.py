@@ -143,8 +143,12 @@ def print_plan(
 
 def _class_row(number: int, traffic: TrafficClass, whole: bool) -> list[object]:
     inside, outside = summary.matches(traffic, None if whole else _MATCHES)
-    words = [*inside, *["except"] * bool(outside), *outside, *["(abridged)"] * traffic.abridged]
-    lines = textwrap.wrap(" ".join(words), _MATCH_WIDTH, break_long_words=False)
+    parts = [[*inside, *["(abridged)"] * traffic.abridged], ["except"] * bool(outside) + outside]
+    lines = [
+        line
+        for words in parts
+        for line in textwrap.wrap(" ".join(words), _MATCH_WIDTH, break_long_words=False)
+    ]
     moves = (
         f"{move} {', '.join(names)}" for move in summary.MOVED if (names := traffic.moved(move))
     )

@@ -106,7 +106,21 @@ def test_within_a_function(write, name):
 
 def test_an_example_that_cannot_get_there_says_so(write):
     [twice] = review(planned(write(FW, chain="classifier: udp", fw=rules(WEB, WEB)))).findings
-    assert twice.packet.startswith("tcp,") and "stopped before" in twice.message
+    assert twice.packet.startswith("tcp,") and "does not get" in twice.message
+
+
+@pytest.mark.parametrize("interface", ["", "-i lan", "-i lan.20"])
+def test_an_example_comes_in_on_a_vlan_of_the_router(write, interface):
+    sides = "{ingress: [{name: lan}, {name: lan.20, vlan: 20}], egress: wan}"
+    router = f"name: fw, kind: iptables, rules: fw, interfaces: {sides}"
+    assert found(write(router, fw=rules(*[f"{interface} {WEB}"] * 2))) == [("redundant", 4, [3])]
+
+
+def test_an_example_that_lacks_a_mark_says_so(write):
+    text = rules(":x -", "-m mark --mark 1 -j x", f"-A x {WEB}", f"-A x {WEB}")
+    text += "*mangle\n-A PREROUTING -s 10.9.9.9 -j MARK --set-mark 1\nCOMMIT\n"
+    [twice] = (f for f in review(planned(write(FW, fw=text))).findings if f.kind == "redundant")
+    assert "does not get" in twice.message
 
 
 def test_across_two_firewalls(write):

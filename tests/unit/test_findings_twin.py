@@ -191,7 +191,7 @@ def test_across_functions_trace_agrees(tmp_path):
         never = {each.origin for each in findings if each.message.startswith("never")}
         for text in (text for each in sets for text in boundary_packets(rng, each, 25)):
             assert not never & set(met_by(policy, text)), (seed, text)
-        for each in (each for each in findings if "stopped before" not in each.message):
+        for each in (each for each in findings if "does not get" not in each.message):
             shown = each if each.message.startswith("changes") else each.others[0]
             assert shown.origin in met_by(policy, each.packet), (seed, each)
             claims += each.others[0].function != each.function

@@ -32,7 +32,7 @@ def spell(packet: Packet) -> str:
             terms.append(f"tcp_flags={flags:#x}")
     implied = first_state({field: packet[field] for field in (Field.FAMILY, *shown)})
     unusual = {
-        f"dl_vlan={packet[Field.VLAN]}": packet[Field.VLAN],
+        f"dl_vlan={packet.get(Field.VLAN) or '0xffff'}": Field.VLAN in packet,
         "ip_frag=first": packet[Field.FRAGMENT],
         f"nw_tos={tos & ~3}": tos & ~3,
         f"nw_ecn={tos & 3}": tos & 3,

@@ -8,7 +8,9 @@ from typing import NamedTuple
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.findings.example import spell
 from nfp_analyzer.findings.paths import Arrival
-from nfp_analyzer.plan import Citation, Finding
+from nfp_analyzer.match_syntax import parse_packet
+from nfp_analyzer.plan import Citation, Finding, Policy
+from nfp_analyzer.trace import trace
 
 MAX_OTHERS = 8
 _NAMED = 3
@@ -19,16 +21,22 @@ class Lead(NamedTuple):
     subject: Citation
     tell: Callable[[], "Story"]
 
-    def finding(self) -> Finding:
-        message, others, example = self.tell()
+    def finding(self, check_in: Policy | None) -> Finding:
+        """With `check_in`, the example is traced through that chain."""
+        message, others, example, meets_subject = self.tell()
         subject = self.subject
         cited = tuple(
             replace(each, via=tuple(jump for jump in each.via if jump not in subject.via))
             for each in others[:MAX_OTHERS]
         )
-        if example and not example.arrives:
-            message += " (in this chain the example is stopped before it gets that far)"
         packet = spell(example.entering) if example else None
+        arrives = example is None or example.arrives
+        if packet and arrives and check_in:
+            steps = trace(check_in, parse_packet(packet, subject.origin)).steps
+            taker = subject if meets_subject else others[0]
+            arrives = any(step.origin == taker.origin for step in steps)
+        if not arrives:
+            message += " (in this chain the example does not get that far)"
         return Finding(
             self.kind, subject.function, subject.origin, message, subject.rule, cited, packet
         )
@@ -38,6 +46,8 @@ class Story(NamedTuple):
     message: str
     others: Sequence[Citation]
     example: Arrival | None
+    meets_subject: bool = False
+    """Otherwise the example meets the first of `others`."""
 
 
 def distinct(citations: Iterable[Citation]) -> list[Citation]:

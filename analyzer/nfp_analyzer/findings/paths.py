@@ -59,6 +59,8 @@ class Stage:
     """What a router may refuse to forward."""
     decrements: bool = False
     wraps: tuple[Wrap, ...] = ()
+    receives: bool = False
+    """Where a frame enters a router, on one of the VLANs of that side."""
     originates: bool = False
     """Any packet may come out of it, whatever went in: out of a tunnel, or a proxy's own."""
 
@@ -157,6 +159,8 @@ class Paths:
             for each in self.listings
             if ruled and each.function is function and each.table.family in (None, family)
         ]
+        if routed:
+            yield Stage(function, receives=True)
         yield from (_table_stage(each) for each in own if each.table.before_routing)
         if routed:
             unrouted = (
@@ -171,9 +175,9 @@ class Paths:
             writes |= behaviour.beyond.writes
         elif not function.declared:
             writes = ROLES[function.role].writes
-        wraps = wrapped(function) if function.role == "vpn" else ()
+        wraps = tuple(map(Wrap._make, wrapped(function))) if function.role == "vpn" else ()
         originates = function.role in _ORIGINATING and bool(writes or not function.declared)
-        yield Stage(function, None, writes, (), routed, tuple(map(Wrap._make, wraps)), originates)
+        yield Stage(function, writes=writes, decrements=routed, wraps=wraps, originates=originates)
 
     def before(self, place: Listing | str, direction: Direction, family: Family) -> Sequence[Stage]:
         """`place` is a table, or the name of a function."""
@@ -233,7 +237,8 @@ class Paths:
             with suppress(TooIntricateError):
                 tracked = meet(box, {Field.CT_STATE: one_of(*State)})
                 if tracked and (point := self.searcher.find(tracked, refuters)):
-                    return Arrival(point, point, arrives=False)
+                    packet = {f: v for f, v in point.items() if v or f is not Field.VLAN}
+                    return Arrival(packet, point, arrives=False)
         return None
 
     def unrouted(self, listing: Listing) -> list[Refuter]:
@@ -254,7 +259,11 @@ class Paths:
                 raise TooIntricateError
             for each in filter(None, map(way.within, entering)):
                 if point := self.searcher.find(each.box, each.refuters, causes):
-                    return Arrival(_packet(way.view, point), point)
+                    packet = dict(_packet(way.view, point))
+                    tags = each.box.get(way.view.get(Field.VLAN, Field.VLAN), EVERY[Field.VLAN])
+                    if tags == EVERY[Field.VLAN]:
+                        del packet[Field.VLAN]
+                    return Arrival(packet, point)
         return None
 
 
@@ -286,14 +295,18 @@ def _ways(
         yield way.rewriting(_FIELDS)
         return
     if proving:
-        way = way.rewriting(stage.writes | {Field.VLAN} if stage.decrements else stage.writes)
+        way = way.rewriting(stage.writes)
     elif stage.unrouted:
         way = way.unless(among(stage.unrouted))
     options: Iterator[_Way | None]
     if stage.decrements:
         ttls = way.box.get(way.view.get(Field.NW_TTL, Field.NW_TTL), EVERY[Field.NW_TTL])
         earlier = overlap(tuple((low + 1, high + 1) for low, high in ttls), EVERY[Field.NW_TTL])
-        options = iter([way.rewriting(frozenset({Field.NW_TTL})).within({Field.NW_TTL: earlier})])
+        entering = way.rewriting(frozenset({Field.NW_TTL, Field.VLAN}))
+        options = iter([entering.within({Field.NW_TTL: earlier})])
+    elif stage.receives and not proving:
+        vlans = [each.vlan or 0 for each in stage.function.sides.entering(direction)]
+        options = iter([way.within({Field.VLAN: one_of(*vlans)} if any(vlans) else {})])
     elif stage.translations:
         options = _translating(stage, way, direction, proving)
     else:

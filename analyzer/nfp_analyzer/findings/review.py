@@ -9,6 +9,7 @@ from nfp_analyzer.findings.conflicts import Conflicts
 from nfp_analyzer.findings.leads import Lead
 from nfp_analyzer.findings.paths import Paths
 from nfp_analyzer.findings.within import Ruleset
+from nfp_analyzer.function import Function
 from nfp_analyzer.plan import Finding, Plan
 
 KINDS = ("order", "blind", "shadowed", "redundant", "conflict", "no-plugin", "unknown")
@@ -58,12 +59,20 @@ def review(plan: Plan, per_kind: int | None = None) -> Review:
     found: list[Lead | Finding] = [*leads, *dict.fromkeys(plan.findings)]
     for each in found:
         by_kind.setdefault(each.kind, []).append(each)
+    check_in = plan.written if any(map(_steers, plan.written.functions)) else None
     return Review(
         tuple(
-            each.finding() if isinstance(each, Lead) else each
+            each.finding(check_in) if isinstance(each, Lead) else each
             for alike in by_kind.values()
             for each in alike[:per_kind]
         ),
         {kind: len(alike) for kind, alike in by_kind.items() if alike},
         across.left_open + sum(each.left_open for each in rulesets),
     )
+
+
+def _steers(function: Function) -> bool:
+    """Whether a packet's way depends on marks or tags, which the search takes both ways."""
+    rules = function.behaviour.rules() if function.behaviour else ()
+    sides = function.sides.ingress + function.sides.egress
+    return any(each.vlan for each in sides) or any(rule.marked for rule in rules)

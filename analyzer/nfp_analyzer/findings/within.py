@@ -146,7 +146,7 @@ class Ruleset:
         )
         others = distinct([*first, *(cause.listing.cite(cause.step) for cause in proof)])
         message = f"changes nothing: {places(others, subject)} would give its packets that verdict"
-        return Story(message, others, example)
+        return Story(message, others, example, meets_subject=True)
 
     def _example(
         self, options: Sequence[tuple[Listing, Step, Sequence[Refuter], Refuter]]

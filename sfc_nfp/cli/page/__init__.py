@@ -17,6 +17,7 @@ _OPEN_CLASSES = 1
 """For each direction."""
 _OPEN_FINDINGS = 3
 _CHARTED_CLASSES = 8
+_FITS_A_LINE = 32
 _HOLDBACKS = 50
 _RULE_WIDTH = 400
 _KINDS = {
@@ -101,11 +102,11 @@ def _matches(traffic: TrafficClass, most: int | None) -> Element:
 
 def _graph(plan: Plan) -> Iterator[Element]:
     def row(label: Content, picture: Element) -> Element:
-        return tag("div.graph", tag("div", label), tag("div.scroll", picture))
+        return tag("div.graph", tag("p", label), tag("div.scroll", picture))
 
-    yield row([tag("b", "As written"), tag("p.quiet", "in series")], graph.serial(plan.written))
+    yield row([tag("b", "As written"), tag("span.quiet", "in series")], graph.serial(plan.written))
     for number, traffic in summary.main_classes(plan, 1).items():
-        label = [tag("b", _link(number, traffic)), tag("p", _matches(traffic, 2))]
+        label = [tag("b", _link(number, traffic)), _matches(traffic, 2)]
         yield row(label, graph.planned(traffic))
     yield tag("p.quiet", "Each direction's main class. A packet waits only for the blue functions.")
 
@@ -131,7 +132,7 @@ def _latency(plan: Plan, prediction: Prediction) -> Iterator[Element]:
         "p",
         tag("b", "A prediction, not a measurement: "),
         "the mean time for which a packet waits for functions, one way. The switch's own work is "
-        "not counted, and a mirrored reader is taken to keep up. ",
+        "not counted, nor a shortcut's first packet, and a mirrored reader is taken to keep up. ",
         tag("code", "sfc-nfp demo"),
         " measures.",
     )
@@ -202,11 +203,11 @@ def _finding(finding: Finding) -> Element:
 def _classes(plan: Plan) -> Iterator[Element]:
     main = summary.main_classes(plan, _OPEN_CLASSES)
     for number, traffic in enumerate(plan.classes, 1):
-        is_cut = summary.matches(traffic, 2) != summary.matches(traffic, None)
+        is_long = len("".join(traffic.match + traffic.excepted)) > _FITS_A_LINE
         yield tag(
             "details.class",
             tag("summary", tag("b", _title(number, traffic)), _matches(traffic, 2)),
-            tag("p", _matches(traffic, None)) if is_cut else None,
+            tag("p", _matches(traffic, None)) if is_long else None,
             tag("div.scroll", graph.planned(traffic), id=f"class-{number}"),
             table([], map(_reason, traffic.reasons)),
             **({"open": ""} if number in main else {}),
