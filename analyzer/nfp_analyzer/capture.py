@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Iterator
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def read_packets(path: Path) -> list[Packet | None]:
     """
     data = read_bytes(path)
     if _is_capture(data):
-        return list(map(_packet, _datagrams(io.BytesIO(data), Origin(str(path)))))
+        return list(starmap(_packet, _datagrams(io.BytesIO(data), Origin(str(path)))))
     lines = (line.partition("#")[0].strip() for line in decode(data, path).split("\n"))
     numbered = [(line, Origin(str(path), n)) for n, line in enumerate(lines, 1) if line]
     if not numbered:
@@ -42,7 +43,7 @@ def stream_packets(path: Path) -> Iterator[Packet | None]:
     with opened(path) as stream:
         if _is_capture(stream.read(4)):
             stream.seek(0)
-            yield from map(_packet, _datagrams(stream, Origin(str(path))))
+            yield from starmap(_packet, _datagrams(stream, Origin(str(path))))
             return
     yield from read_packets(path)
 
@@ -52,27 +53,30 @@ def _is_capture(data: bytes) -> bool:
     return is_pcap or data.startswith(_PCAPNG)
 
 
-def _datagrams(stream: io.BufferedIOBase, origin: Origin) -> Iterator[bytes]:
+def _datagrams(stream: io.BufferedIOBase, origin: Origin) -> Iterator[tuple[bytes, int]]:
+    """Each with its frame's outer VLAN, or 0."""
     import dpkt
 
     try:
         reader: Any = dpkt.pcap.UniversalReader(stream)
         link = reader.datalink()
         if link in _RAW_IP:
-            yield from (frame for _, frame in reader)
+            yield from ((frame, 0) for _, frame in reader)
             return
         if link not in _LINKS:
             raise InputError(f"link type {link} is not Ethernet, raw IP or Linux cooked", origin)
         for _, frame in reader:
             at, end = _LINKS[link]
+            tag = frame[end : end + 2] if frame[at : at + 2] in _VLAN_TYPES else b""
             while frame[at : at + 2] in _VLAN_TYPES:
                 at, end = end + 2, end + 4
-            yield frame[end:] if frame[at : at + 2] in _IP_TYPES else b""
+            datagram = frame[end:] if frame[at : at + 2] in _IP_TYPES else b""
+            yield datagram, int.from_bytes(tag) & Field.VLAN.top
     except (dpkt.Error, ValueError, struct.error, MemoryError) as error:
         raise InputError(f"the capture is damaged or cut off ({error!r})", origin) from None
 
 
-def _packet(datagram: bytes) -> Packet | None:
+def _packet(datagram: bytes, vlan: int) -> Packet | None:
     """Only headers are read, so a capture with a short snap length serves as well as any."""
     try:
         packet, transport = {4: _ipv4, 6: _ipv6}[datagram[0] >> 4](datagram)
@@ -85,6 +89,8 @@ def _packet(datagram: bytes) -> Packet | None:
             packet[Field.ICMP_TYPE], packet[Field.ICMP_CODE] = transport[0], transport[1]
     except (LookupError, struct.error):
         return None
+    if vlan:
+        packet[Field.VLAN] = vlan
     return packet | {Field.DIRECTION: Direction.FORWARD, Field.CT_STATE: first_state(packet)}
 
 

@@ -5,7 +5,7 @@ from ipaddress import ip_network
 from nfp_analyzer.exits import MULTICAST, Exit, exits, holders, own_addresses, subnets
 from nfp_analyzer.fields import Direction, Family, Field
 from nfp_analyzer.function import Sides
-from nfp_analyzer.match import Match, network_range, one_of, overlap, ranges
+from nfp_analyzer.match import Match, Packet, network_range, one_of, overlap, ranges
 from nfp_analyzer.walk import Bounds, bound, changed, fit
 
 
@@ -25,8 +25,13 @@ _EXPIRING: tuple[Match, ...] = ({Field.NW_TTL: ((0, 1),)},)
 
 
 class Router:
-    def __init__(self, sides: Sides, direction: Direction, family: Family) -> None:
+    def __init__(self, sides: Sides, packet: Packet) -> None:
+        direction = Direction(packet.get(Field.DIRECTION, 0))
+        family = Family(packet.get(Field.FAMILY, 0))
         self.sides, self.direction, self.family = sides, direction, family
+        # An address that the packet leaves out is 0 too, but stands for any.
+        ends = {family.source, family.destination} & packet.keys()
+        self.martians = (*_MARTIANS, *({end: one_of(0)} for end in ends))
         self.entering = sides.entering(direction)
         self.has_vlans = any(each.vlan for each in self.entering)
 
@@ -54,7 +59,7 @@ class Router:
         return {
             "it is for the function itself": not routable
             and fit([{family.destination: local}], packet),
-            "no router forwards this address": bool(fit(_MARTIANS, packet) or spoofed),
+            "no router forwards this address": bool(fit(self.martians, packet) or spoofed),
             "it needs a multicast route": None if multicast else False,
             "its TTL runs out": fit(_EXPIRING, packet),
             "its route leads back out of the side that it came in by": None if back else False,

@@ -210,7 +210,7 @@ class _Visit:
         self.state = State(packet.get(Field.CT_STATE, 0))
         self.reverse = packet.get(Field.DIRECTION) == Direction.REVERSE
         self.idle, self.discovery = idle, _is_discovery(packet)
-        self.router = Router(function.sides, Direction(self.reverse), self.family)
+        self.router = Router(function.sides, packet)
         self.walk = Walk(idle, self._note_rule if explain else None)
         self.may_drop = False
 

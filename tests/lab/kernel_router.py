@@ -21,6 +21,7 @@ from traced import frame, write_pcap
 
 TABLES = ("raw", "mangle", "nat", "filter")
 _FLUSH_CONNTRACK = struct.pack("=IHHII4x", 20, 0x102, 5, 0, 0)
+_RECENT = Path("/proc/thread-self/net/xt_recent")
 _TAG = b"traced:"
 _NEIGHBOUR = b"\x02\0\0\0\0\x02"
 _EVERY_PROTOCOL = 3
@@ -35,6 +36,8 @@ class Router:
         space.sysctl(
             {
                 "ipv4/ip_forward": 1,
+                "ipv4/icmp_echo_ignore_all": 1,
+                "ipv6/icmp/echo_ignore_all": 1,
                 "ipv6/conf/all/forwarding": 1,
                 "ipv6/conf/default/accept_dad": 0,
                 "ipv4/conf/all/rp_filter": 0,
@@ -81,25 +84,34 @@ class Router:
         return self.space.run(f"{program}-save", "--counters")
 
     def forward(self, packets: Sequence[Packet], *, flush: bool = True) -> list[Packet | None]:
-        """What comes out on the far side for each packet."""
+        """What comes out on the far side for each packet. `flush`: each is the first ever."""
         arrived: dict[int, tuple[bytes, int]] = {}
+        awaited: dict[int, tuple[int, int]] = {}
         first, self.sent = self.sent, self.sent + len(packets)
         places = {wire: key for key, wire in self.wires.items()}
+        lists = self.space.call(lambda: list(_RECENT.glob("*")))
         for number, packet in enumerate(packets, first):
+            if flush and lists:
+                self.space.call(lambda: [each.write_text("/") for each in lists])
             if flush:
                 self.netlink.send(_FLUSH_CONNTRACK)
                 assert self.netlink.recv(4096)[16:20] == bytes(4)
             data = frame(packet, _TAG + number.to_bytes(4))
+            awaited[number] = len(data), 1 - packet[Field.DIRECTION]
             if self.bridged:
                 data = _NEIGHBOUR + b"\x02\0\0\0\0\x03" + data[12:]
             self.wires[Direction(packet[Field.DIRECTION]), packet.get(Field.VLAN, 0)].send(data)
             wait = 0.02 if number == self.sent - 1 else 0
             while ready := select.select(list(places), [], [], wait)[0]:
                 data, (side, vlan) = ready[0].recv(2048), places[ready[0]]
-                if data[:6] == _NEIGHBOUR and _TAG in data and len(data) < 100:
-                    which = int.from_bytes(data[-4:])
-                    if which >= first and side != packets[which - first][Field.DIRECTION]:
-                        arrived[which] = data, vlan
+                which = int.from_bytes(data[-4:])
+                # An ICMP error that quotes the packet is longer.
+                if (
+                    data[:6] == _NEIGHBOUR
+                    and _TAG in data
+                    and awaited.get(which) == (len(data), side)
+                ):
+                    arrived[which] = data, vlan
         capture = write_pcap(self.folder / "out.pcap", [data for data, _ in arrived.values()])
         parsed: dict[int, Packet] = {
             number: {**(packet or {}), Field.VLAN: vlan}
