@@ -3,7 +3,7 @@
 Rules are read as they apply to whole datagrams, which is what they see behind conntrack.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nfp_analyzer.behaviour import (
@@ -17,7 +17,7 @@ from nfp_analyzer.behaviour import (
     Table,
     Translate,
 )
-from nfp_analyzer.errors import InputError
+from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import PAYLOAD, Family, Field
 from nfp_analyzer.footprint import Footprint
 from nfp_analyzer.formats.iptables import ipsets as set_files
@@ -71,7 +71,7 @@ def read(paths: Sequence[Path], sides: Sides, mode: Mode, ipsets: Sequence[Path]
     reads_payload = any(spec.reads_payload for _, spec, _ in met)
     return Behaviour(
         "iptables",
-        "nat" if _only_translates(tables) else "firewall",
+        "nat" if only_translates(tables) else "firewall",
         len(specs),
         frozenset(stops),
         tuple(tables),
@@ -153,7 +153,7 @@ def _attaches_helper(spec: Spec) -> bool:
     return spec.target == "CT" and any(name == "--helper" for name, _, _ in spec.target_options)
 
 
-def _only_translates(tables: list[Table]) -> bool:
+def only_translates(tables: list[Table]) -> bool:
     actions = {table.policy.action for table in tables}
     actions |= {r.action for table in tables for chain in table.chains.values() for r in chain}
     return any(isinstance(action, Translate) for action in actions) and not any(
@@ -172,28 +172,35 @@ def _resolve(family: Family, table: str, chains: dict[str, Chain]) -> Chains:
                 resolved[name].append((spec, action_of(spec, family, table, user_chains)))
             except ValueError as error:
                 raise InputError(str(error), spec.origin) from None
+    refuse_loops(
+        {
+            name: [(act.chain, spec.origin) for spec, act in rules if isinstance(act, Jump)]
+            for name, rules in resolved.items()
+        }
+    )
+    return resolved
+
+
+def refuse_loops(jumps: Mapping[str, Sequence[tuple[str, Origin]]]) -> None:
+    """And chains that nest too deep. Each chain has the targets of its jumps, and their places."""
     heights: dict[str, int] = {}
 
     def height(path: tuple[str, ...]) -> int:
         if path[-1] not in heights:
             deepest = 0
-            for spec, action in resolved[path[-1]]:
-                if not isinstance(action, Jump):
-                    continue
-                if action.chain in path:
-                    loop = " -> ".join((*path[path.index(action.chain) :], action.chain))
-                    raise InputError(f"the chains form a loop: {loop}", spec.origin)
+            for target, origin in jumps[path[-1]]:
+                if target in path:
+                    loop = " -> ".join((*path[path.index(target) :], target))
+                    raise InputError(f"the chains form a loop: {loop}", origin)
                 if len(path) <= MAX_NESTING:
-                    deepest = max(deepest, 1 + height((*path, action.chain)))
+                    deepest = max(deepest, 1 + height((*path, target)))
                 if len(path) > MAX_NESTING or deepest > MAX_NESTING:
-                    cause = f"chains nest deeper than the limit of {MAX_NESTING}"
-                    raise InputError(cause, spec.origin)
+                    raise InputError(f"chains nest deeper than the limit of {MAX_NESTING}", origin)
             heights[path[-1]] = deepest
         return heights[path[-1]]
 
-    for name in chains:
+    for name in jumps:
         height((name,))
-    return resolved
 
 
 def _reached(chains: Chains, entry: str) -> Chains:
