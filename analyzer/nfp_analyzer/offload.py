@@ -77,7 +77,9 @@ def consider(function: Function, outcomes: Outcomes, moves: Set[Move]) -> Candid
     if offload.stateful and (doubts or function.logs):
         try:
             unheld = eligible & _unheld(outcomes)
-            offload = replace(offload, unheld=cover(space, [unheld], _MAX_UNHELD_CUBES))
+            ways = (space.given(unheld, Field.DIRECTION, one_of(each)) for each in Direction)
+            listed = tuple(cover(space, [each], _MAX_UNHELD_CUBES) for each in ways)
+            offload = replace(offload, unheld=listed)
         except TooComplexError:
             unheld = eligible
     first = first if offload.opens else eligible

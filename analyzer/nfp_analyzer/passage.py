@@ -12,7 +12,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from nfp_analyzer import traffic
-from nfp_analyzer.behaviour import Drop, Rule, Translate
+from nfp_analyzer.behaviour import Accept, Drop, Rule, SetMark, Translate
 from nfp_analyzer.cover import Cover
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import DESTINATION, Direction, Family, Field, State
@@ -30,7 +30,7 @@ class Owner(Enum):
     FUNCTION = auto()
     SWITCH = auto()
     SHORTCUT = auto()
-    """The function until it has passed a reply, and then the switch."""
+    """The switch, once the function has let the first packet through."""
 
 
 class Cause(NamedTuple):
@@ -55,6 +55,7 @@ class Judgement(NamedTuple):
 _OTHER_KIND = Cause("the switch leaves this kind of packet to it")
 _NOT_OPENING = Cause("the switch takes only connections that open with a TCP SYN, or are UDP")
 _UNLEARNED = Cause("`routes` gives no MAC for a next hop, and the switch has yet to learn it")
+_ONLY_CARRIES = Cause("it judges the first packet of every connection")
 _BOTH_ENDS = Cause("it translates both ends of these connections")
 _FRAGMENT = Cause("the switch judges no fragments for it")
 _TRACKED = traffic.TRACKABLE + traffic.ERRORS
@@ -91,7 +92,7 @@ class Rules:
 
     def judge(self, packet: Packet, leaving: Packet | None = None) -> Judgement:
         """`leaving` is a later packet as its connection's translation will leave it."""
-        doubt = None
+        doubt, mark = None, 0
         for flat, index in self._tables:
             if leaving and flat.table.translates:
                 continue
@@ -102,8 +103,12 @@ class Rules:
                 entry = flat.entries[position]
                 if entry.down & raised or not fits(entry.match, packet):
                     continue
+                if not any(mark & mask == value for value, mask in entry.marks):
+                    continue
                 result, action = entry.result, entry.rule.action
                 if isinstance(result, Raise):
+                    if isinstance(result.doing, SetMark):
+                        mark = mark & ~result.doing.clear ^ result.doing.flip
                     raised |= result.flag
                     continue
                 if isinstance(result, Drop):
@@ -112,7 +117,7 @@ class Rules:
                     doubt = doubt or entry.rule
                     if isinstance(action, Drop) and not entry.rule.unknown:
                         return Judgement(packet, True, doubt)
-                    if isinstance(action, Drop):
+                    if not isinstance(action, Accept | Translate):
                         continue
                 if isinstance(action, Translate):
                     packet = _translated(packet, action)
@@ -176,17 +181,22 @@ class Post:
             passage = passage._replace(dropped=passage.dropped or judged.dropped or ends_here)
         if passage.cause and not passage.dropped and self._offload:
             self._learned.add(_neighbour(judged.packet))
+            known = not self._routed or self._knows(turned(packet))
+            if not known or judged.packet != packet:
+                passage = passage._replace(owner=Owner.FUNCTION)
         return passage, judged.packet
 
-    def later(self, packet: Packet, leaving: Packet, first: Passage, answered: bool) -> Passage:
-        """`answered`: a reply has already passed."""
+    def later(self, packet: Packet, leaving: Packet, first: Passage) -> Passage:
+        """`leaving` is the packet as its connection's translation leaves it."""
         passage = self._dispatched(packet)
         if passage is None:
             assert self._offload
             if not self._offload.stateful:
                 return self.first(packet)[0]
-            if first.owner is Owner.SWITCH or (first.owner is Owner.SHORTCUT and answered):
+            if first.owner is not Owner.FUNCTION:
                 judged = self._switch_rules.judge(packet, leaving)
+                if judged.undecided and packet[Field.CT_STATE] == State.NEW:
+                    return Passage(None, _blamed(judged.undecided))
                 move = Move.OFFLOAD if first.owner is Owner.SWITCH else Move.SHORTCUT
                 return Passage(move, None, judged.dropped or bool(judged.undecided))
             passage = Passage(None, first.cause or _NOT_OPENING)
@@ -224,15 +234,19 @@ class Post:
         assert offload
         if offload.stateful and not fits_any(traffic.OPENING, {**packet, Field.FRAGMENT: 0}):
             return Passage(None, _NOT_OPENING)
-        unheld = _look_up(offload.unheld, packet) is not None
+        unheld = _look_up(offload.unheld[packet[Field.DIRECTION]], packet) is not None
+        shortcut = offload.shortcut and not unheld and not packet.get(Field.FRAGMENT)
+        owner = Owner.SHORTCUT if shortcut else Owner.FUNCTION
         if judged.undecided:
-            shortcut = self._shortcut and not unheld
-            owner = Owner.SHORTCUT if shortcut else Owner.FUNCTION
             return Passage(None, _blamed(judged.undecided), owner=owner)
+        if not offload.opens:
+            return Passage(None, _ONLY_CARRIES, owner=owner)
+        if offload.translations:
+            owner = Owner.FUNCTION
         if unheld and not judged.dropped:
             return Passage(None, self._later_doubt(judged.packet))
         if self._routed and not self._knows(judged.packet):
-            return Passage(None, _UNLEARNED)
+            return Passage(None, _UNLEARNED, owner=owner)
         if judged.dropped:
             return Passage(Move.OFFLOAD, dropped=True)
         if self._routed and offload.stateful and not self._knows(turned(packet)):
@@ -241,10 +255,6 @@ class Post:
         if changed & DESTINATION and changed - DESTINATION:
             return Passage(None, _BOTH_ENDS)
         return Passage(Move.OFFLOAD, owner=Owner.SWITCH)
-
-    @cached_property
-    def _shortcut(self) -> bool:
-        return any(Move.SHORTCUT in (hop.rest, *hop.moves) for hop in self._hops.values())
 
     @cached_property
     def _joins(self) -> list[list["_Fork"]]:

@@ -127,8 +127,8 @@ class Offload:
     tables: tuple[FlatTable, ...]
     families: frozenset[Family]
     stateful: bool = False
-    unheld: Cover = ()
-    """First packets of connections that stay with the function even if the rules accept them."""
+    unheld: tuple[Cover, ...] = ((), ())
+    """By direction: first packets of connections that stay with the function even if accepted."""
     opens: bool = True
     """The switch judges first packets. If not, it only carries what the function has accepted."""
     shortcut: bool = False

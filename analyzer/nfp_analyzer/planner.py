@@ -72,7 +72,9 @@ def _treatments(space: Space, policy: Policy, host: Host) -> Iterator[Treatment]
             treatment = in_line(space, replace(function, authoritative=False), text)
         offload = treatment.offload
         spent += offload.recirculations if offload else 0
-        surcharge = max(surcharge, offload.surcharge if offload else 0)
+        # A tagged packet that leaves the plug-in needs one, to be parsed again.
+        tagged = any(each.vlan for each in function.sides.ingress + function.sides.egress)
+        surcharge = max(surcharge, offload.surcharge if offload else 0, tagged)
         if spent + surcharge > MAX_RECIRCULATIONS:
             text = f"the switch recirculates a packet at most {MAX_RECIRCULATIONS} times"
             treatment = in_line(space, function, text)

@@ -20,6 +20,8 @@ from nfp_analyzer.space import Headers, Space
 
 MAX_CUBES = 512
 """A set that needs more flows than this gets no move."""
+_MAX_RULES_TO_SKIP = 128
+"""Of an offloaded function. With more, a skip would cost more to work out than it saves."""
 _MAX_NODES_TO_CLOSE = 20_000
 _CHANGED = (Fate.SOURCE_TRANSLATED, Fate.DESTINATION_TRANSLATED, Fate.REWRITTEN)
 
@@ -91,7 +93,8 @@ def _offloaded(space: Space, whole: Treatment, outcomes: Outcomes, policy: Polic
     candidate = consider(whole.function, outcomes, policy.moves)
     if candidate.offload.stateful and not policy.symmetric:
         raise NotOffloadedError("the switch would track connections without seeing their replies")
-    if Move.SKIP in policy.moves and whole.function.mode is Mode.BRIDGED:
+    few = sum(len(flat.entries) for flat in candidate.offload.tables) <= _MAX_RULES_TO_SKIP
+    if Move.SKIP in policy.moves and whole.function.mode is Mode.BRIDGED and few:
         whole = _skipped(space, whole)
     text = "its rules are authoritative, and the switch runs them"
     whole = whole.marking(candidate.taken, move=Move.OFFLOAD, text=text)

@@ -15,7 +15,16 @@ from nfp_analyzer.plan import Move, Plan
 from sfc_nfp.chain import Conntrack
 from sfc_nfp.openflow import apps, join, mirror, offload, rules
 from sfc_nfp.openflow.owners import AWAITED_SECONDS
-from sfc_nfp.openflow.pipeline import HOP, START, Counter, Table, cookie, hop_id
+from sfc_nfp.openflow.pipeline import (
+    HOP,
+    PARSE_AGAIN,
+    START,
+    Counter,
+    Table,
+    cookie,
+    hop_id,
+    parse_group,
+)
 from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Program, Zone
 from sfc_nfp.openflow.site import Site, at
 from sfc_nfp.openflow.timeouts import TIMEOUTS, timeout_policy
@@ -44,7 +53,7 @@ class _Emitter:
             for hop in plan.hops
             for name in [hop.function.name]
         }
-        self.groups: dict[int, str] = {}
+        self.groups = {parse_group(self.chain): PARSE_AGAIN} if self.apps else {}
 
     def program(self) -> Program:
         flows = []
@@ -91,8 +100,7 @@ class _Emitter:
         imitated = hop.offload or (site.routed and (Move.SKIP in moves or Move.MIRROR in moves))
         if imitated:
             mtu = apps.mtu(hop.function, self.bindings)
-            pairs = (self.bindings.ends, *self.bindings.functions.values())
-            fits = all(port.mtu <= mtu for pair in pairs for port in pair)
+            fits = self.bindings.largest_mtu <= mtu
             offload.write(
                 site, None if fits else mtu, self._app(Reassembly, apps.reassembly_name(hop))
             )

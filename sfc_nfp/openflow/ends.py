@@ -14,13 +14,22 @@ from nfp_analyzer.fields import Direction
 from nfp_analyzer.match import both
 from nfp_analyzer.notation import joined, spell_matches
 from nfp_analyzer.plan import Claim
-from sfc_nfp.openflow.pipeline import HOP, SHARED, START, Counter, Table, cookie, hop_id
+from sfc_nfp.openflow.pipeline import (
+    BOTH_DIRECTIONS,
+    FURTHER_TAG,
+    HOP,
+    SHARED,
+    START,
+    Counter,
+    Table,
+    cookie,
+    hop_id,
+    transient_cookie,
+)
 from sfc_nfp.openflow.program import Flow
 from sfc_nfp.plugin.apps import control_flow
 
 _LINK, _OWN, _AMBIGUOUS, _RELATED, _STRAIGHT = 500, 400, 300, 200, 10
-# More tags than the switch parses: an IP packet may hide behind them, which no classifier can see.
-_HIDDEN = ("dl_type=0x8100", "dl_type=0x88a8")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +46,13 @@ class End:
     @property
     def enter(self) -> str:
         return joined(HOP.set(hop_id(self.chain, START, self.direction)), Table.ONWARD.go)
+
+
+def closing_flow(chain: int, seconds: int) -> str:
+    """Drops what enters the chain at either end, for at most so long."""
+    start = HOP.has(hop_id(chain, START, Direction.FORWARD), BOTH_DIRECTIONS)
+    flow = Flow(Table.ONWARD, 100, start, "", transient_cookie(chain, START))
+    return f"hard_timeout={seconds},{flow}"
 
 
 def shared_flows(ends: Sequence[End], ring: int | None) -> list[Flow]:
@@ -68,7 +84,8 @@ def _port(ends: Sequence[End]) -> Iterator[tuple[int, str, str, Counter]]:
         for match in ("arp", *spell_matches(traffic.NEIGHBOUR_DISCOVERY)):
             yield _LINK, match, each, Counter.NONE
     claiming = [end for end in ends if end.claim.own]
-    for match in _HIDDEN if claiming else ():
+    # An IP packet may hide there, which no classifier can see.
+    for match in FURTHER_TAG if claiming else ():
         if len(claiming) == 1:
             yield _LINK, match, claiming[0].enter, Counter.NONE
         else:

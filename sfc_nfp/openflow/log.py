@@ -24,6 +24,6 @@ def write(site: Site) -> None:
 
 
 def heartbeat(chain: int, slot: int, seconds: int) -> str:
-    hops = HOP.has(pipeline.hop_id(chain, slot, Direction.FORWARD), 0xFFFFFFFE)
+    hops = HOP.has(pipeline.hop_id(chain, slot, Direction.FORWARD), pipeline.BOTH_DIRECTIONS)
     head = f"cookie={pipeline.transient_cookie(chain, slot):#x},table={Table.LOGGER.value}"
     return f"{head},priority=1,hard_timeout={seconds},{hops},actions=drop"

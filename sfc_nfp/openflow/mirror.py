@@ -26,7 +26,7 @@ def windowed(site: Site, window: Window) -> str:
     forward = direction is Direction.FORWARD
     site.receive(window.forward_out if forward else window.reverse_out, Table.ONWARD.go)
     to_reader = window.to_reader_ingress if forward else window.to_reader_egress
-    site.receive(to_reader, f"output:{site.ports.entering(direction).number}")
+    site.deliver(to_reader)
     returned = site.send(window.from_reader_egress if forward else window.from_reader_ingress)
     _returning(site, returned)
     if site.hop.copies:

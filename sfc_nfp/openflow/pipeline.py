@@ -28,6 +28,9 @@ class Table(IntEnum):
     # A packet has reached a hop.
     DISPATCH = 10
 
+    # A packet has left the plug-in.
+    RECEIVED = 11
+
     # The switch stands in for the function.
     ADMIT = 19
     ADDRESSED = 20  # call
@@ -75,8 +78,12 @@ class Register(NamedTuple):
 
 
 HOP = Register("reg0")
+BOTH_DIRECTIONS = 0xFFFFFFFE
+"""Masks HOP to a function."""
 RULE_TABLE = Register("reg1")
 """Which of the function's tables RULES is to search."""
+GATE = RULE_TABLE
+"""In RECEIVED, the plug-in's gate that the packet came from."""
 VERDICT = Register("reg2")
 STATE = Register("reg3")
 """The connection state as netfilter would have it."""
@@ -162,6 +169,11 @@ class Counter(IntEnum):
     SHORTCUT = 12
 
 
+FURTHER_TAG = ("dl_type=0x8100", "dl_type=0x88a8")
+"""The switch parses one VLAN tag, and sees the next as the frame's type."""
+PARSE_AGAIN = f"type=select,selection_method=dp_hash,bucket={Table.RECEIVED.go}"
+"""Hashing recirculates the packet, so a tenant's tag that lay behind a gate's is then parsed."""
+
 SLOTS = 16
 START = 127
 """The slot of the hop that stands before a chain's first function."""
@@ -173,6 +185,10 @@ SHARED = 0
 
 def hop_id(chain: int, slot: int, direction: Direction) -> int:
     return chain << 8 | slot << 1 | direction
+
+
+def parse_group(chain: int) -> int:
+    return hop_id(chain, START, Direction.FORWARD)
 
 
 def zone(chain: int, slot: int) -> int:

@@ -38,6 +38,10 @@ class Bindings:
     conntrack: Mapping[str, Conntrack] = field(default_factory=dict)
     ring: Port | None = None
 
+    @property
+    def largest_mtu(self) -> int:
+        return max(port.mtu for pair in (self.ends, *self.functions.values()) for port in pair)
+
 
 @dataclass(frozen=True, slots=True)
 class Allocation:

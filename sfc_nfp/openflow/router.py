@@ -53,7 +53,6 @@ def write(site: Site) -> None:
         site.add(Table.NEXT_HOP, _LEARNED_PRIORITY + 1, _within(address, source=False))
     if site.offload.stateful:
         _routes(site, direction.opposite, Table.PREVIOUS_HOP, PREVIOUS, Fact.PREVIOUS_KNOWN)
-    # A second tag fits no flow of RETAG, and the router would not take that frame either.
     site.add(Table.TAG, 20, TAGGED, "pop_vlan", Table.RETAG.go)
     site.add(Table.TAG, 10, UNTAGGED, Table.RETAG.go)
     for index, interface in enumerate(leaving(function, direction)):
@@ -70,7 +69,7 @@ def _leave(site: Site, index: int, interface: Interface) -> None:
     site.add(
         Table.RETAG,
         10,
-        site.with_ip(UNTAGGED, _chosen(index)),
+        site.with_ip(_chosen(index)),
         f"set_field:{interface.mac}->eth_src" if interface.mac else Table.SOURCE_MAC.go,
         f"move:{NEXT.name}[0..47]->eth_dst[]",
         "dec_ttl",

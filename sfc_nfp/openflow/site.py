@@ -12,7 +12,15 @@ from nfp_analyzer.match import Match, both, one_of
 from nfp_analyzer.notation import joined, spell, spell_matches
 from nfp_analyzer.plan import Hop, Offload
 from sfc_nfp.openflow import pipeline
-from sfc_nfp.openflow.pipeline import CLEAR_REGISTERS, HOP, Counter, RuleId, Table
+from sfc_nfp.openflow.pipeline import (
+    CLEAR_REGISTERS,
+    FURTHER_TAG,
+    GATE,
+    HOP,
+    Counter,
+    RuleId,
+    Table,
+)
 from sfc_nfp.openflow.program import Flow, Pair
 from sfc_nfp.plugin import apps
 
@@ -116,7 +124,19 @@ class Site:
     def send(self, gate: int) -> str:
         return apps.send(gate, self.ring)
 
-    def receive(self, gate: int, *actions: str, count: Counter = Counter.NONE) -> None:
+    def receive(self, gate: int, *actions: str) -> None:
         """What comes from one of the plug-in's gates is at this hop."""
-        arrive = joined("pop_vlan", HOP.set(self.id), *actions)
-        self.add_keyless(Table.PORTS, 100, apps.receive(gate, self.ring), arrive, count=count)
+        match = apps.receive(gate, self.ring)
+        arrive = joined("pop_vlan", HOP.set(self.id), GATE.set(gate))
+        self.add_keyless(Table.PORTS, 100, match, arrive, Table.RECEIVED.go)
+        for hidden in FURTHER_TAG:
+            parse = f"group:{pipeline.parse_group(self.chain)}"
+            self.add_keyless(Table.PORTS, 101, joined(match, hidden), arrive, parse)
+        self.add(Table.RECEIVED, 0, GATE.has(gate), *actions)
+
+    def deliver(self, gate: int, count: Counter = Counter.NONE) -> None:
+        """What comes from the gate goes into the function."""
+        output = f"output:{self.ports.entering(self.hop.direction).number}"
+        self.add_keyless(
+            Table.PORTS, 100, apps.receive(gate, self.ring), "pop_vlan", output, count=count
+        )

@@ -40,7 +40,7 @@ def track(site: Site) -> str:
 
 def write_first(site: Site) -> None:
     """FIRST judges a connection's first packet, or any packet if the function keeps no state."""
-    stateful = site.offload.stateful
+    stateful, unheld = site.offload.stateful, site.offload.unheld[site.hop.direction]
     judge = joined(
         rules.run(site, early=True, first=True), (Table.REWRITE if stateful else Table.LATE).go
     )
@@ -49,15 +49,15 @@ def write_first(site: Site) -> None:
         0,
         "",
         judge if site.offload.opens else VERDICT.set(Verdict.UNDECIDED),
-        Table.UNHELD.go * bool(site.offload.unheld),
+        Table.UNHELD.go * bool(unheld),
         Table.PREVIOUS_HOP.go * (site.routed and stateful),
         Table.FIRST_VERDICT.go,
     )
     late = rules.run(site, early=False, first=True)
     site.add(Table.LATE, 0, "", late, Table.NEXT_HOP.go * site.routed)
-    if site.offload.unheld:
+    if unheld:
         outcomes = {0: (Fact.UNHELD.note, Counter.NONE), None: ("", Counter.NONE)}
-        site.add_cover(Table.UNHELD, site.offload.unheld, outcomes)
+        site.add_cover(Table.UNHELD, unheld, outcomes)
 
     # A packet with no known next hop may be for the function itself, under other rules.
     routed = Fact.NEXT_KNOWN if site.routed else Fact(0)

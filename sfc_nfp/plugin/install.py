@@ -32,7 +32,6 @@ def port_commands(bridge: str, mtu: int = 1500) -> list[str]:
     if not 68 <= mtu <= _LARGEST_RING_MTU - _TAG_ROOM:
         raise InputError(f"the ring port carries MTUs from 68 to {_LARGEST_RING_MTU - _TAG_ROOM}")
     return [
-        *("--", "set", "Open_vSwitch", ".", "other_config:vlan-limit=2"),
         *("--", "--may-exist", "add-port", bridge, PORT),
         *("--", "set", "Interface", PORT, "type=dpdk", f"options:dpdk-devargs={DEVICE}"),
         *("options:n_rxq=1", f"mtu_request={mtu + _TAG_ROOM}"),

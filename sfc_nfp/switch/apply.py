@@ -5,30 +5,35 @@ needed is removed after it.
 """
 
 import fcntl
+import hashlib
 import json
 import os
 import re
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Mode
-from nfp_analyzer.plan import Host, Plan
+from nfp_analyzer.plan import Host, Move, Plan
 from nfp_analyzer.planner import plan as make_plan
 from sfc_nfp.chain import Chain
 from sfc_nfp.openflow import apps, pipeline
 from sfc_nfp.openflow.emit import emit
-from sfc_nfp.openflow.ends import End, shared_flows
-from sfc_nfp.openflow.program import Allocation, Flow, Program
+from sfc_nfp.openflow.ends import End, closing_flow, shared_flows
+from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Program
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
 from sfc_nfp.switch import allocate, bridge, conntrack, logger
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.record import KEY_PREFIX, AppRecord, FunctionRecord, Record
+
+DRAIN_SECONDS = 0.2
+_LONGEST_CLOSURE = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +57,7 @@ def apply(
         _refuse_foreign_flows(switch, found)
         bindings = allocate.bind(chain, found, switch.bridge)
         host = host or Host()
-        no_plugin = control.obstacle(switch) if host.plugin else None
+        no_plugin = (control.obstacle(switch) or _ring_too_small(bindings)) if host.plugin else None
         plan = make_plan(chain.policy, replace(host, plugin=host.plugin and not no_plugin))
         old = found.records.get(chain.policy.name)
         allocate.refuse_overlap(chain, plan, (r for r in found.records.values() if r is not old))
@@ -62,12 +67,13 @@ def apply(
 
         flows = [*program.flows, *_shared(found, {**found.records, new.name: new}.values())]
         added, removed = _difference(switch, new.id, flows)
-        changed = bool(added or removed) or new != old
+        changed = bool(added or removed) or not new.same_as(old)
         if not dry_run:
             with ExitStack() as undo:
                 _prepare(switch, found, old, new, program, undo)
                 if changed:
-                    _commit(switch, old, new, added, removed, program.groups)
+                    with _drained(switch, new.id) if _reroutes(old, new) else nullcontext():
+                        _commit(switch, old, new, added, removed, program.groups)
                 undo.pop_all()
             _release(switch, found, old, new)
             logger.start(switch, new)
@@ -117,6 +123,12 @@ def _refuse_foreign_flows(switch: Switch, found: Bridge) -> None:
         )
 
 
+def _ring_too_small(bindings: Bindings) -> str | None:
+    if bindings.ring and bindings.ring.mtu <= bindings.largest_mtu:
+        return f"{PORT} cannot carry an MTU of {bindings.largest_mtu}; run `sfc-nfp plugin install`"
+    return None
+
+
 def _record(chain: Chain, plan: Plan, allocation: Allocation, program: Program) -> Record:
     ends, functions = allocate.wiring(chain)
 
@@ -140,6 +152,7 @@ def _record(chain: Chain, plan: Plan, allocation: Allocation, program: Program) 
         plan.claims,
         any(function.mode is Mode.ROUTED for function in chain.policy.functions),
         {name: function(name) for name in functions},
+        _copying(plan),
         program.zones,
         tuple(program.groups),
         {
@@ -147,6 +160,14 @@ def _record(chain: Chain, plan: Plan, allocation: Allocation, program: Program) 
             for name, app in program.apps.items()
         },
     )
+
+
+def _copying(plan: Plan) -> str:
+    hops = [
+        (hop.rest is Move.MIRROR, hop.copies, [b.returns for b in hop.branches])
+        for hop in plan.hops
+    ]
+    return hashlib.sha256(repr(hops).encode()).hexdigest()[:16]
 
 
 def _shared(found: Bridge, records: Iterable[Record]) -> list[Flow]:
@@ -200,7 +221,7 @@ def _prepare(
         undo.callback(switch.vsctl, "del-fail-mode", switch.bridge)
     if new.zones:
         conntrack.list_datapath(switch, found)
-    if new != old:
+    if not new.same_as(old):
         _store(switch, found, old, new)
         undo.callback(_store, switch, found, new, old)
     undo.callback(conntrack.set_limits, switch, found, old.zones if old else ())
@@ -210,6 +231,32 @@ def _prepare(
         with control.connect(switch) as plugin:
             for app in program.apps.values():
                 plugin.create(app)
+
+
+def _reroutes(old: Record | None, new: Record) -> bool:
+    """Whether a packet that is inside a function would come out onto another way."""
+
+    def way(record: Record) -> object:
+        functions = [(name, each.ports) for name, each in record.functions.items()]
+        return functions, record.copying
+
+    return old is not None and way(old) != way(new)
+
+
+@contextmanager
+def _drained(switch: Switch, chain: int) -> Iterator[None]:
+    """Drop what enters the chain, so that it is empty until the change has spread."""
+    switch.ofctl("add-flow", closing_flow(chain, _LONGEST_CLOSURE))
+    try:
+        switch.await_revalidation()
+        time.sleep(DRAIN_SECONDS)
+        yield
+        for _ in range(2):  # The first round may have begun before the change.
+            switch.await_revalidation()
+    finally:
+        switch.ofctl(
+            "del-flows", f"cookie={pipeline.transient_cookie(chain, pipeline.START):#x}/-1"
+        )
 
 
 def _commit(

@@ -13,7 +13,7 @@ _COLUMNS = {
     "Bridge": "name,ports,fail_mode,datapath_type,external_ids",
     "Port": "_uuid,interfaces",
     "Interface": "_uuid,name,ofport,mtu",
-    "Open_vSwitch": "datapaths",
+    "Open_vSwitch": "datapaths,other_config",
 }
 
 
@@ -38,6 +38,9 @@ def read(switch: Switch) -> Bridge:
     row = next((each for each in bridges if each["name"] == switch.bridge), None)
     if row is None:
         raise SwitchError(f"the switch has no bridge {switch.bridge}")
+    if root["other_config"].get("vlan-limit", "1") != "1":
+        # With two tags parsed, pushing a third loses one, and cached flows ignore the second.
+        raise SwitchError("chains need Open vSwitch's default of other_config:vlan-limit=1")
     ours = {
         uuid for port in ports if port["_uuid"][0] in row["ports"] for uuid in port["interfaces"]
     }

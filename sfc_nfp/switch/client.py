@@ -57,6 +57,10 @@ class Switch:
     def appctl(self, *args: str) -> str:
         return self._run("ovs-appctl", ["--target=ovs-vswitchd", *args])
 
+    def await_revalidation(self) -> None:
+        """Until the end of a round, in which cached flows follow the tables and report counts."""
+        self.appctl("revalidator/wait")
+
     def diff_flows(self, old: Path, new: Path) -> list[str]:
         """Lines that start with - or +. Two spellings of one flow count as the same."""
         args = [*_OPENFLOW, "diff-flows", str(old), str(new)]

@@ -42,9 +42,15 @@ class Record:
     routed: bool
     functions: Mapping[str, FunctionRecord]
     """In chain order."""
+    copying: str
+    """A digest of which packets that leave the functions are copies."""
     zones: tuple[Zone, ...]
     groups: tuple[int, ...]
     apps: Mapping[str, AppRecord]
+
+    def same_as(self, other: "Record | None") -> bool:
+        """Unlike `==`, this minds the order of the functions."""
+        return other is not None and self.encode() == other.encode()
 
     def encode(self) -> str:
         return json.dumps({"format": FORMAT, **asdict(self)}, separators=(",", ":"))
@@ -78,6 +84,7 @@ def decode(key: str, text: str) -> Record:
                 )
                 for name, each in stored["functions"].items()
             },
+            stored["copying"],
             tuple(Zone(**each) for each in stored["zones"]),
             tuple(stored["groups"]),
             {name: AppRecord(**each) for name, each in stored["apps"].items()},

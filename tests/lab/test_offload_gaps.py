@@ -1,8 +1,6 @@
 """Each place where the switch's conntrack differs from netfilter's, against the real netfilter."""
 
 import re
-import select
-import socket
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,22 +8,18 @@ from ipaddress import ip_address
 from textwrap import dedent
 
 import pytest
+from wire import ACK, CLIENT, FIN, OTHER, RST, SERVER, SYN, Wire, datagram, pieces, segment, udp
 
-from nfp_analyzer.fields import TCP_FLAG, Protocol
+from nfp_analyzer.fields import Protocol
 from nfp_analyzer.function import Sides
 from nfp_analyzer.plan import Host
 from sfc_nfp import chainfile
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.verify import packets
-from sfc_nfp.lab.verify.packets import Flow, Header
-from sfc_nfp.lab.wiring import END_DEVICE
+from sfc_nfp.lab.verify.packets import Flow
 from sfc_nfp.switch.apply import apply
-from sfc_nfp.switch.status import status
 
-CLIENT, OTHER, SERVER, PUBLIC = map(
-    ip_address, ("10.1.0.10", "10.1.0.11", "198.51.100.10", "192.0.2.1")
-)
-SYN, ACK, FIN, RST = (TCP_FLAG[each] for each in ("syn", "ack", "fin", "rst"))
+PUBLIC = ip_address("192.0.2.1")
 RULES = """\
 *nat
 -A PREROUTING -i wan -d 192.0.2.1 -p udp --dport 2222 -j DNAT --to-destination 10.1.0.10:22
@@ -63,37 +57,7 @@ def load(folder, ban="", more="", keys=""):
 def lab(tmp_path_factory):
     chain = load(tmp_path_factory.mktemp("gaps"))
     with Lab(chain, client=[str(CLIENT)], server=[str(SERVER)]) as running:
-        for end in (running.client, running.server):
-            # Only the test speaks for the ends.
-            end.namespace.run("iptables", "-t", "raw", "-A", "PREROUTING", "-j", "DROP")
         yield running
-
-
-class Wire:
-    def __init__(self, lab, stack):
-        self.lab, self.ends = lab, (lab.client, lab.server)
-        kind = socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(0x800)
-        self.sockets = [stack.enter_context(end.namespace.socket(*kind)) for end in self.ends]
-
-    def send(self, side, *datagrams):
-        """What then arrives at the client, and at the server."""
-        gateway = bytes.fromhex(self.ends[side].gateway.mac.replace(":", ""))
-        for each in datagrams:
-            self.sockets[side].sendto(each, (END_DEVICE, 0x800, 0, 0, gateway))
-        arrived = [], []
-        while ready := select.select(self.sockets, [], [], 0.15)[0]:
-            for each in ready:
-                arrived[self.sockets.index(each)].append(Header(each.recv(2048)))
-        return arrived
-
-    def out(self, *datagrams):
-        return self.send(0, *datagrams)[1]
-
-    def back(self, *datagrams):
-        return self.send(1, *datagrams)[0]
-
-    def counted(self, name):
-        return status(self.lab.switch)[0]["functions"][0]["packets"][name]
 
 
 @pytest.fixture
@@ -115,22 +79,6 @@ def wire(request, lab, start):
     running = start(lab.serial() if request.param == "netfilter" else None)
     running.offloads = request.param == "switch"
     return running
-
-
-def udp(source=CLIENT, port=53, source_port=5000, ttl=64):
-    return Flow(source, SERVER, Protocol.UDP, source_port, port, ttl=ttl)
-
-
-def datagram(flow, size=8):
-    return packets.whole(flow, packets.udp(flow, bytes(size)), 1)
-
-
-def segment(flow, flags, sequence=100, acknowledged=0):
-    return packets.whole(flow, packets.tcp(flow, flags, sequence, acknowledged), 1)
-
-
-def pieces(flow, size=400):
-    return packets.fragments(flow, packets.udp(flow, bytes(1000)), 7, size)
 
 
 def test_fragments_to_a_denied_port_do_not_pass(wire):

@@ -1,0 +1,60 @@
+"""Crafted IPv4 packets between the ends of a lab, one step at a time."""
+
+import select
+import socket
+from ipaddress import ip_address
+
+from nfp_analyzer.fields import TCP_FLAG, Protocol
+from sfc_nfp.lab.verify import packets
+from sfc_nfp.lab.verify.packets import Flow, Header
+from sfc_nfp.lab.wiring import END_DEVICE
+from sfc_nfp.switch.status import status
+
+CLIENT, OTHER, SERVER = map(ip_address, ("10.1.0.10", "10.1.0.11", "198.51.100.10"))
+SYN, ACK, FIN, RST = (TCP_FLAG[each] for each in ("syn", "ack", "fin", "rst"))
+
+
+class Wire:
+    def __init__(self, lab, stack):
+        self.lab, self.ends = lab, (lab.client, lab.server)
+        for end in self.ends:
+            # Only the test speaks for the ends.
+            end.namespace.run("iptables", "-t", "raw", "-A", "PREROUTING", "-j", "DROP")
+        kind = socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(0x800)
+        self.sockets = [stack.enter_context(end.namespace.socket(*kind)) for end in self.ends]
+
+    def send(self, side, *datagrams):
+        """What then arrives at the client, and at the server."""
+        gateway = bytes.fromhex(self.ends[side].gateway.mac.replace(":", ""))
+        for each in datagrams:
+            self.sockets[side].sendto(each, (END_DEVICE, 0x800, 0, 0, gateway))
+        arrived = [], []
+        while ready := select.select(self.sockets, [], [], 0.15)[0]:
+            for each in ready:
+                arrived[self.sockets.index(each)].append(Header(each.recv(2048)))
+        return arrived
+
+    def out(self, *datagrams):
+        return self.send(0, *datagrams)[1]
+
+    def back(self, *datagrams):
+        return self.send(1, *datagrams)[0]
+
+    def counted(self, name):
+        return status(self.lab.switch)[0]["functions"][0]["packets"][name]
+
+
+def udp(source=CLIENT, port=53, source_port=5000, ttl=64):
+    return Flow(source, SERVER, Protocol.UDP, source_port, port, ttl=ttl)
+
+
+def datagram(flow, size=8):
+    return packets.whole(flow, packets.udp(flow, bytes(size)), 1)
+
+
+def segment(flow, flags, sequence=100, acknowledged=0):
+    return packets.whole(flow, packets.tcp(flow, flags, sequence, acknowledged), 1)
+
+
+def pieces(flow, size=400):
+    return packets.fragments(flow, packets.udp(flow, bytes(1000)), 7, size)
