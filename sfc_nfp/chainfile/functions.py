@@ -26,8 +26,10 @@ KEYS = (
 )
 _LATER_KEYS = ("instances", "refresh", "on_failure")
 _LATER_KINDS = ("nftables",)
-_ROUTED_KINDS = ("iptables", "nat", "firewall", "proxy", "load-balancer", "vpn")
-_ROUTED_KINDS += ("nginx", "haproxy", "openvpn")
+_ROUTED_KINDS = (
+    *("iptables", "nginx", "haproxy", "openvpn"),
+    *("nat", "firewall", "proxy", "load-balancer", "vpn"),
+)
 
 
 def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from itertools import islice, product
 from typing import TypeVar
 
-from nfp_analyzer.behaviour import Drop
+from nfp_analyzer.behaviour import Drop, Opaque
 from nfp_analyzer.fields import TCP_FLAG, Direction, Family, Field, Protocol
 from nfp_analyzer.function import Interface
 from nfp_analyzer.match import Match, Packet, Range, contains, fits, network_range
@@ -105,7 +105,7 @@ def _wanted(policy: Policy) -> Iterator[Match]:
     yield from policy.classifier
     for function in policy.functions:
         for rule in function.behaviour.rules() if function.behaviour else ():
-            if not isinstance(rule.action, Drop):
+            if not isinstance(rule.action, Drop | Opaque):
                 yield from (m for m in rule.matches if _has(m, Field.DIRECTION, Direction.FORWARD))
 
 

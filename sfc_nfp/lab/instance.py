@@ -9,6 +9,7 @@ from sfc_nfp.chain import Deployment
 from sfc_nfp.lab import netfilter, network, wiring
 from sfc_nfp.lab.ids import Engine, Setup, read_rules
 from sfc_nfp.lab.namespace import Daemon, Namespace
+from sfc_nfp.lab.programs import PROGRAMS, Program
 from sfc_nfp.lab.vswitch import OFFLOADS_OFF, Cable, VSwitch
 
 # A routed IDS is an inline one in front of a router: port - _OUTER (IDS) _INNER - ingress.
@@ -28,6 +29,9 @@ class Instance:
         self.folder = folder
         self.ids: Engine | None = None
         self.command: Daemon | None = None
+        self.program: Program | None = None
+        if function.kind in PROGRAMS and not deployment.lab_command:
+            self.program = PROGRAMS[function.kind](function, deployment.rules, namespace, folder)
         self._routed = function.mode is Mode.ROUTED
         self._sides = function.sides.ingress + function.sides.egress
         self._devices = tuple(str(side.name) for side in self._sides)
@@ -72,6 +76,8 @@ class Instance:
     def wait_ready(self, switch: VSwitch) -> None:
         if self.ids:
             self.ids.wait_ready()
+        if self.program:
+            self.program.wait_ready()
         if self.command and self.function.mode is Mode.BRIDGED:
             self._wait_for_probe(self.command, switch)
 
@@ -79,6 +85,8 @@ class Instance:
         """Raise if one of its programs has failed."""
         if self.ids:
             self.ids.daemon.check()
+        if self.program:
+            self.program.daemon.check()
         if self.command and self.command.process.poll():
             self.command.check()
 

@@ -17,6 +17,7 @@ from sfc_nfp.lab.instance import Instance
 from sfc_nfp.lab.lifetime import lifetime
 from sfc_nfp.lab.namespace import Namespace
 from sfc_nfp.lab.network import End
+from sfc_nfp.lab.programs import addresses_of
 from sfc_nfp.lab.vswitch import Cable, SwitchOptions, VSwitch, vswitch
 from sfc_nfp.lab.wiring import CLIENT, END_DEVICE, SERVER, Address
 from sfc_nfp.switch.apply import Change, apply, delete
@@ -154,6 +155,15 @@ class Lab:
     def engines(self) -> list[Engine]:
         return [each.ids for each in self.functions.values() if each.ids]
 
+    @property
+    def _upstreams(self) -> set[Address]:
+        """The addresses that proxies and VPNs connect to, which the server answers for too."""
+        functions = self.chain.policy.functions
+        taken = {each.ip for function in functions for each in function.sides.addresses}
+        taken.update(each for function in functions for each in addresses_of(function, "listener"))
+        taken.update(end for each in self.endpoints.values() for end in (each.client, each.server))
+        return {each for f in functions for each in addresses_of(f, "upstream")} - taken
+
     def _build(self, stack: ExitStack) -> None:
         self._progress("starting Open vSwitch with DPDK")
         self.vswitch = stack.enter_context(vswitch(self.options))
@@ -177,6 +187,10 @@ class Lab:
         for instance in instances:
             instance.launch(self.vswitch, engine)
         self._route(self.chain.policy.functions)
+        self.server.namespace.ip(f"address add {each} dev lo" for each in self._upstreams)
+        for instance in instances:
+            if instance.program:
+                instance.program.launch(self.server.address())
         if self.engines:
             self.ids_name = self.engines[0].version()
             self._progress(f"starting {self.ids_name}")
@@ -209,6 +223,8 @@ class Lab:
             after = wiring.next_hop(later, Direction.FORWARD, server)
             downstream = [address.ip for each in later for address in each.sides.addresses]
             downstream += [far for each in self.endpoints.values() for far in each.far_side]
+            downstream += self._upstreams
+            downstream += [each for f in later for each in addresses_of(f, "listener")]
             network.route_across(namespace, function.sides, before, after, downstream)
             network.seed_neighbour(namespace, function.sides.ingress[0], before)
             network.seed_neighbour(namespace, function.sides.egress[0], after)

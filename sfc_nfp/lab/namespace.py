@@ -25,11 +25,15 @@ _T = TypeVar("_T")
 _CLONE_NEWNET = 0x40000000
 _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 _PACKAGE = {
+    "bwrap": "bubblewrap",
     "conntrack": "conntrack",
     "ethtool": "ethtool",
     "ip": "iproute2",
     "iptables-restore": "iptables",
     "ip6tables-restore": "iptables",
+    "nginx": "nginx",
+    "openssl": "openssl",
+    "openvpn": "openvpn",
     "ovsdb-server": "openvswitch-switch",
     "ovsdb-tool": "openvswitch-switch",
     "ovs-vsctl": "openvswitch-switch",

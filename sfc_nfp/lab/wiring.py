@@ -20,6 +20,7 @@ Address: TypeAlias = IPv4Address | IPv6Address
 CLIENT, SERVER = "client", "server"
 END_DEVICE = "eth0"
 _END_MACS = {CLIENT: "02:6e:66:70:00:01", SERVER: "02:6e:66:70:00:02"}
+_NOT_RUN = ("haproxy", "openflow", "classbench")
 _DEFAULT_ROUTES = (ip_network("0.0.0.0/0"), ip_network("::/0"))
 
 
@@ -91,6 +92,8 @@ def simplifications(chain: Chain) -> list[str]:
     for function in chain.policy.functions:
         if max(len(function.sides.ingress), len(function.sides.egress)) > 1:
             notes.append(f"{function.name}: the lab builds only the first interface of each side")
+        if function.kind in _NOT_RUN and not chain.deployments[function.name].lab_command:
+            notes.append(f"{function.name}: without `lab.command` it only forwards in the lab")
         if any(side.vlan for side in _declared(function)):
             notes.append(f"{function.name}: the lab's interfaces carry no VLAN tag")
         if any(side.routes for side in _declared(function)):

@@ -7,6 +7,7 @@ from nfp_analyzer.fields import PORT_PROTOCOLS, Direction, Family, Field, Protoc
 from nfp_analyzer.match import Match, Packet, contains
 from nfp_analyzer.plan import Policy
 from sfc_nfp.lab.endpoints import Endpoints
+from sfc_nfp.lab.programs import PROGRAMS, addresses_of, endpoints_of
 
 _USUAL_PORT = {Protocol.TCP: 80, Protocol.UDP: 53}
 _NOT_IN_THE_PACKET = (Field.DIRECTION, Field.FAMILY, Field.CT_STATE, Field.FRAGMENT)
@@ -23,6 +24,10 @@ class Aims:
     def __init__(self, policy: Policy, ends: Mapping[Family, Endpoints], random: Random) -> None:
         self._ends, self._random = ends, random
         self._own = [each.ip for function in policy.functions for each in function.sides.addresses]
+        run = [each for each in policy.functions if each.kind in PROGRAMS]
+        self._listeners = [each for function in run for each in endpoints_of(function, "listener")]
+        self._listening = {int(each.ip) for function in run for each in function.sides.addresses}
+        self._listening |= {int(each) for f in run for each in addresses_of(f, "listener")}
 
     def between_ends(self, family: Family, direction: Direction) -> list[dict[Field, int]]:
         """From one end to the other; and from the server to each function, which may be a NAT."""
@@ -61,7 +66,14 @@ class Aims:
                         yield {**rest, field: value}
 
     def is_repeatable(self, packet: Packet) -> bool:
-        """A function answers a timestamp request with its clock."""
+        """A function answers a timestamp request with its clock, and a listener with chance."""
+        family = Family(packet[Field.FAMILY])
+        if packet.get(family.destination) in self._listening and any(
+            Protocol[str(each.protocol).upper()] == packet.get(Field.NW_PROTO)
+            and contains((each.ports or (0, Field.TP_DST.top),), packet.get(Field.TP_DST, 0))
+            for each in self._listeners
+        ):
+            return False
         asks_time = packet.get(Field.ICMP_TYPE) == _TIMESTAMP_REQUEST
         return not (asks_time and packet.get(Field.NW_DST, -1) in map(int, self._own))
 

@@ -48,7 +48,7 @@ class Traffic:
     def generated(self) -> list[Conversation]:
         matches = list(self._matches())
         inside = [(match, packet) for match in matches for packet in self._aims.inside(match)]
-        centres = _distinct(packet for _, packet in inside)
+        centres = _distinct(packet for _, packet in inside if self._aims.is_repeatable(packet))
         edges = _distinct(edge for pair in inside for edge in self._aims.edges(*pair))
         probes = self._sample(centres, MAX_PROBES // 2)
         probes += self._sample(edges, MAX_PROBES - len(probes))

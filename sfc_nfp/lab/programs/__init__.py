@@ -1,0 +1,9 @@
+"""Runs a function's configuration in the real nginx or OpenVPN."""
+
+from sfc_nfp.lab.programs.nginx import Nginx
+from sfc_nfp.lab.programs.openvpn import OpenVpn
+from sfc_nfp.lab.programs.program import Program, addresses_of, endpoints_of
+
+__all__ = ["PROGRAMS", "Nginx", "OpenVpn", "Program", "addresses_of", "endpoints_of"]
+
+PROGRAMS: dict[str, type[Program]] = {"nginx": Nginx, "openvpn": OpenVpn}
