@@ -35,6 +35,7 @@ class Reach:
     def __init__(self) -> None:
         self.endpoints: dict[Endpoint, None] = {}
         self._rules: list[Rule] = []
+        self._own: list[Match] = []
         self._resolves = False
 
     def socket(
@@ -55,6 +56,9 @@ class Reach:
             doubts.append("whether the packet is for the function itself")
         elif use != "listener":
             doubts.append("whether the connection is the function's own")
+        else:
+            # The address is the function's, so it forwards nothing that is sent there.
+            self._own += ends
         transport = {Field.NW_PROTO: one_of(Protocol[protocol.upper()])}
         matches = [
             {**end, **transport, **({port: (ports,)} if ports else {})}
@@ -92,7 +96,7 @@ class Reach:
             frozenset(Family),
             (table,),
             Footprint(FIVE_TUPLE, stateful=True),
-            touches=_distinct(match for rule in self._rules for match in rule.matches),
+            touches=_distinct([*(m for rule in self._rules for m in rule.matches), *self._own]),
             endpoints=tuple(self.endpoints),
         )
 

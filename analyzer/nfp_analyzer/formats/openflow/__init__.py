@@ -70,7 +70,7 @@ class _Tables:
         for matches, action in self._outcomes(actions, fit.matches):
             if matches:
                 rule = Rule(flow.origin, flow.text, matches, action, fit.unknown)
-                self._entries[table].append(Entry(flow.priority, rule, *conj_ids[:1]))
+                self._entries[table].append(Entry(flow.priority, rule, fit, *conj_ids[:1]))
 
     def miss(self, table: str) -> Rule:
         return Rule(self._file, f"no flow of {table} fits", ({},), Drop())
@@ -104,7 +104,7 @@ class _Tables:
         if (table, priority) not in self._learnt:
             self._learnt.add((table, priority))
             rule = Rule(flow.origin, flow.text, ({},), Opaque(), ("the flows that it has learnt",))
-            self._entries[table].append(Entry(priority, rule))
+            self._entries[table].append(Entry(priority, rule, Condition(())))
 
     def _outcomes(
         self, actions: list[str], matches: tuple[Match, ...]

@@ -2,7 +2,8 @@
 
 Where flows of one priority overlap, the switch may take any of them. A conjunction counts at the
 priority of its clauses, after the ordinary flows there; the switch then looks again with `conj_id`
-set, and takes the best flow of any priority.
+set, and takes the best flow of any priority. That second look misses a flow whose match is the
+very same as a clause's.
 """
 
 from collections import defaultdict
@@ -25,6 +26,8 @@ _TIE = "which of the overlapping flows of this priority the switch takes"
 class Entry(NamedTuple):
     priority: int
     rule: Rule
+    fit: Condition
+    """The flow's whole match, of which the rule may have one direction."""
     conj_id: int | None = None
 
 
@@ -38,12 +41,21 @@ def in_order(
     entries: Sequence[Entry], conjunctions: Mapping[Conjunction, Mapping[int, list[Condition]]]
 ) -> tuple[Rule, ...]:
     ordinary: dict[int, list[Rule]] = defaultdict(list)
+    second_look: dict[int, list[Rule]] = defaultdict(list)
     by_id: dict[int, list[Entry]] = defaultdict(list)
+    parts = (clause for clauses in conjunctions.values() for clause in clauses.values())
+    fits = {_key(fit) for clause in parts for fit in clause}
+    hidden: list[Match] = []
     for entry in entries:
+        rule = entry.rule
         if entry.conj_id:
             by_id[entry.conj_id].append(entry)
-        else:
-            ordinary[entry.priority].append(entry.rule)
+            continue
+        ordinary[entry.priority].append(rule)
+        if fits and _key(entry.fit) in fits:
+            hidden += rule.matches
+            rule = replace(rule, unknown=(*rule.unknown, "whether a clause hides it"))
+        second_look[entry.priority].append(rule)
     complete = [key for key, clauses in conjunctions.items() if len(clauses) == key.clauses]
     lowest = sorted(key.priority for key in complete)[:2]
     joint: dict[int, list[tuple[int, Rule]]] = defaultdict(list)
@@ -51,19 +63,24 @@ def in_order(
         if own := by_id.get(key.conj_id):
             least = min(each.priority for each in own)
             between = [
-                Entry(priority, rule)
-                for priority in (ordinary if least < key.priority else ())
+                (priority, rule)
+                for priority in (second_look if least < key.priority else ())
                 if least <= priority < key.priority
-                for rule in ordinary[priority]
+                for rule in second_look[priority]
             ]
             rivalled = len(lowest) > 1 and lowest[1] <= key.priority
-            rules = _conjoined(list(conjunctions[key].values()), own, between, rivalled)
+            clauses = list(conjunctions[key].values())
+            rules = _conjoined(clauses, own, between, [{}] if rivalled else hidden)
             joint[key.priority] += ((key.conj_id, rule) for rule in rules)
     found: list[Rule] = []
     for priority in sorted({*ordinary, *joint}, reverse=True):
         found += _untied(ordinary.get(priority, ()))
         found += _with_ties(joint.get(priority, []))
     return tuple(found)
+
+
+def _key(fit: Condition) -> object:
+    return tuple(frozenset(match.items()) for match in fit.matches), frozenset(fit.unknown)
 
 
 def _untied(rules: Iterable[Rule]) -> list[Rule]:
@@ -110,7 +127,10 @@ def _clusters(pieces: list[tuple[int, Match]]) -> list[list[tuple[int, Match]]]:
 
 
 def _conjoined(
-    clauses: list[list[Condition]], own: list[Entry], between: list[Entry], rivalled: bool
+    clauses: list[list[Condition]],
+    own: list[Entry],
+    between: list[tuple[int, Rule]],
+    contested: list[Match],
 ) -> Iterator[Rule]:
     doubts = tuple(dict.fromkeys(d for clause in clauses for each in clause for d in each.unknown))
     possible, is_whole = _product(clauses)
@@ -121,8 +141,8 @@ def _conjoined(
         sure, is_whole = _product([[each for each in c if not each.unknown] for c in clauses])
         variants = [Condition(sure if is_whole else ()), Condition(possible, doubts[:4])]
     by_priority: dict[int, list[Rule]] = defaultdict(list)
-    for entry in (*own, *between):
-        by_priority[entry.priority].append(entry.rule)
+    for priority, rule in (*((each.priority, each.rule) for each in own), *between):
+        by_priority[priority].append(rule)
     for priority in sorted(by_priority, reverse=True):
         for rule in _untied(by_priority[priority]):
             for matches, unknown in variants:
@@ -130,8 +150,8 @@ def _conjoined(
                     yield replace(rule, matches=shared, unknown=rule.unknown + unknown)
     sure_flows = [match for each in own if not each.rule.unknown for match in each.rule.matches]
     missed = tuple(match for match in possible if match not in both([match], sure_flows))
-    if missed and rivalled:
-        # The second look may then find an ordinary flow, ahead of another conjunction.
+    if missed := both(missed, contested):
+        # The second look may then end on an ordinary flow that the first would not have taken.
         doubt = "which flow the switch takes when no flow has this conj_id"
         yield replace(own[0].rule, matches=missed, action=Opaque(), unknown=(doubt,))
 

@@ -138,8 +138,8 @@ class Sources:
 
 def _listed(value: str) -> str:
     """Snort 3 lets blanks part a list that has no brackets."""
-    words = value.split()
-    return words[0] if len(words) == 1 else f"[{','.join(words)}]"
+    text = re.sub(r"(?<=[\[!]),|,(?=\])", "", ",".join(value.replace(",", " ").split()))
+    return f"[{text}]" if "," in text else text
 
 
 def _leaves(value: lua.Value) -> Iterator[tuple[str, lua.Value]]:
