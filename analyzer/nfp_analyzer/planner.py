@@ -6,7 +6,7 @@ header as it arrives there, and a join from its neighbours' as well. So moves co
 about the chain as a whole, and whatever no move claims visits the real function in its turn.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,6 +18,7 @@ from nfp_analyzer.classes import describe
 from nfp_analyzer.cover import Cover, cover
 from nfp_analyzer.dependencies import dependencies
 from nfp_analyzer.effects import assumed_footprint
+from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.findings import findings, gives_up
 from nfp_analyzer.function import Mode
@@ -32,10 +33,19 @@ _DEFAULT_HOST = Host()
 
 
 def plan(policy: Policy, host: Host = _DEFAULT_HOST) -> Plan:
-    written = policy
+    """If the sets outgrow their limit, the function with most rules is known by role alone."""
+    sizes = {each.name: each.behaviour.rule_count for each in policy.functions if each.behaviour}
+    largest = sorted(sizes, key=lambda name: -sizes[name])
+    for count in range(len(largest) + 1):
+        with suppress(DDMemoryError):
+            return _plan(policy, host, largest[:count])
+    raise InputError(f"the classifier needs over {MAX_NODES:,} BDD nodes")
+
+
+def _plan(written: Policy, host: Host, too_large: Collection[str]) -> Plan:
     policy, swaps = reordered(written)
     space = Space()
-    treatments = list(_treatments(space, policy, host))
+    treatments = list(_treatments(space, policy, host, too_large))
     ends = claims(policy)
     hops: list[Hop] = []
     classes: list[TrafficClass] = []
@@ -60,16 +70,17 @@ def plan(policy: Policy, host: Host = _DEFAULT_HOST) -> Plan:
     )
 
 
-def _treatments(space: Space, policy: Policy, host: Host) -> Iterator[Treatment]:
+def _treatments(
+    space: Space, policy: Policy, host: Host, too_large: Collection[str]
+) -> Iterator[Treatment]:
     spent = surcharge = 0
     for function in policy.functions:
-        treatment = None
-        with suppress(DDMemoryError):
-            treatment = treat(space, function, policy, host)
-        if treatment is None:
-            space.collect()
+        if function.name in too_large:
             text = f"its rules need over {MAX_NODES:,} BDD nodes, so only its role is known"
-            treatment = in_line(space, replace(function, authoritative=False), text)
+            by_role = in_line(space, replace(function, authoritative=False), text)
+            treatment = replace(by_role, outcomes=None)
+        else:
+            treatment = treat(space, function, policy, host)
         offload = treatment.offload
         spent += offload.recirculations if offload else 0
         # A tagged packet that leaves the plug-in needs one, to be parsed again.

@@ -47,11 +47,6 @@ class Space:
                 exchange += [(a, self._bits[b]), (b, self._bits[a])]
         self._exchange = BCDDFunction.make_substitution(exchange)
 
-    def collect(self) -> None:
-        """Free the nodes of the sets that are no longer in use."""
-        self._known.clear()
-        self._manager.gc()
-
     def having(self, field: Field, *values: int) -> Headers:
         return self.within(field, one_of(*values))
 
