@@ -1,7 +1,7 @@
 """One packet's way through the serial chain: accept, drop, or unknown."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from nfp_analyzer.behaviour import (
@@ -245,7 +245,9 @@ class _Visit:
         unknown = () if sure else rule.unknown or ("a field whose value is not known",)
         verb = _verb(rule.action)
         step = Step(self.function.name, table.name, rule.origin, rule.text, verb, sure, unknown)
-        self.steps[step] = None
+        # A rule such as NOTRACK is read as an effect and a mark, and shown once.
+        if verb != "mark" or replace(step, action="observe") not in self.steps:
+            self.steps[step] = None
 
     def _unruled(self, live: set[Bounds]) -> set[Bounds]:
         function = self.function
@@ -276,7 +278,9 @@ class _Visit:
                 if not table.translates or self.state is State.NEW:
                     live = self._table(table, live)
                 elif self.state is State.ESTABLISHED and not self.reverse:
-                    live = self._as_opened(table, live, self._opening_mark(tables[:index], entered))
+                    tests = any(rule.marked for chain in table.chains.values() for rule in chain)
+                    mark = self._opening_mark(tables[:index], entered) if tests else None
+                    live = self._as_opened(table, live, mark)
             untracked = ((behaviour.untracked, behaviour.untracked, False),)
             tracked = {p: not behaviour.untracked or bears(untracked, p) for p in live}
             followers = {p for p in live if tracked[p] is not False}

@@ -5,9 +5,11 @@ can take are merged wherever they carry the same packet, and a chain is walked o
 that enters it, so the work does not grow with the number of ways.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum, auto
+from operator import itemgetter
 from typing import TypeAlias
 
 from nfp_analyzer.behaviour import (
@@ -35,6 +37,7 @@ MAX_FORKS = 64
 _MAX_ENTERED = 255
 """No rule can ask for more hits in a list than this."""
 
+_FEW = 8
 _INDEX = {field: index for index, field in enumerate(Field)}
 # A packet whose state is not known may also be untracked, which is one past the states.
 _ANY = {field: (0, field.top + (field is Field.CT_STATE)) for field in Field}
@@ -80,6 +83,9 @@ def fit(matches: Iterable[Match], packet: Bounds) -> bool | None:
         sure = True
         for field, values in match.items():
             low, high = packet[_INDEX[field]]
+            if len(values) > _FEW:
+                at = bisect_left(values, low, key=itemgetter(1))
+                values = values[at : at + 1]
             for first, last in values:
                 if first <= high and low <= last:
                     sure &= first <= low and high <= last

@@ -11,7 +11,7 @@ from nfp_analyzer.behaviour import Behaviour, Count, Effect, Log, SetMark
 from nfp_analyzer.capture import read_packets
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Field, State
-from nfp_analyzer.formats.iptables import ipsets
+from nfp_analyzer.formats.iptables import hooks, ipsets
 from nfp_analyzer.function import Interface, Route, Sides
 from nfp_analyzer.match import Match, contains, fits, ranges
 from nfp_analyzer.match_syntax import parse_match, parse_packet
@@ -194,6 +194,20 @@ def test_a_list_is_filled_before_a_later_match_fails(tmp_path: Path) -> None:
     early = function(tmp_path, "-A FORWARD -p udp -m recent --set -m udp --dport 1" + check)
     late = function(tmp_path, "-A FORWARD -p udp -m udp --dport 1 -m recent --set" + check)
     assert [outcome(each, UDP, idle=True) for each in (early, late)] == ["unknown", "accept"]
+
+
+def test_intricate_rules_are_unknown_or_refused(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    pairs = "create s hash:ip,port\n" + "".join(
+        f"add s 10.1.{n // 9}.{n % 9},udp:{n + 1}\n" for n in range(300)
+    )
+    rule = "-A FORWARD -m set ! --match-set s src,src -m set ! --match-set s dst,dst -j DROP"
+    assert outcome(function(tmp_path, rule, ipsets=pairs), UDP) == "unknown"
+    assert outcome(function(tmp_path, "-A FORWARD" + " -i eth0" * 1500 + " -j DROP"), UDP) == "drop"
+    monkeypatch.setattr(hooks, "MAX_MATCHES", 1000)
+    with pytest.raises(InputError, match=r":4: .*1,000 matches"):
+        function(tmp_path, (BLOCK.replace("src", "src,dst") + "\n") * 9, ipsets=pairs)
 
 
 def vlan(number: int, address: str, *routes: str) -> Interface:

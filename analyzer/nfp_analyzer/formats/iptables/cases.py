@@ -8,6 +8,7 @@ from nfp_analyzer.match import Match, both
 from nfp_analyzer.partition import TooIntricateError
 
 MAX_MATCHES = 1 << 16
+MAX_CASES = 64
 
 MarkTest: TypeAlias = tuple[int, int, bool]
 
@@ -46,8 +47,10 @@ def merged(cases: Iterable[Case]) -> Cases:
 def conjoin(first: Cases, second: Cases) -> Cases:
     if first == HOLDS:
         return second
-    if sum(len(each.matches) for each in first) * sum(len(e.matches) for e in second) > MAX_MATCHES:
-        raise TooIntricateError(f"it has more than the limit of {MAX_MATCHES:,} alternatives")
+    left, right = (sum(len(case.matches) for case in cases) for cases in (first, second))
+    grows = len(second) > 1 and len(first) * len(second) > MAX_CASES
+    if grows or left * right > MAX_MATCHES:
+        raise TooIntricateError("it has too many alternatives")
     return merged(case for one in first for other in second if (case := meet(one, other)))
 
 

@@ -25,12 +25,14 @@ from nfp_analyzer.formats.iptables.marks import Marks
 from nfp_analyzer.formats.iptables.membership import Sets
 from nfp_analyzer.formats.iptables.placement import Placement
 from nfp_analyzer.formats.iptables.ruleset import Chain
-from nfp_analyzer.formats.iptables.spec import Module, Spec, spell
+from nfp_analyzer.formats.iptables.spec import Module, Spec, spell, spell_module
 from nfp_analyzer.formats.iptables.targets import NAT_HOOKS, untracks
 from nfp_analyzer.formats.iptables.tracking import Tracking
 from nfp_analyzer.match import Match, both, one_of, overlap
-from nfp_analyzer.partition import outside
+from nfp_analyzer.partition import TooIntricateError, outside
 
+MAX_MATCHES = 500_000
+"""In one table. A rule with an ipset, or with NETMAP, may take thousands."""
 MAX_MAPPED = 256
 """NETMAP is spelt out address by address up to this many."""
 
@@ -56,6 +58,7 @@ class Hook:
     notes_dnat: bool
     """A later rule asks whether DNAT has changed the packet."""
     _known: dict[tuple[Module, ...], Cases] = field(default_factory=dict)
+    _matches: int = 0
 
     @property
     def routed(self) -> bool:
@@ -63,19 +66,11 @@ class Hook:
 
     def table(self, chains: Chains, entry: Chain) -> Table:
         lead = self._last_for_untracked(chains[self.hook])
-        later = self
-        if lead:
-            later = replace(self, tracking=replace(self.tracking, untracked=0), _known={})
-        rules = {
-            name: tuple(
-                rule
-                for number, (spec, action) in enumerate(each)
-                for rule in (self if name == self.hook and number < lead else later)._located(
-                    spec, action
-                )
-            )
-            for name, each in chains.items()
-        }
+        rules = {self.hook: self._chain(chains[self.hook][:lead])}
+        later = replace(self, tracking=replace(self.tracking, untracked=0), _known={})
+        for name, each in chains.items():
+            rest = each[lead:] if name == self.hook else each
+            rules[name] = rules.get(name, ()) + (later if lead else self)._chain(rest)
         if self.name == "nat" and self.tracking.untracked:
             tracked = (0, self.tracking.untracked, True)
             rules[self.hook] = tuple(
@@ -104,12 +99,16 @@ class Hook:
                         return number
         return 0
 
-    def _located(self, spec: Spec, action: Action) -> list[Rule]:
-        try:
-            earlier = self._rules(spec.prelude, Count()) if spec.prelude else []
-            return earlier + self._rules(spec, action)
-        except ValueError as error:
-            raise InputError(str(error), spec.origin) from None
+    def _chain(self, written: list[tuple[Spec, Action]]) -> tuple[Rule, ...]:
+        rules: list[Rule] = []
+        for spec, action in written:
+            try:
+                if spec.prelude:
+                    rules += self._rules(spec.prelude, Count())
+                rules += self._rules(spec, action)
+            except ValueError as error:
+                raise InputError(str(error), spec.origin) from None
+        return tuple(rules)
 
     def _rules(self, spec: Spec, action: Action) -> list[Rule]:
         """One for each case of its conditions, and for each thing that its target does."""
@@ -126,6 +125,10 @@ class Hook:
             if spec.target == "SET":
                 adds = self.sets.entered(spec)
                 steps = [(c._replace(idle=_adding(c.idle, adds)), act) for c, act in steps]
+        for case, _ in steps:
+            self._matches += len(case.matches)
+        if self._matches > MAX_MATCHES:
+            raise ValueError(f"the rules up to here take over {MAX_MATCHES:,} matches, the limit")
         return [
             Rule(spec.origin, spec.text, case.matches, act, case.unknown, case.idle, case.marked)
             for case, act in steps
@@ -144,11 +147,15 @@ class Hook:
 
     def _cases(self, modules: tuple[Module, ...]) -> Cases:
         known = self._known.get(modules)
+        if known is None and len(modules) == 1:
+            known = self._known[modules] = self._module(modules[0])
         if known is None:
-            if len(modules) == 1:
-                known = self._module(modules[0])
-            else:
-                known = conjoin(self._cases(modules[:-1]), self._cases(modules[-1:]))
+            known = HOLDS
+            for module in modules:
+                try:
+                    known = conjoin(known, self._cases((module,)))
+                except TooIntricateError:
+                    known = conjoin(known, unsettled(spell_module(module)))
             self._known[modules] = known
         return known
 

@@ -64,7 +64,7 @@ class IpSet:
     """Otherwise it depends on what rules cannot match here, such as a MAC address."""
     entries: dict[Entry, bool] = field(default_factory=dict)
     """False for an exception, which is written `nomatch`."""
-    members: list[str] = field(default_factory=list)
+    members: dict[str, None] = field(default_factory=dict)
 
     @property
     def dimensions(self) -> list[str]:
@@ -122,7 +122,7 @@ def _apply(sets: dict[str, IpSet], line: str, room: int) -> int:
     if ipset.kind == "list:set":
         if words[2] not in sets or sets[words[2]].kind == "list:set":
             raise ValueError(f"{words[2][:60]!r} is not an earlier set, or is a list itself")
-        ipset.members.append(words[2])
+        ipset.members[words[2]] = None
         return 1
     return _add(ipset, words[2], "nomatch" not in options, room) if ipset.understood else 0
 

@@ -43,7 +43,7 @@ class Sets:
         _, (name, flags), negated = clauses[0]
         sources = [flag == "src" for flag in flags.lower().split(",")]
         names = self._with_members(name)
-        changing = [each for each in names if self.dynamic & {name, each}]
+        changing = dict.fromkeys(each for each in names if self.dynamic & {name, each})
         sure: list[Match] = []
         listed: list[Match] = []
         vague = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from nfp_analyzer.exits import Exit, Interfaces, exits, holders
+from nfp_analyzer.exits import Exit, Interfaces, exits, holders, own_addresses
 from nfp_analyzer.fields import Direction, Family, Field
 from nfp_analyzer.formats.iptables.cases import (
     FAILS,
@@ -15,7 +15,7 @@ from nfp_analyzer.formats.iptables.cases import (
 )
 from nfp_analyzer.formats.iptables.spec import Clause, Module, spell, spell_module
 from nfp_analyzer.function import Interface, Mode, Sides
-from nfp_analyzer.match import Match, Range, Values, both, complement, one_of, ranges
+from nfp_analyzer.match import Match, Range, Values, both, complement, one_of, overlap, ranges
 
 
 class Placement:
@@ -53,6 +53,8 @@ class Placement:
         if not self.routed or options - {"--invert"}:
             return unsettled(text)
         routes = holders(self.sides.ingress + self.sides.egress, self.family)
+        own = one_of(*own_addresses(self.sides, self.family))
+        others = complement(self.family.source, own)
 
         def cases(direction: Direction) -> Cases:
             side = self.sides.entering(direction)
@@ -63,7 +65,8 @@ class Placement:
                 answers: dict[bool | None, list[Range]] = {True: [], False: [], None: []}
                 for best, values in routes:
                     passes = _agreed(one is other for one in entered for other in best)
-                    answers[passes] += values
+                    answers[passes] += overlap(values, others)
+                answers[None] += own
                 sure, possible = (
                     both(vlans, _within(self.family.source, answers[answer]))
                     for answer in (not options, None)
