@@ -226,7 +226,7 @@ class _Replay:
             passages = passages[::-1]
         way = []
         for n, (post, first) in enumerate(zip(self.lines[direction], passages, strict=True)):
-            passage = post.later(views[n], views[n + 1], first, connection.answered)
+            passage = post.later(views[n], views[n + 1], first)
             way.append((post.function.name, passage))
             if passage.dropped:
                 break
@@ -242,7 +242,14 @@ _KEY = (
     Field.TP_SRC,
     Field.TP_DST,
 )
-_VARIANT = (Field.TCP_FLAGS, Field.FRAGMENT, Field.ICMP_TYPE, Field.NW_TOS, Field.NW_TTL)
+_VARIANT = (
+    Field.TCP_FLAGS,
+    Field.FRAGMENT,
+    Field.ICMP_TYPE,
+    Field.NW_TOS,
+    Field.NW_TTL,
+    Field.VLAN,
+)
 
 
 def _ends(packet: Packet) -> Packet:

@@ -24,6 +24,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--var", action="append", default=[], metavar="NAME=VALUE", help="a Snort variable"
     )
+    parser.add_argument(
+        "--ipsets", action="append", default=[], type=Path, metavar="FILE", help="from ipset save"
+    )
     output.add_format(parser, default="flows")
 
 
@@ -34,10 +37,12 @@ def run(args: argparse.Namespace) -> int:
     if args.interfaces is not None:
         names = _split(args.interfaces, ",", "--interfaces takes two names, as in eth0,eth1")
         sides = Sides(*((Interface(name),) for name in names))
-    behaviour = formats.read(kind, [args.file], sides=sides, mode=Mode.ROUTED, variables=variables)
+    behaviour = formats.read(
+        kind, [args.file], sides=sides, mode=Mode.ROUTED, variables=variables, ipsets=args.ipsets
+    )
     flows = standalone.program(behaviour)
     if args.format == "flows":
-        print(*flows, sep="\n")
+        print("\n".join(flows))
         return 0
 
     footprint = rule_footprint(behaviour, Direction.FORWARD)

@@ -8,12 +8,12 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from random_rules import Dialect, boundary_packets, random_rules
-from traced import HERE, function, outcome
 
 from nfp_analyzer.fields import Field, State
 from nfp_analyzer.match_syntax import parse_packet
+from random_rules import Dialect, boundary_packets, random_rules
 from sfc_nfp.lab.vswitch import vswitch
+from traced import HERE, function, outcome
 
 VERDICTS = {(): "drop", ("2",): "accept", ("3",): "unknown"}
 
@@ -55,18 +55,13 @@ def test_random_rules(switch, tmp_path, seed):
     rules = random_rules(rng, Dialect(4 + seed % 2 * 2, tables, effects=True), 40)
     fw = function(tmp_path, rules.text)
     load(switch, tmp_path / "iptables-0.rules")
-    undecided = 0
     for packet in boundary_packets(rng, rules, 80):
         invalid = parse_packet(packet, HERE)[Field.CT_STATE] == State.INVALID
         verdict, targets = judged(switch, packet, "trk,inv" if invalid else "trk,new")
         expected, *changes = outcome(fw, packet).split()
         addresses = [each.split("=")[1] for each in changes if not each.startswith("tp_")]
-        if verdict == "unknown" and len(addresses) == 2:
-            undecided += 1  # One `ct` cannot translate both ends.
-            continue
         assert verdict == expected, packet
-        assert all(address in targets[0] for address in addresses), packet
-    assert undecided < 40
+        assert all(address in " ".join(targets) for address in addresses), packet
 
 
 def test_unknown_rules_go_out_on_port_3(switch, tmp_path):

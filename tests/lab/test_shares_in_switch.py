@@ -68,7 +68,7 @@ def converse(lab, stack):
             assert client.recv(100) == b"question"
 
 
-@pytest.mark.parametrize("moves", ["offload"])
+@pytest.mark.parametrize("moves", ["offload", "offload, shortcut"])
 def test_the_switch_counts_what_was_predicted(write_chain, start_lab, tmp_path, moves):
     lab = start_lab(write_chain(CHAIN.format(moves=moves), FILES))
     planned, frames = lab.apply().plan, []
