@@ -25,9 +25,8 @@ KEYS = (
     *("service_rate", "latency", "log", "conntrack", "lab"),
 )
 _LATER_KEYS = ("instances", "refresh", "on_failure")
-_LATER_KINDS = ("nftables",)
 _ROUTED_KINDS = (
-    *("iptables", "nginx", "haproxy", "openvpn"),
+    *("iptables", "nftables", "nginx", "haproxy", "openvpn"),
     *("nat", "firewall", "proxy", "load-balancer", "vpn"),
 )
 
@@ -36,7 +35,7 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
     keys = value.mapping(KEYS, required=("name",), later=_LATER_KEYS)
     name = keys["name"].name(NAME_LENGTH)
     kinds = (*formats.KINDS, *ROLES)
-    kind = keys["kind"].choice(kinds, _LATER_KINDS) if "kind" in keys else "opaque"
+    kind = keys["kind"].choice(kinds) if "kind" in keys else "opaque"
     mode = Mode.ROUTED if kind in _ROUTED_KINDS else Mode.BRIDGED
     if "mode" in keys:
         mode = Mode(keys["mode"].choice([each.value for each in Mode]))

@@ -6,7 +6,7 @@ from pathlib import Path
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.function import Function, Interface, Mode
 from sfc_nfp.chain import Deployment
-from sfc_nfp.lab import netfilter, network, wiring
+from sfc_nfp.lab import netfilter, network, nftables, wiring
 from sfc_nfp.lab.ids import Engine, Setup, read_rules
 from sfc_nfp.lab.namespace import Daemon, Namespace
 from sfc_nfp.lab.programs import PROGRAMS, Program
@@ -17,6 +17,7 @@ _OUTER, _INNER = "lab-outer", "lab-inner"
 _EXPERIMENTAL_ETHERTYPE = 0x88B5
 _PROBE = (b"\xff" * 6 + b"\x02" * 6 + _EXPERIMENTAL_ETHERTYPE.to_bytes(2)).ljust(60, b"\0")
 _COMMAND_START = 10
+_LOADERS = {"iptables": netfilter.load_rules, "nftables": nftables.load_rules}
 
 
 class Instance:
@@ -39,7 +40,7 @@ class Instance:
         if wiring.names_only_its_bridge(function):
             self._bridge, self._devices = self._devices[0], ("lab-ingress", "lab-egress")
         self.runs_ids = function.kind == "snort" and not deployment.lab_command
-        self._runs_netfilter = function.kind == "iptables"
+        self._load_rules = _LOADERS.get(function.kind)
         folder.mkdir()
         network.prepare(namespace, speaks_ip=self._routed, forwards=self._routed)
 
@@ -65,8 +66,8 @@ class Instance:
             network.make_router(self.namespace, function.sides)
         elif function.mode is Mode.BRIDGED and not (self.runs_ids or command):
             network.make_wire(self.namespace, self._bridge, self._devices)
-        if self._runs_netfilter:
-            netfilter.load_rules(self.namespace, function, self.deployment)
+        if self._load_rules:
+            self._load_rules(self.namespace, function, self.deployment)
         if self.runs_ids and engine:
             self.ids = engine(self.namespace, self.folder, self._ids_setup(switch))
             self.ids.launch()
@@ -91,8 +92,8 @@ class Instance:
             self.command.check()
 
     def reset_netfilter(self) -> None:
-        if self._runs_netfilter:
-            netfilter.load_rules(self.namespace, self.function, self.deployment)
+        if self._load_rules:
+            self._load_rules(self.namespace, self.function, self.deployment)
             netfilter.forget_connections(self.namespace)
 
     def _ids_setup(self, switch: VSwitch) -> Setup:

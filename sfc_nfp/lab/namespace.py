@@ -31,6 +31,7 @@ _PACKAGE = {
     "ip": "iproute2",
     "iptables-restore": "iptables",
     "ip6tables-restore": "iptables",
+    "nft": "nftables",
     "nginx": "nginx",
     "openssl": "openssl",
     "openvpn": "openvpn",

@@ -22,7 +22,7 @@ _WAIT_OPTION = re.compile(r"(?:^|\s)(?:-w|--wait)(?:\s+\d+)?(?=\s|$)")
 def load_rules(namespace: Namespace, function: Function, deployment: Deployment) -> None:
     """Loading them again empties their counters, rate limits and dynamic lists."""
     if function.mode is Mode.BRIDGED:
-        _filter_bridged_frames(namespace)
+        filter_bridged_frames(namespace)
     tables = ruleset.load(deployment.rules)
     for family, table in tables:
         namespace.run(_RESTORE[family], stdin=f"*{table}\nCOMMIT\n")
@@ -43,6 +43,10 @@ def load_rules(namespace: Namespace, function: Function, deployment: Deployment)
                 namespace.run(_RESTORE[family], "--noflush", stdin="".join(lines))
             except LabError as error:
                 raise LabError(error.cause, Origin(str(path))) from None
+    set_timeouts(namespace, deployment)
+
+
+def set_timeouts(namespace: Namespace, deployment: Deployment) -> None:
     timeouts = deployment.conntrack.timeouts
     namespace.sysctl({f"netfilter/nf_conntrack_{key}": value for key, value in timeouts.items()})
 
@@ -88,10 +92,10 @@ def _quoted(word: str) -> str:
     )
 
 
-def _filter_bridged_frames(namespace: Namespace) -> None:
+def filter_bridged_frames(namespace: Namespace) -> None:
     try:
         namespace.sysctl({f"bridge/bridge-nf-call-{each}": 1 for each in ("iptables", "ip6tables")})
     except LabError:
         raise LabError(
-            "bridged iptables rules need the kernel module br_netfilter: modprobe br_netfilter"
+            "IP rules on a bridge need the kernel module br_netfilter: modprobe br_netfilter"
         ) from None

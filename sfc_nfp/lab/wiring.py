@@ -52,7 +52,7 @@ def wire(chain: Chain, mtu: int) -> Chain:
         deployment = chain.deployments[function.name]
         sides = _sides(function, number, mtu)
         behaviour = function.behaviour
-        if behaviour and function.kind == "iptables":
+        if behaviour and function.kind in ("iptables", "nftables"):
             behaviour = formats.read(
                 function.kind,
                 deployment.rules,

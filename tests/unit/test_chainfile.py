@@ -194,7 +194,6 @@ REFUSED = [
     (LAUGHS, 13, "aliases expanded"),
     (SEVENTEEN, 19, "at most 16"),
     (one("kind: iptable"), 3, "did you mean 'iptables'?"),
-    (one("kind: nftables"), 3, "not supported by this version"),
     (one("on_failure: bypass"), 3, "not supported by this version"),
     (one("conntrack: {helpers: [ftp]}"), 3, "not supported by this version"),
     (one("conntrack: {timeouts: {udp_timout: 3}}"), 3, "did you mean 'udp_timeout'?"),
