@@ -234,7 +234,9 @@ class _Writer:
             flags = rng.choice((end, f"{end},dst"))
         elif self.chance(0.15):
             name, flags = f"s{len(self.sets)}", "dst"
-            ports = self.port_range(aim, "dport").replace(":", "-")
+            low = rng.choice(_PORTS[1:-1])
+            ports = f"{low}-{low + 9}"
+            aim.values.setdefault("dport", []).extend((low - 1, low, low + 9, low + 10))
             self.sets += [f"create {name} bitmap:port range 0-65535", f"add {name} {ports}"]
         else:
             name = self.ipset(aim, rng.choice(kinds), end)
