@@ -20,7 +20,7 @@ demo: lab-packages $(VENV)
 
 test: all-packages $(VENV)
 	$(MAKE) -C dataplane check
-	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider tests/unit tests/lab
+	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider tests/unit tests/fuzz tests/lab
 
 unit: lab-packages $(VENV)
 	$(BIN)/pytest tests/unit

@@ -58,6 +58,7 @@ def read(folder: Path, text: str) -> Behaviour:
         ("drop http (sid:1;)", "unknown unknown unknown"),
         ("drop (gid:116; sid:1;)", "unknown unknown unknown"),
         ("drop udp any any -> any 1 (gid:3; sid:1;)", "unknown unknown unknown"),
+        ("var ALL any\ndrop tcp any any -> !$ALL 80 (sid:1;)", "unknown accept unknown"),
         ("drop tcp any any -> !$UNSET 80 (sid:1;)", "unknown accept unknown"),
         ("drop tcp any any -> ![10.0.0.0/8,!$HOME] 80 (sid:1;)", "unknown accept accept"),
         (

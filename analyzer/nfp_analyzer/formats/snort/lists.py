@@ -54,6 +54,9 @@ class Lists:
             return Selection(self.every, (), tuple(f"${name} is not defined" for name in names))
         pooled = self._without(found.included or self.every, found.excluded)
         if not pooled and not found.nested:
+            if "$" in text:
+                # The stock files say `any`, and the engine's command line then narrows it.
+                return Selection(self.every, (), (f"{text[:60]} excludes everything",))
             raise ValueError(f"{text[:60]} excludes everything")
         named = ranges(found.included + found.excluded)
         families = ranges(each for each in self._families if overlap((each,), named))
