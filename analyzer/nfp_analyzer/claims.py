@@ -115,6 +115,9 @@ def _image(match: Match, family: Family, targets: list[Translate]) -> Match:
 
 def _rewritten(matches: tuple[Match, ...], function: Function) -> tuple[Match, ...]:
     """The matches without the fields that the function is said to write, to unknown values."""
+    if not function.declared and function.behaviour and function.behaviour.touches is not None:
+        # It opens connections of its own, or unwraps them.
+        return matches + _keeping(function.behaviour.touches, _REPLY_FIELD)
     if function.declared:
         written = function.declared.writes
     elif function.behaviour is None and function.role in _TRANSLATING_ROLES:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from nfp_analyzer import traffic
-from nfp_analyzer.cover import Cover, TooComplexError, cover
+from nfp_analyzer.cover import Bits, Cover, Cube, TooComplexError, cover
 from nfp_analyzer.dependencies import dependencies, obstacle
-from nfp_analyzer.fields import DESTINATION, SOURCE, Direction, Field
+from nfp_analyzer.fields import DESTINATION, SOURCE, Direction, Family, Field
 from nfp_analyzer.footprint import Footprint
 from nfp_analyzer.joins import why_apart
 from nfp_analyzer.notation import spell
@@ -21,6 +21,7 @@ from nfp_analyzer.space import Headers, Space
 
 _MAX_CLASSES = 256
 _MAX_CUBES = 48
+_EACH_FAMILY: Cover = tuple(((Bits(Field.FAMILY, each, 1),), None) for each in Family)
 
 
 @dataclass
@@ -41,7 +42,7 @@ def describe(
     merged: dict[tuple[Reason, ...], list[_Class]] = {}
     for part in _product(space, line, direction, entering):
         merged.setdefault(_reasons(line, part.regions, policy, host), []).append(part)
-    ordinary = space.matching(traffic.TRANSPORT)
+    ordinary = space.matching(traffic.FORKABLE)
     ipv4 = ordinary & space.having(Field.FAMILY, 0)
     weighed = []
     for reasons, parts in merged.items():
@@ -122,21 +123,30 @@ def _traffic_class(
 
 
 def _spelled(space: Space, headers: Headers) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
-    """Its matches and their exceptions, with ever more fields left out until they are few."""
+    """Its matches, their exceptions, and whether together they hold more than `headers`."""
     ports, ends = {Field.TP_SRC, Field.TP_DST}, SOURCE | DESTINATION
     for left_out in (set(), SOURCE, ends - ports, ends, set(Field) - {Field.FAMILY}):
         shown = space.whatever(headers, left_out)
         with suppress(TooComplexError):
             plain = cover(space, [shown], _MAX_CUBES)
-            inverse = (*cover(space, [~shown], _MAX_CUBES), ((), None))
-            ways = (
-                (_texts(plain, 0), _texts(plain, None)),
-                (_texts(inverse, None), _texts(inverse, 0)),
-            )
+            inverse = (*cover(space, [~shown], _MAX_CUBES), *_EACH_FAMILY)
             break
-    inside, outside = min(ways, key=lambda way: len(way[0]) + len(way[1]))
-    return inside, outside, bool(left_out)
+    ways = _way(space, headers, plain, 0), _way(space, headers, inverse, None)
+    return min(ways, key=lambda way: (way[2], len(way[0]) + len(way[1])))
 
 
-def _texts(entries: Cover, wanted: int | None) -> tuple[str, ...]:
-    return tuple(text for cube, index in entries if index == wanted for text in spell(cube))
+def _way(
+    space: Space, headers: Headers, entries: Cover, inside: int | None
+) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
+    def meets(cube: Cube, others: Headers) -> bool:
+        return (space.masked(cube) & others).satisfiable()
+
+    matches = [cube for cube, index in entries if index == inside and meets(cube, headers)]
+    held = space.union([*map(space.masked, matches)])
+    exceptions = [cube for cube, _ in entries if meets(cube, held) and not meets(cube, headers)]
+    excepted = space.union([*map(space.masked, exceptions)])
+    return _texts(matches), _texts(exceptions), held & ~excepted != headers
+
+
+def _texts(cubes: Sequence[Cube]) -> tuple[str, ...]:
+    return tuple(text for cube in cubes for text in spell(cube))

@@ -81,6 +81,15 @@ class Space:
             boxes.append(box)
         return self.union(boxes)
 
+    def masked(self, cube: Iterable[tuple[Field, int, int]]) -> Headers:
+        """The headers in which each field has its value under its mask."""
+        headers = self.all
+        for field, value, mask in cube:
+            for shift, index in enumerate(reversed(self.variables[field])):
+                if mask >> shift & 1:
+                    headers &= self._bits[index] if value >> shift & 1 else ~self._bits[index]
+        return headers
+
     def union(self, sets: Sequence[Headers]) -> Headers:
         return pairwise(BCDDFunction.__or__, sets) if sets else self.none
 

@@ -121,6 +121,7 @@ def test_a_sites_file_runs_confined(
     """
     text = """
         name: site
+        classifier: tcp,nw_dst=10.1.0.1,tp_dst=80
         functions: [{name: proxy, kind: nginx, rules: site.conf}]
     """
     chain = write_chain(text, {"site.conf": site})
