@@ -38,7 +38,7 @@ def generated() -> str:
     rng = Random(1)
     opening = "-m state --state NEW -m tcp --tcp-flags FIN,SYN,RST,ACK SYN"
     vlans = range(96, 126)
-    lines = ["*raw"]
+    lines = ["*raw", "-A PREROUTING -s 131.159.14.197 -i eth1.96 -j NOTRACK"]
     for end in ("-i eth1.96 -s", "-d"):
         for port in ("--sport", "--dport"):
             lines.append(f"-A PREROUTING {end} 131.159.14.47 -p udp {port} 53 -j NOTRACK")

@@ -15,10 +15,12 @@ from nfp_analyzer.formats.iptables import hooks, ipsets
 from nfp_analyzer.function import Interface, Route, Sides
 from nfp_analyzer.match import Match, contains, fits, ranges
 from nfp_analyzer.match_syntax import parse_match, parse_packet
+from nfp_analyzer.offload import consider
 from nfp_analyzer.outcomes import Fate, Outcomes
 from nfp_analyzer.partition import longest_prefix, outside
-from nfp_analyzer.plan import Policy
+from nfp_analyzer.plan import Move, Policy
 from nfp_analyzer.space import Space
+from nfp_analyzer.traffic import TRANSPORT
 from traced import HERE, frame, function, outcome, write_pcap
 
 UDP = "udp,nw_src=10.1.0.5,nw_dst=10.2.0.5,tp_src=999,tp_dst=53"
@@ -179,7 +181,19 @@ def test_notrack_leaves_other_connections_surely_accepted(tmp_path: Path, states
     doubted = outcomes.may(Fate.DROPPED, Fate.UNFORESEEN, Fate.OBSERVED)
     untracked = space.matching(parse_match("ip,nw_src=10.1.0.5", HERE))
     established = space.having(Field.CT_STATE, State.ESTABLISHED) & space.having(Field.FAMILY, 0)
+    established &= space.matching(TRANSPORT)
     assert doubted & established == untracked & established
+
+
+def test_an_untracked_host_does_not_hold_every_connection_back(tmp_path: Path) -> None:
+    rules = f"{NOTRACK}-A FORWARD -m state --state RELATED,ESTABLISHED,UNTRACKED -j ACCEPT\n"
+    rules += "-A FORWARD -m recent --rcheck -j DROP\n"
+    rules += "-t nat -A POSTROUTING -d 10.9.0.1 -j SNAT --to 192.0.2.1"
+    fw, space = function(tmp_path, rules), Space()
+    assert fw.behaviour
+    carried = consider(fw, Outcomes(space, fw.behaviour), set(Move)).shortcut.headers
+    packets = (UDP.replace("10.1.0.5", "10.1.0.6"), UDP, "udp,nw_src=10.1.0.6,nw_dst=10.9.0.1")
+    assert [space.holds(carried, parse_packet(p, HERE)) for p in packets] == [True, False, False]
 
 
 def test_an_untracked_reply_is_not_translated_back(tmp_path: Path) -> None:

@@ -30,7 +30,7 @@ from nfp_analyzer.formats.iptables.spec import Spec
 from nfp_analyzer.formats.iptables.targets import action_of, untracks
 from nfp_analyzer.formats.iptables.tracking import Tracking, spared_by
 from nfp_analyzer.function import Mode, Sides
-from nfp_analyzer.match import Match
+from nfp_analyzer.match import Match, ranges
 
 MAX_NESTING = 64
 
@@ -102,6 +102,13 @@ def _tables(
         if isinstance(action, Translate | Opaque)
     ]
     dnat = [action for hook, action in nat if hook == "PREROUTING"]
+    # The packets that reach a user chain of the raw table are narrowed in ways not seen there.
+    flat = not any(table == "raw" and isinstance(action, Jump) for table, _, action in rules)
+    nat_addresses = ranges(
+        (flat and isinstance(action, Translate) and action.addresses)
+        or (0, placement.family.source.top)
+        for _, action in nat
+    )
     notes_dnat = bool(dnat) and any(_asks_for_dnat(spec) for _, spec, _ in rules)
     blind_to_tos = after_dnat = False
     spared: tuple[Match, ...] = ()
@@ -128,7 +135,16 @@ def _tables(
             spared=spared,
         )
         table = Hook(
-            name, hook, placement.family, placement, tracking, marks, sets, blind_to_tos, notes_dnat
+            name,
+            hook,
+            placement.family,
+            placement,
+            tracking,
+            marks,
+            sets,
+            blind_to_tos,
+            notes_dnat,
+            nat_addresses,
         ).table(chains, entry)
         yield table
         if name == "raw" and untracked:

@@ -28,8 +28,9 @@ from nfp_analyzer.formats.iptables.ruleset import Chain
 from nfp_analyzer.formats.iptables.spec import Module, Spec, spell, spell_module
 from nfp_analyzer.formats.iptables.targets import NAT_HOOKS, untracks
 from nfp_analyzer.formats.iptables.tracking import Tracking
-from nfp_analyzer.match import Match, both, one_of, overlap
+from nfp_analyzer.match import Match, Values, both, complement, one_of, overlap
 from nfp_analyzer.partition import TooIntricateError, outside
+from nfp_analyzer.traffic import ERRORS
 
 MAX_MATCHES = 500_000
 """In one table. A rule with an ipset, or with NETMAP, may take thousands."""
@@ -57,6 +58,8 @@ class Hook:
     blind_to_tos: bool
     notes_dnat: bool
     """A later rule asks whether DNAT has changed the packet."""
+    nat_addresses: Values
+    """Those that NAT gives out, or more."""
     _known: dict[tuple[Module, ...], Cases] = field(default_factory=dict)
     _matches: int = 0
 
@@ -125,6 +128,8 @@ class Hook:
             if spec.target == "SET":
                 adds = self.sets.entered(spec)
                 steps = [(c._replace(idle=_adding(c.idle, adds)), act) for c, act in steps]
+            elif untracks(spec):
+                steps = [(self._but_errors(c) if act == Effect() else c, act) for c, act in steps]
         for case, _ in steps:
             self._matches += len(case.matches)
         if self._matches > MAX_MATCHES:
@@ -133,6 +138,21 @@ class Hook:
             Rule(spec.origin, spec.text, case.matches, act, case.unknown, case.idle, case.marked)
             for case, act in steps
         ] or [Rule(spec.origin, spec.text, (), action)]
+
+    def _but_errors(self, case: Case) -> Case:
+        """What NOTRACK keeps from the switch.
+
+        An ICMP error from an untracked host may be about any connection, so the switch could hold
+        none if it had to pass such errors on. It judges them by their mark, which is all that
+        NOTRACK does to them unless NAT is involved.
+        """
+        field = self.family.destination
+        plain = complement(field, self.nat_addresses)
+        if not plain or any(field in match for match in case.matches):
+            return case
+        kept = outside([{**ERRORS[self.family], field: plain}])
+        parts = (both([m], kept) if both([m], ERRORS) else (m,) for m in case.matches)
+        return case._replace(matches=tuple(match for part in parts for match in part))
 
     def _as_on_entry(self, case: Case) -> Case:
         if self.routed and Field.NW_TTL in case.matches[0]:
