@@ -60,6 +60,7 @@ def read(path: Path) -> Behaviour:
         ("ip dscp set cs1\nip dscp cs1 drop", "unknown", "unknown"),
         ("ip protocol tcp flow add @fast", "unknown", "unknown"),
         ("queue num 0-3 bypass", "unknown", "unknown"),
+        ("meta priority set tcp dport map { 22 : 1:2 } drop", "drop", "drop"),
         ("ip ttl set 5", "unknown", "unknown"),
         ('xt match "recent" drop', "unknown", "unknown"),
         ("meta l4proto tcp # match-set a src counter packets 0 bytes 0 drop", "unknown", "unknown"),
@@ -84,6 +85,11 @@ def test_what_is_unknown(tmp_path: Path, rule: str, verdict: str, idle: str) -> 
 def test_nexthdr_may_be_an_extension_header(tmp_path: Path) -> None:
     reading = nft(tmp_path, chain("ip6 nexthdr udp accept\nip6 nexthdr tcp drop"))
     assert (outcome(reading, TCP6), outcome(reading, TCP6, idle=True)) == ("unknown", "drop")
+
+
+@pytest.mark.parametrize("protocols", ["ah", "!= ah"])
+def test_ah_may_hide_behind_its_payload(tmp_path: Path, protocols: str) -> None:
+    assert outcome(nft(tmp_path, chain(f"meta l4proto {protocols} drop")), TCP6) == "unknown"
 
 
 def test_each_action_has_the_conditions_to_its_left(tmp_path: Path) -> None:
@@ -183,9 +189,11 @@ def test_json_keeps_lines(tmp_path: Path) -> None:
     path.write_text('{"nftables": [\n' + ",\n".join(map(json.dumps, entries)) + "]}")
     (rule,) = read(path).tables[0].chains["c"]
     assert (rule.origin.line, rule.text) == (4, "tcp dport == { 20-ssh } drop # handle 7")
-    path.write_text(path.read_text().replace('"ssh"', "[]"))
-    with pytest.raises(InputError, match=":4: "):
-        read(path)
+    whole = path.read_text()
+    for good, bad in (('"ssh"', "[]"), ('"tcp"', '"TCP"'), ("dport", "port")):
+        path.write_text(whole.replace(good, bad))
+        with pytest.raises(InputError, match=":4: "):
+            read(path)
 
 
 _DOUBLING = "".join(f"define a{n + 1} = $a{n} | $a{n};" for n in range(60))
@@ -201,6 +209,7 @@ _NESTED = "".join(f"chain inet t n{n} {{ jump n{n + 1}; }};" for n in range(70))
         (chain("tcp dport 70000", "filter hook input priority 0"), 2, "0 to 65535"),
         (chain("ip saddr 10.0.0.256"), 2, "not an IP address"),
         (chain("ip saddr ::1"), 2, "other IP version"),
+        (chain("tcp dport 22,80"), 2, "between braces"),
         (chain("tcp dport 9-1"), 2, "backwards"),
         (chain("ip saddr @gone"), 2, "no set or map 'gone'"),
         (chain("ip saddr . tcp dport { 1.1.1.1 }"), 2, "parts"),

@@ -54,6 +54,8 @@ class Conditions:
                 name = f"{self.table.name} {right}"
                 idle = Idle() if elements else Idle(negated, checks=((name, 1),))
                 return _unknown(keys, left, text, idle)
+            if isinstance(right, Elements) and any(each.value for each in elements):
+                return _unknown(keys, left, text)
             return self._among(keys, left, [each.key for each in elements], negated, text)
         kind = type_of(left)
         single = not (isinstance(right, Binary) and right.operator in ("-", "/"))

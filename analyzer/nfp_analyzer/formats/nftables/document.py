@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any, TypeVar
 
 from nfp_analyzer.errors import InputError, Origin
-from nfp_analyzer.formats.nftables.expressions import MAX_TERMS
+from nfp_analyzer.formats.nftables.expressions import MAX_TERMS, is_field
 from nfp_analyzer.formats.nftables.includes import Piece
 from nfp_analyzer.formats.nftables.ruleset import (
     OBJECTS,
@@ -248,8 +248,8 @@ class _Entry:
             return Word("exists" if value else "missing")
         if isinstance(value, int):
             return Word(str(value))
-        kind, body = ("|", value) if isinstance(value, list) else _tagged(value)
-        if kind in ("|", "^", "&", "<<", ">>"):
+        kind, body = (",", value) if isinstance(value, list) else _tagged(value)
+        if kind in (",", "|", "^", "&", "<<", ">>"):
             return reduce(lambda left, right: Binary(kind, left, right), several(body))
         if kind == "range":
             return Binary("-", *several(_pair(body, "a range")))
@@ -291,6 +291,10 @@ def _key(kind: str, body: object) -> Key:
     head = [kind]
     if kind == "payload":
         head = [*_names(_get(body, "tunnel"), "a tunnel"), _member(body, "protocol", str)]
+    if kind in ("payload", "meta"):
+        field = _member(body, "field" if kind == "payload" else "key", str)
+        if not is_field(head[-1], field):
+            raise ValueError(f"nft has no field {f'{head[-1]} {field}'[:60]!r}")
     parts = (each for name in _KEY_PARTS for each in _listed(_get(body, name)))
     return Key(" ".join((*head, *(str(each) for each in parts if isinstance(each, str | int)))))
 

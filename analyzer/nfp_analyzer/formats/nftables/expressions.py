@@ -101,7 +101,7 @@ class Expressions:
         """A value, or `A,B`, which means the bits of both."""
         value = self.value()
         while self.tokens.accept(","):
-            value = Binary("|", value, self.value())
+            value = Binary(",", value, self.value())
         return value
 
     def target(self) -> Expression:
@@ -227,6 +227,14 @@ class Expressions:
             while tokens.next not in _AFTER_ELEMENT:
                 volatile |= tokens.take() in ("timeout", "expires", "limit", "quota", "ct")
         value = self.value() if tokens.accept(":") else None
+        # A class id, `1:2`, has a colon of its own.
+        if value and tokens.next == ":":
+            in_key = tokens.current.spaced
+            tokens.take()
+            last = self.value()
+            key, value = (
+                (Word(f"{key}:{value}"), last) if in_key else (key, Word(f"{value}:{last}"))
+            )
         for whole in (key, value):
             if _holds_a_set(whole):
                 raise tokens.error("a set cannot be part of an element")
@@ -282,6 +290,9 @@ class Expressions:
         field = tokens.word(f"a field of {head}")
         if head == "arp" and field in ("saddr", "daddr"):
             tokens.expect("ip", "ether")
+        if head == "srh" and tokens.accept("["):
+            tokens.word("a number")
+            tokens.expect("]")
         if head == "socket":
             self._options("level")
 
@@ -293,6 +304,11 @@ class Expressions:
         for _ in range(2):
             self.tokens.expect(",")
             self.tokens.word("a number")
+
+
+def is_field(head: str, field: str) -> bool:
+    """The fields of headers that are never understood are not checked."""
+    return field in _FIELDS[head] if head in _FIELDS else head in _HEADS
 
 
 def _holds_a_set(expression: Expression | None) -> bool:

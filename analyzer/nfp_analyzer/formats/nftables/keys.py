@@ -164,7 +164,7 @@ class Keys:
         hidden = _EXTENSION_HEADERS if name == "ip6 nexthdr" else one_of(_AUTHENTICATION)
         met = overlap(values, hidden)
         rest = complement(field, values)
-        if name != "ip6 nexthdr" and (not met or contains(values, Protocol.IPV6_FRAGMENT)):
+        if name != "ip6 nexthdr" and bool(met) == contains(values, Protocol.IPV6_FRAGMENT):
             return fitting({field: values})
         likely = doubtful(text, {field: values}, Idle(True)) if values else FAILS
         unlikely = doubtful(text, {field: rest}, Idle(False)) if met and rest else FAILS

@@ -7,6 +7,7 @@ becomes a `Rule` that holds the conditions to its left.
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from nfp_analyzer.behaviour import (
     Accept,
@@ -23,7 +24,7 @@ from nfp_analyzer.behaviour import (
     SetMark,
 )
 from nfp_analyzer.errors import InputError
-from nfp_analyzer.fields import PAYLOAD, Field
+from nfp_analyzer.fields import PAYLOAD, Family, Field
 from nfp_analyzer.formats.iptables.cases import (
     HOLDS,
     Case,
@@ -115,7 +116,7 @@ class Lowering:
             self.chains[self.prefix + chain.name] = tuple(rules)
         return name
 
-    @property
+    @cached_property
     def everything(self) -> Cases:
         return fitting({Field.FAMILY: one_of(self.keys.family)})
 
@@ -182,7 +183,11 @@ class Lowering:
         keys, tracking = self.keys, self.keys.place.tracking
         rules: list[Rule] = []
         metered = False
+        # What can never match is still read, for its faults, but only for one IP version.
+        checked = keys.family is Family.IPV6 and keys.table_family != "ip6"
         for index, statement in enumerate(statements):
+            if not cases and checked:
+                break
             if metered and isinstance(statement, Compare | Lookup | Assign | Nat):
                 # A meter counts the packets that the rest of the rule turns away too.
                 rules += self.rules(line, [(cases, Count())])

@@ -136,8 +136,9 @@ class Route:
         place = Place(self.placement, self.tracking, "forward", table.family in _FRAMES)
         if base:
             tracking = replace(self.tracking, ahead=base.is_ahead_of(_CONNTRACK))
-            if base.priority == _CONNTRACK and base.hook.name == "prerouting":
-                # Either may be first, so the state is as unknown as it is behind a template.
+            tied = base.priority == _CONNTRACK and base.hook.name == "prerouting"
+            if tied or (table.family == "bridge" and self.placement.routed):
+                # Conntrack may or may not have run: the state is as unknown as behind a template.
                 tracking = replace(tracking, ahead=True, templated=1)
             hook = _ORDER[base.position[0]]
             place = Place(self.placement, tracking, hook, place.frames, self._is_declared(base))

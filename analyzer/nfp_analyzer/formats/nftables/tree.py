@@ -31,14 +31,14 @@ class Key:
 
 @dataclass(frozen=True, slots=True)
 class Binary:
-    """Bit arithmetic, and also a range (`-`) or a prefix (`/`)."""
+    """Bit arithmetic, and also a range (`-`), a prefix (`/`) or a list of flags (`,`)."""
 
     operator: str
     left: "Expression"
     right: "Expression"
 
     def __str__(self) -> str:
-        if self.operator in "-/":
+        if self.operator in ("-", "/", ","):
             return f"{self.left}{self.operator}{self.right}"
         return f"({self.left} {self.operator} {self.right})"
 

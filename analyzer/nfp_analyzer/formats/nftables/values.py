@@ -44,6 +44,7 @@ _MORE_DSCP = {"df": 0, "lephb": 1, "va": 44}
 _HOST_NAME = re.compile(r"(?:[\w-]+\.)*[A-Za-z][\w-]*\.?")
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "|": int.__or__,
+    ",": int.__or__,
     "&": int.__and__,
     "^": int.__xor__,
     "<<": lambda value, by: value << min(by, 128),
@@ -68,6 +69,8 @@ class Type(NamedTuple):
 
     def number(self, value: Expression) -> int:
         if isinstance(value, Binary) and value.operator in _ARITHMETIC:
+            if value.operator == "," and not self.bitmask:
+                raise ValueError(f"several values go between braces: {{ {str(value)[:60]} }}")
             sides = self.number(value.left), self.number(value.right)
             return _ARITHMETIC[value.operator](*sides) & self.top
         if not isinstance(value, Word):
@@ -175,7 +178,7 @@ ADDRESS = {
 }
 PORT = Type(16, _service)
 MARK = Type(32, _mark)
-PROTOCOL = Type(8, protocol_number)
+PROTOCOL = Type(8, lambda text: 108 if text == "comp" else protocol_number(text))
 BYTE = Type(8, _among({}))
 SHORT = Type(16, _among({}))
 DSCP = Type(6, _dscp)
