@@ -7,14 +7,15 @@ from statistics import median
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.cli import output
-from sfc_nfp.lab.bench import join, latency
+from sfc_nfp.lab.bench import compiling, join, latency
 from sfc_nfp.lab.bench.samples import Result, Series
 
 _BENCHMARKS = {
     "latency": "NAT, firewall and IDS: round trips and throughput, serial against each plan",
     "join": "the mirror's window at full speed, and the join",
+    "compile": "reading, compiling and planning large rule files; needs no root",
 }
-_ROUNDS = {"latency": 4, "join": 5}
+_ROUNDS = {"latency": 4, "join": 5, "compile": 3}
 _MAX_ROUNDS = 100
 _COLUMNS = {
     "p50_us": "p50 µs",
@@ -23,6 +24,9 @@ _COLUMNS = {
     "mbit_s": "Mb/s",
     "per_second": "per second",
     "lost": "lost",
+    "wall_ms": "ms",
+    "cpu_ms": "CPU ms",
+    "peak_mb": "MB",
 }
 
 
@@ -31,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("name", nargs="?", choices=_BENCHMARKS, help="without it, list the benchmarks")
     add("--chain", type=Path, help="for latency: measure this chain, not the generated one")
     add("--seed", type=int, default=1, help="for rules and traffic; default: %(default)s")
-    add("--rounds", type=int, help="default: 4 for latency, 5 for join")
+    add("--rounds", type=int, help="default: 4 for latency, 5 for join, 3 for compile")
     output.add_format(parser)
 
 
@@ -48,7 +52,9 @@ def run(args: argparse.Namespace) -> int:
     if args.name == "latency":
         result = latency.run(args.chain, rounds, args.seed, output.progress)
     elif args.chain:
-        raise InputError("bench join runs chains of its own; --chain is for bench latency")
+        raise InputError(f"bench {args.name} runs chains of its own; --chain is for bench latency")
+    elif args.name == "compile":
+        result = compiling.run(rounds, args.seed, output.progress)
     else:
         result = join.run(rounds, args.seed, output.progress)
 
@@ -69,9 +75,11 @@ def print_runs(result: Result) -> None:
     for test in dict.fromkeys(test for test, _ in result.series):
         ways = {way: series for (each, way), series in result.series.items() if each == test}
         names = [name for name in next(iter(ways.values())).rounds() if name in _COLUMNS]
+        head = ["", *(_COLUMNS[name] for name in names)]
+        head += ["IDS coverage"] * (result.name != "compile")
         output.print_table(
-            ["", *(_COLUMNS[name] for name in names), "IDS coverage"],
-            [[way, *_cells(series, names)] for way, series in ways.items()],
+            head,
+            [[way, *_cells(series, names)][: len(head)] for way, series in ways.items()],
             title=test,
         )
 

@@ -2,18 +2,20 @@
 
 import json
 
+from nfp_analyzer import formats
 from nfp_analyzer.errors import Origin
+from nfp_analyzer.function import Mode, Sides
 from nfp_analyzer.match_syntax import parse_packet
 from nfp_analyzer.trace import trace
 from sfc_nfp.cli.main import main
-from sfc_nfp.lab.bench import signatures, workloads
+from sfc_nfp.lab.bench import rule_files, signatures, workloads
 from sfc_nfp.lab.bench.samples import Result, Sample, in_turn
 from sfc_nfp.lab.bench.signatures import Coverage
 
 
 def test_bench_alone_lists_the_names(capsys):
     assert main(["bench", "--format", "json"]) == 0
-    assert list(json.loads(capsys.readouterr().out)["benchmarks"]) == ["latency", "join"]
+    assert list(json.loads(capsys.readouterr().out)["benchmarks"]) == ["latency", "join", "compile"]
 
 
 def test_the_generated_chain(tmp_path):
@@ -56,3 +58,12 @@ def test_ratios_are_of_medians_and_keep_their_rounds():
 def test_each_round_starts_with_another_way():
     orders = ["".join(in_turn(dict.fromkeys("abc"), number)) for number in range(4)]
     assert orders == ["abc", "bca", "cab", "abc"]
+
+
+def test_generated_rule_files_have_the_stated_sizes(tmp_path):
+    files = rule_files.generated(tmp_path, 1)
+    sizes = {files.iptables: 5002, files.classbench["fw"][1]: 10_000, files.snort: 30_000}
+    for path, size in sizes.items():
+        kind = formats.detect(path)
+        read = formats.read(kind, [path], sides=Sides(), mode=Mode.ROUTED, variables={})
+        assert read.rule_count == size

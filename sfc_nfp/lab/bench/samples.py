@@ -87,14 +87,21 @@ class Result:
         }
 
 
-def machine(lab: Lab) -> dict[str, object]:
+def computer() -> dict[str, object]:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    versions = lab.switch.vsctl("get", "Open_vSwitch", ".", "dpdk_version").strip('"\n')
     return {
         "cpu": model[1] if model else platform.machine(),
-        "cores": len({*lab.vswitch.poll_cores, *lab.vswitch.other_cores}),
+        "cores": len(os.sched_getaffinity(0)),
         "load_average": round(os.getloadavg()[0], 2),
         "kernel": platform.release(),
+    }
+
+
+def machine(lab: Lab) -> dict[str, object]:
+    versions = lab.switch.vsctl("get", "Open_vSwitch", ".", "dpdk_version").strip('"\n')
+    return {
+        **computer(),
+        "cores": len({*lab.vswitch.poll_cores, *lab.vswitch.other_cores}),
         "switch": f"{lab.switch.appctl('version').splitlines()[0]}, {versions}",
         "ids": lab.ids_name,
     }
