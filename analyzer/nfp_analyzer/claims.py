@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from nfp_analyzer import traffic
-from nfp_analyzer.behaviour import Translate
-from nfp_analyzer.fields import DESTINATION, PORT_PROTOCOLS, SOURCE, Family, Field
+from nfp_analyzer.behaviour import Effect, Opaque, Translate
+from nfp_analyzer.fields import DESTINATION, PORT_PROTOCOLS, SOURCE, TRANSPORT_FIELDS, Family, Field
 from nfp_analyzer.function import Function
 from nfp_analyzer.match import Match, Range, both, complement, one_of, overlap, ranges
 from nfp_analyzer.plan import Claim, Policy
@@ -27,18 +27,26 @@ _ADDRESSES = _RECEIVER | {Field.NW_SRC, Field.IPV6_SRC}
 
 
 def claims(policy: Policy) -> tuple[Claim, Claim]:
-    classifier = policy.classifier
+    classifier = _whole(policy.classifier)
     # A classifier that names flags or a TOS still needs the connection's other packets.
     connections = _keeping(classifier, _REPLY_FIELD)
-    forward = Claim(classifier, _beyond(classifier, connections + _companions(classifier)))
+    forward = Claim(classifier, _beyond(classifier, _whole(connections) + _companions(classifier)))
     if not policy.symmetric:
         return forward, Claim()
     known = guessed = connections
     for function in policy.functions:
         known = _translated(known, function)
         guessed = _rewritten(_translated(guessed, function), function)
-    own, possible = _replies(known), _replies(guessed)
+    own, possible = _whole(_replies(known)), _whole(_replies(guessed))
     return forward, Claim(own, _beyond(own, possible + _companions(possible)))
+
+
+def _whole(matches: Iterable[Match]) -> tuple[Match, ...]:
+    """The switch reads a fragment's ports as 0, which must not make it one chain's own."""
+    return tuple(
+        match if TRANSPORT_FIELDS.isdisjoint(match) else {Field.FRAGMENT: one_of(0), **match}
+        for match in matches
+    )
 
 
 def _distinct(matches: Iterable[Match]) -> tuple[Match, ...]:
@@ -118,10 +126,12 @@ def _rewritten(matches: tuple[Match, ...], function: Function) -> tuple[Match, .
     if not function.declared and function.behaviour and function.behaviour.touches is not None:
         # It opens connections of its own, or unwraps them.
         return matches + _keeping(function.behaviour.touches, _REPLY_FIELD)
-    if function.declared:
-        written = function.declared.writes
-    elif function.behaviour is None and function.role in _TRANSLATING_ROLES:
+    written = function.declared.writes if function.declared else frozenset()
+    if function.behaviour is None and not function.declared and function.role in _TRANSLATING_ROLES:
         written = SOURCE | DESTINATION
-    else:
-        return matches
+    for rule in function.behaviour.rules() if function.behaviour else ():
+        if isinstance(rule.action, Opaque) and rule.matches:
+            written |= SOURCE | DESTINATION
+        elif isinstance(rule.action, Effect):
+            written |= rule.action.writes
     return _keeping(matches, set(Field) - written)

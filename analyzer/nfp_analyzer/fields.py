@@ -114,5 +114,8 @@ PAYLOAD = "payload"
 SOURCE = frozenset({Field.NW_SRC, Field.IPV6_SRC, Field.TP_SRC})
 DESTINATION = frozenset({Field.NW_DST, Field.IPV6_DST, Field.TP_DST})
 FIVE_TUPLE = SOURCE | DESTINATION | {Field.NW_PROTO}
+TRANSPORT_FIELDS = frozenset(
+    {Field.TP_SRC, Field.TP_DST, Field.TCP_FLAGS, Field.ICMP_TYPE, Field.ICMP_CODE}
+)
 WRITABLE_HEADER = SOURCE | DESTINATION | {Field.NW_TOS}
 HEADER = FIVE_TUPLE | {Field.TCP_FLAGS, Field.ICMP_TYPE, Field.ICMP_CODE, Field.NW_TOS}

@@ -14,14 +14,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nfp_analyzer import traffic
-from nfp_analyzer.behaviour import Behaviour, Jump, Log, Return, Rule, SetMark
+from nfp_analyzer.behaviour import Behaviour, Jump, Log, Opaque, Return, Rule, SetMark, Translate
 from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.effects import inspects, tracks
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import DESTINATION, SOURCE, TCP_FLAG, Direction, Family, Field, State
 from nfp_analyzer.flatten import Entry, Undecided, flatten
 from nfp_analyzer.function import Function, Mode
-from nfp_analyzer.match import one_of
+from nfp_analyzer.match import Match, one_of
 from nfp_analyzer.outcomes import Fate, Outcomes
 from nfp_analyzer.plan import Move, Offload
 from nfp_analyzer.routing import can_be_imitated
@@ -30,6 +30,7 @@ from nfp_analyzer.space import Headers, Space
 # nat_packet_ipv6() adjusts a TCP or UDP checksum in the ICMPv6 error itself. That corrupts the MTU
 # of a "packet too big", or the address that the error quotes.
 NO_IPV6_NAT = "Open vSwitch corrupts the ICMPv6 errors of a connection that it translates"
+ETHERNET_MTU = 1500
 _MAX_UNHELD_CUBES = 4096
 _UNDECIDED = (Fate.OBSERVED, Fate.UNFORESEEN, Fate.OPAQUE, Fate.ANSWERED)
 _TRANSLATED = (Fate.SOURCE_TRANSLATED, Fate.DESTINATION_TRANSLATED)
@@ -74,15 +75,20 @@ def consider(function: Function, outcomes: Outcomes, moves: Set[Move]) -> Candid
         first = space.given(first, Field.CT_STATE, one_of(State.NEW))
         first = space.given(first, Field.TCP_FLAGS, one_of(TCP_FLAG["syn"]))
         first = eligible & space.whatever(first, {Field.NW_TTL, Field.NW_TOS})
-    if offload.stateful and (doubts or function.logs):
+    first = first if offload.opens else eligible
+    if offload.stateful:
+        unheld = _unheld(outcomes) if doubts or function.logs else space.none
+        if offload.shortcut:
+            unheld |= first & _translations_targets(space, behaviour)
+        if function.mode is Mode.ROUTED and _narrows(function):
+            unheld |= space.matching([traffic.UDP])
+        unheld &= eligible
         try:
-            unheld = eligible & _unheld(outcomes)
             ways = (space.given(unheld, Field.DIRECTION, one_of(each)) for each in Direction)
             listed = tuple(cover(space, [each], _MAX_UNHELD_CUBES) for each in ways)
             offload = replace(offload, unheld=listed)
         except TooComplexError:
             unheld = eligible
-    first = first if offload.opens else eligible
     carried = first & ~unheld if offload.shortcut else space.none
     if carried.satisfiable():
         # What the function translates or surely drops, it keeps.
@@ -153,6 +159,25 @@ def _as_flattened(outcomes: Outcomes, doubts: Sequence[Entry]) -> Outcomes:
         for table in outcomes.behaviour.tables
     )
     return Outcomes(outcomes.space, replace(outcomes.behaviour, tables=tables))
+
+
+def _translations_targets(space: Space, behaviour: Behaviour) -> Headers:
+    """A packet that leaves the function with such a header may have entered with another."""
+    targets: list[Match] = []
+    for table in (each for each in behaviour.tables if each.translates):
+        for action in {rule.action for chain in table.chains.values() for rule in chain}:
+            family = Family(table.family or 0)
+            target = {Field.FAMILY: one_of(family)}
+            if isinstance(action, Translate) and action.addresses:
+                target[family.source if action.source else family.destination] = (action.addresses,)
+            targets += [target] * isinstance(action, Translate | Opaque)
+    return space.matching(targets)
+
+
+def _narrows(function: Function) -> bool:
+    """The function may have to fragment a datagram, which it can judge only with its state."""
+    mtus = {each.mtu for each in function.sides.ingress + function.sides.egress}
+    return len({mtu or ETHERNET_MTU for mtu in mtus}) > 1
 
 
 def _unheld(outcomes: Outcomes) -> Headers:

@@ -85,8 +85,8 @@ def _treatments(
         spent += offload.recirculations if offload else 0
         # A tagged packet that leaves the plug-in needs one, to be parsed again.
         tagged = any(each.vlan for each in function.sides.ingress + function.sides.egress)
-        surcharge = max(surcharge, offload.surcharge if offload else 0, tagged)
-        if spent + surcharge > MAX_RECIRCULATIONS:
+        surcharge = max(surcharge, offload.surcharge if offload else 0, tagged and bool(offload))
+        if offload and spent + surcharge > MAX_RECIRCULATIONS:
             text = f"the switch recirculates a packet at most {MAX_RECIRCULATIONS} times"
             treatment = in_line(space, function, text)
         if not treatment.offload and treatment.moved(space, None).valid():

@@ -23,6 +23,7 @@ MAX_CUBES = 512
 _MAX_RULES_TO_SKIP = 128
 """Of an offloaded function. With more, a skip would cost more to work out than it saves."""
 _MAX_NODES_TO_CLOSE = 20_000
+_TAP = "it is a tap"
 _CHANGED = (Fate.SOURCE_TRANSLATED, Fate.DESTINATION_TRANSLATED, Fate.REWRITTEN)
 
 
@@ -62,10 +63,17 @@ class Treatment:
         return replace(self, regions=tuple(regions))
 
 
-def in_line(space: Space, function: Function, text: str = "") -> Treatment:
-    """All traffic visits the function."""
+def in_line(space: Space, function: Function, text: str) -> Treatment:
+    """As in the serial chain: all traffic visits the function, or a tap gets a copy."""
+    whole = _unmoved(space, function)
+    if function.mode is Mode.TAP:
+        return whole.marking(space.all, move=Move.MIRROR, text=_TAP)
+    return whole.marking(space.all, text=text)
+
+
+def _unmoved(space: Space, function: Function) -> Treatment:
     regions = (
-        Region(space.having(Field.DIRECTION, each), assumed_footprint(function, each), text=text)
+        Region(space.having(Field.DIRECTION, each), assumed_footprint(function, each))
         for each in Direction
     )
     outcomes = Outcomes(space, function.behaviour) if function.behaviour else None
@@ -73,7 +81,7 @@ def in_line(space: Space, function: Function, text: str = "") -> Treatment:
 
 
 def treat(space: Space, function: Function, policy: Policy, host: Host) -> Treatment:
-    treatment = in_line(space, function)
+    treatment = _unmoved(space, function)
     outcomes = treatment.outcomes if function.authoritative else None
     refusal = None
     if outcomes and policy.moves & {Move.OFFLOAD, Move.SHORTCUT} and function.mode is not Mode.TAP:
@@ -107,6 +115,8 @@ def _offloaded(space: Space, whole: Treatment, outcomes: Outcomes, policy: Polic
     refused = known & ~space.having(Field.FAMILY, *candidate.offload.families)
     whole = whole.marking(refused, text=NO_IPV6_NAT)
     text = "only it can run a rule that these connections may meet"
+    if candidate.left.culprit is None:
+        text = "it may have to fragment or translate packets of these connections"
     whole = whole.marking(candidate.left.headers, text=text, origin=candidate.left.culprit)
     return replace(whole, offload=candidate.offload)
 
@@ -188,6 +198,11 @@ def _routable(space: Space, function: Function) -> Headers:
 def _mirror_obstacle(function: Function, policy: Policy, host: Host) -> str | None:
     if Move.MIRROR not in policy.moves:
         return "`moves` does not allow a mirror"
+    rules = function.behaviour.rules() if function.behaviour else ()
+    if function.mode is Mode.BRIDGED and any(
+        Field.DIRECTION in m for r in rules for m in r.matches
+    ):
+        return "its rules tell its sides apart, and all copies enter by one"
     if function.best_effort:
         return None
     if function.max_lag == 0:
@@ -202,7 +217,7 @@ def _mirror_obstacle(function: Function, policy: Policy, host: Host) -> str | No
 def _mirrored(space: Space, treatment: Treatment, policy: Policy, host: Host) -> Treatment:
     function = treatment.function
     if function.mode is Mode.TAP:
-        return treatment.marking(space.all, move=Move.MIRROR, text="it is a tap")
+        return treatment.marking(space.all, move=Move.MIRROR, text=_TAP)
     reading = [each.headers for each in treatment.regions if each.footprint.only_reads]
     headers = space.union(reading)
     if text := _mirror_obstacle(function, policy, host):

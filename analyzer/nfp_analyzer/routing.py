@@ -13,8 +13,8 @@ class NextHop(NamedTuple):
     mac: str | None = None
     """None for all that the file does not settle: an unlisted neighbour, the function itself, a
     broadcast, or a way back out of the side that the packet came in by."""
-    interface: int = 0
-    """Indexes `leaving`."""
+    vlan: int = 0
+    """Of the interface that leads there; 0 for none."""
 
 
 def own_addresses(function: Function) -> list[Network]:
@@ -48,8 +48,8 @@ def next_hops(function: Function, direction: Direction) -> list[NextHop]:
     addresses = function.sides.addresses
     back = (route.to for side in leaving(function, direction.opposite) for route in side.routes)
     hops = [NextHop(to) for to in (*back, *(address.network for address in addresses))]
-    for index, out in enumerate(leaving(function, direction)):
-        hops += [NextHop(route.to, out.mac and route.mac, index) for route in out.routes]
+    for out in leaving(function, direction):
+        hops += [NextHop(route.to, out.mac and route.mac, out.vlan or 0) for route in out.routes]
     ending = (*UNROUTABLE, *broadcasts(function), *own_addresses(function))
     hops += [NextHop(to) for to in ending]
     return sorted({hop.to: hop for hop in hops}.values(), key=lambda hop: -hop.to.prefixlen)

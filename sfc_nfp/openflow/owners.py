@@ -35,6 +35,7 @@ def write(site: Site) -> None:
 
 def _entering(site: Site) -> None:
     visit = Table.VISIT.go
+    hand_over = joined(nat.commit(site, Mark.FUNCTION), visit)
     opening = [joined(_UNSEEN, each) for each in site.spelled(traffic.OPENING)]
     site.add(Table.TRACKED, 20, opening, Table.FIRST.go)
     site.add(Table.TRACKED, 10, MARK.has(Mark.REFUSED), count=Counter.UNJUDGED)
@@ -42,12 +43,17 @@ def _entering(site: Site) -> None:
     if site.translations and verdicts.filters(site):
         evaded = site.with_ip(MARK.has(Mark.FUNCTION | Mark.SNAT))
         site.add(Table.TRACKED, 10, evaded, site.ct("nat"), visit)
+    if not site.translations:
+        # An update has taken the rule away that translated it.
+        gone = (MARK.has(Mark.SWITCH | each) for each in (Mark.SNAT, Mark.DNAT))
+        site.add(Table.TRACKED, 50, gone, count=Counter.UNJUDGED)
     # Until there is a reply, the function has all the state that it needs.
     site.add(Table.LATER_VERDICT, 5, joined("ct_state=+new", _UNTRANSLATED), visit)
+    # An update has added a rule that only the function can run. Netfilter picks the connection up.
+    site.add(Table.LATER_VERDICT, 5, site.with_ip("ct_state=+est", _UNTRANSLATED), hand_over)
 
     # These will not be recognised as they leave: fragments are not tracked, and a NAT changes the
     # rest. Yet the switch must not take their next packet, once it knows the next hop.
-    hand_over = joined(nat.commit(site, Mark.FUNCTION), visit)
     accepted, undecided = (VERDICT.has(each) for each in (Verdict.ACCEPT, Verdict.UNDECIDED))
     for each in (accepted, undecided):
         site.add(Table.FIRST_VERDICT, 20, site.with_ip(each, Fact.PROXY.holds), hand_over)

@@ -95,7 +95,7 @@ RETURNED = Register("reg6")
 FACTS = Register("reg7")
 NEXT = Register("xreg4")
 PREVIOUS = Register("xreg5")
-"""A neighbour: its MAC, and in the top 16 bits the interface that leads to it."""
+"""A neighbour: its MAC, and in the top 16 bits the VLAN that leads to it."""
 PACKET_MARK = Register("reg12")
 CLEAR_REGISTERS = ",".join(f"set_field:0->xxreg{number}" for number in range(4))
 

@@ -36,9 +36,9 @@ def tag(interface: Interface) -> str:
     return f"dl_vlan={interface.vlan}" if interface.vlan else UNTAGGED
 
 
-def _noting(register: Register, interface: int) -> str:
+def _noting(register: Register, vlan: int) -> str:
     """Has a learned flow put this frame's destination in a register."""
-    return f"load:eth_dst[]->{register.name}[0..47],load:{interface}->{register.name}[48..63]"
+    return f"load:eth_dst[]->{register.name}[0..47],load:{vlan}->{register.name}[48..63]"
 
 
 def write(site: Site) -> None:
@@ -55,25 +55,25 @@ def write(site: Site) -> None:
         _routes(site, direction.opposite, Table.PREVIOUS_HOP, PREVIOUS, Fact.PREVIOUS_KNOWN)
     site.add(Table.TAG, 20, TAGGED, "pop_vlan", Table.RETAG.go)
     site.add(Table.TAG, 10, UNTAGGED, Table.RETAG.go)
-    for index, interface in enumerate(leaving(function, direction)):
-        _leave(site, index, interface)
-        _learn(site, index, interface)
+    for interface in leaving(function, direction):
+        _leave(site, interface)
+        _learn(site, interface)
 
 
-def _chosen(index: int) -> str:
-    return NEXT.has(index << _MAC_BITS, 0xFFFF << _MAC_BITS)
+def _chosen(vlan: int) -> str:
+    return NEXT.has(vlan << _MAC_BITS, 0xFFFF << _MAC_BITS)
 
 
-def _leave(site: Site, index: int, interface: Interface) -> None:
-    vid = 0x1000 | (interface.vlan or 0)
+def _leave(site: Site, interface: Interface) -> None:
+    vlan = interface.vlan or 0
     site.add(
         Table.RETAG,
         10,
-        site.with_ip(_chosen(index)),
+        site.with_ip(_chosen(vlan)),
         f"set_field:{interface.mac}->eth_src" if interface.mac else Table.SOURCE_MAC.go,
         f"move:{NEXT.name}[0..47]->eth_dst[]",
         "dec_ttl",
-        f"push_vlan:0x8100,set_field:{vid}->vlan_vid" * bool(interface.vlan),
+        f"push_vlan:0x8100,set_field:{0x1000 | vlan}->vlan_vid" * bool(vlan),
         Table.ONWARD.go,
     )
 
@@ -84,15 +84,16 @@ def _within(network: traffic.Network, *, source: bool) -> str:
 
 
 def _routes(site: Site, direction: Direction, table: Table, into: Register, known: Fact) -> None:
-    for to, mac, interface in next_hops(site.hop.function, direction):
+    for to, mac, vlan in next_hops(site.hop.function, direction):
         # GATE has already sent special addresses to the function.
         if to not in traffic.UNROUTABLE and Family.of(to.version) in site.offload.families:
-            neighbour = interface << _MAC_BITS | int((mac or "0").replace(":", ""), 16)
+            neighbour = vlan << _MAC_BITS | int((mac or "0").replace(":", ""), 16)
             actions = joined(into.set(neighbour), known.note) if mac else ""
             site.add(table, 1 + to.prefixlen, _within(to, source=into is PREVIOUS), actions)
 
 
-def _learn(site: Site, index: int, interface: Interface) -> None:
+def _learn(site: Site, interface: Interface) -> None:
+    vlan = interface.vlan or 0
     cookie = transient_cookie(site.chain, site.slot)
 
     def learn(table: Table, hop: int, *specs: str) -> str:
@@ -102,10 +103,10 @@ def _learn(site: Site, index: int, interface: Interface) -> None:
     def neighbour(family: Family) -> str:
         head = f"hard_timeout={LEARNED_SECONDS},eth_type={_ETH_TYPE[family]}"
         to = f"{family.destination}[]"
-        there = to, _noting(NEXT, index), f"load:1->{Fact.NEXT_KNOWN.bit}"
+        there = to, _noting(NEXT, vlan), f"load:1->{Fact.NEXT_KNOWN.bit}"
         back = (
             f"{family.source}[]={to}",
-            _noting(PREVIOUS, index),
+            _noting(PREVIOUS, vlan),
             f"load:1->{Fact.PREVIOUS_KNOWN.bit}",
         )
         return joined(
@@ -116,7 +117,7 @@ def _learn(site: Site, index: int, interface: Interface) -> None:
     own = ""
     if not interface.mac:
         addressed = "vlan_tci[0..12]", "eth_dst[]=eth_src[]", f"load:1->{Fact.ADDRESSED.bit}"
-        chosen = f"{NEXT.name}[48..63]={index}"
+        chosen = f"{NEXT.name}[48..63]={vlan}"
         own = joined(
             learn(Table.SOURCE_MAC, site.id, chosen, "load:eth_src[]->eth_src[]"),
             learn(Table.ADDRESSED, site.opposite_id, *addressed),
@@ -126,7 +127,7 @@ def _learn(site: Site, index: int, interface: Interface) -> None:
     for family in site.offload.families:
         site.add(Table.LEARN, 1, joined(frames, protocol_text(family)), own, neighbour(family))
     hops = next_hops(site.hop.function, site.hop.direction)
-    settled = [hop.to for hop in hops if hop.mac and hop.interface == index]
+    settled = [hop.to for hop in hops if hop.mac and hop.vlan == vlan]
     for to, mac, _ in hops:
         family = Family.of(to.version)
         if to in traffic.UNROUTABLE or mac:

@@ -34,6 +34,7 @@ from sfc_nfp.switch.record import KEY_PREFIX, AppRecord, FunctionRecord, Record
 
 DRAIN_SECONDS = 0.2
 _LONGEST_CLOSURE = 120
+_LONGEST_ARGUMENT = 128_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +133,7 @@ def _ring_too_small(bindings: Bindings) -> str | None:
 def _record(chain: Chain, plan: Plan, allocation: Allocation, program: Program) -> Record:
     ends, functions = allocate.wiring(chain)
 
+    sides = {each.name: each.sides for each in chain.policy.functions}
     offloads = {hop.function.name: hop.offload for hop in plan.hops}
 
     def function(name: str) -> FunctionRecord:
@@ -143,6 +145,7 @@ def _record(chain: Chain, plan: Plan, allocation: Allocation, program: Program) 
             tuple(sorted({reason.move.value for reason in reasons if reason.move})),
             offload.files if offload else (),
             str(log) if offload and log else None,
+            _digest(sides[name]),
         )
 
     return Record(
@@ -167,7 +170,11 @@ def _copying(plan: Plan) -> str:
         (hop.rest is Move.MIRROR, hop.copies, [b.returns for b in hop.branches])
         for hop in plan.hops
     ]
-    return hashlib.sha256(repr(hops).encode()).hexdigest()[:16]
+    return _digest(hops)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _shared(found: Bridge, records: Iterable[Record]) -> list[Flow]:
@@ -201,6 +208,8 @@ def _store(switch: Switch, found: Bridge, old: Record | None, new: Record | None
     commands = conntrack.timeout_commands(found, old.zones if old else (), new.zones if new else ())
     if new:
         entry = f"external_ids:{json.dumps(KEY_PREFIX + new.name)}={json.dumps(new.encode())}"
+        if len(entry) > _LONGEST_ARGUMENT:
+            raise SwitchError(f"the classifier of chain {new.name} is too long to record")
         switch.vsctl(*commands, "--", "set", "Bridge", switch.bridge, entry)
     elif old:
         key = json.dumps(KEY_PREFIX + old.name)
@@ -272,7 +281,7 @@ def _commit(
         lines += [
             f"flow delete cookie={pipeline.transient_cookie(old.id, function.slot):#x}/-1"
             for name, function in old.functions.items()
-            if not (new and name in new.functions and new.functions[name].ports == function.ports)
+            if not (new and name in new.functions and new.functions[name].wiring == function.wiring)
         ]
         lines += [f"group delete group_id={each}" for each in old.groups if each not in groups]
     lines += [f"group add_or_mod group_id={number},{group}" for number, group in groups.items()]

@@ -1,6 +1,8 @@
 """What the switch's database remembers of each chain, in its bridge's `external_ids`."""
 
+import base64
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -23,6 +25,13 @@ class FunctionRecord:
     files: tuple[str, ...]
     """Of the offloaded rules, as their flows' cookies number them."""
     log: str | None
+    sides: str
+    """A digest of its interfaces."""
+
+    @property
+    def wiring(self) -> tuple[str, ...]:
+        """What the switch has learned of the function holds only while this stays the same."""
+        return (*self.ports, self.sides)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,10 +59,12 @@ class Record:
 
     def same_as(self, other: "Record | None") -> bool:
         """Unlike `==`, this minds the order of the functions."""
-        return other is not None and self.encode() == other.encode()
+        return other is not None and self == other and [*self.functions] == [*other.functions]
 
     def encode(self) -> str:
-        return json.dumps({"format": FORMAT, **asdict(self)}, separators=(",", ":"))
+        stored = asdict(self)
+        packed = base64.b64encode(zlib.compress(json.dumps(stored["claims"]).encode())).decode()
+        return json.dumps({"format": FORMAT, **stored, "claims": packed}, separators=(",", ":"))
 
 
 def _matches(stored: list[dict[str, list[list[int]]]]) -> tuple[Match, ...]:
@@ -68,11 +79,12 @@ def decode(key: str, text: str) -> Record:
         stored: dict[str, Any] = json.loads(text)
         if stored["format"] != FORMAT:
             raise SwitchError(f"external_ids:{key} was written by a newer sfc-nfp")
+        claims = json.loads(zlib.decompress(base64.b64decode(stored["claims"])))
         return Record(
             stored["name"],
             stored["id"],
             tuple(stored["ports"]),
-            tuple(Claim(_matches(c["own"]), _matches(c["related"])) for c in stored["claims"]),
+            tuple(Claim(_matches(c["own"]), _matches(c["related"])) for c in claims),
             stored["routed"],
             {
                 name: FunctionRecord(
@@ -81,6 +93,7 @@ def decode(key: str, text: str) -> Record:
                     tuple(each["moves"]),
                     tuple(each["files"]),
                     each["log"],
+                    each["sides"],
                 )
                 for name, each in stored["functions"].items()
             },
@@ -89,5 +102,5 @@ def decode(key: str, text: str) -> Record:
             tuple(stored["groups"]),
             {name: AppRecord(**each) for name, each in stored["apps"].items()},
         )
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, zlib.error) as error:
         raise SwitchError(f"external_ids:{key} is damaged: {error}") from error

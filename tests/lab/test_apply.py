@@ -150,6 +150,23 @@ def test_chains_share_a_port_and_go_one_by_one(operator):
     assert operator.way("a-out", "tcp") == []
 
 
+def test_a_fragment_is_no_chains_own_by_its_port_of_0(operator):
+    for name, function, port in (
+        ("one", "a kind: ips", "5060"),
+        ("two", "b kind: ips", "0/0xfc00"),
+    ):
+        operator.json(
+            "apply", operator.chain(name, function, keys=f"classifier: udp,tp_dst={port}")
+        )
+    assert operator.way("up", "udp,udp_dst=5060,nw_frag=first") == []
+
+
+def test_a_long_classifier(operator):
+    matches = [f"tcp,nw_dst=10.{n // 256}.{n % 256}.1,tp_dst=443" for n in range(1000)]
+    operator.json("apply", operator.chain("one", "a kind: ips", keys=f"classifier: {matches}"))
+    assert operator.way("up", "tcp,nw_dst=10.3.7.1,tcp_dst=443") == ["a-in"]
+
+
 def test_bad_input_changes_nothing(operator, tmp_path):
     path = operator.chain("one", "a kind: ips")
     operator.json("apply", path)

@@ -18,6 +18,7 @@ from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.verify import packets
 from sfc_nfp.lab.verify.packets import Flow
 from sfc_nfp.switch.apply import apply
+from sfc_nfp.switch.status import status
 
 PUBLIC = ip_address("192.0.2.1")
 RULES = """\
@@ -42,7 +43,7 @@ functions:
   - name: gw
     kind: iptables
     rules: gw.rules
-    interfaces: {ingress: lan, egress: {name: wan, address: 192.0.2.1/32, mtu: 1400}}
+    interfaces: {ingress: lan, egress: {name: wan, address: 192.0.2.1/32}}
     authoritative: true
 """
 
@@ -206,10 +207,43 @@ def test_an_expiring_ttl_is_answered_in_both_directions(wire):
     assert onward == []
 
 
-def test_an_oversize_packet_is_answered(wire):
-    assert wire.out(datagram(udp(), 1372))
-    [error], onward = wire.send(0, datagram(udp(), 1373))
-    assert (error.icmp_type, error.data[26:28], onward) == (3, (1400).to_bytes(2), [])
+def test_oversize_packets_are_answered_or_fragmented(tmp_path, start_lab):
+    (tmp_path / "gw.rules").write_text(RULES.format(ban="", more=""))
+    (tmp_path / "chain.yaml").write_text(
+        CHAIN.replace("ingress: lan", "ingress: {name: lan, mtu: 1400}")
+    )
+    chain = chainfile.load(tmp_path / "chain.yaml")
+    lab = start_lab(chain, client=[str(CLIENT)], server=[str(SERVER)])
+    for variant in (lab.serial(), lab.chain):
+        lab.apply(variant)
+        lab.reset()
+        with ExitStack() as stack:
+            wire = Wire(lab, stack)
+            back = wire.out(segment(Flow(CLIENT, SERVER, Protocol.TCP, 5000, 80), SYN))[
+                0
+            ].flow.answer()
+            assert wire.back(segment(back, SYN | ACK, 900, 101))
+            onward, [error] = wire.send(
+                1, packets.whole(back, packets.tcp(back, ACK, 901, 101, bytes(1361)), 1)
+            )
+            assert (error.icmp_type, error.data[26:28], onward) == (3, (1400).to_bytes(2), [])
+            assert error.quoted.destination == PUBLIC
+            back = wire.out(datagram(udp()))[0].flow.answer()
+            [without_df] = packets.fragments(back, packets.udp(back, bytes(1450)), 7, 1480)
+            assert [each.destination for each in wire.back(without_df)] == [CLIENT] * 2
+    assert status(lab.switch)[0]["functions"][0]["packets"]["offloaded"] == 2
+
+
+def test_nothing_leaves_untranslated_once_its_rule_is_gone(start, lab, tmp_path):
+    wire = start()
+    assert wire.back(datagram(wire.out(datagram(udp()))[0].flow.answer()))
+    load(tmp_path)
+    (tmp_path / "gw.rules").write_text(
+        "*filter" + RULES.format(ban="", more="").split("*filter")[1]
+    )
+    apply(lab.switch, with_rules(lab, chainfile.load(tmp_path / "chain.yaml")))
+    lab.vswitch.drop_cached_flows()
+    assert wire.out(datagram(udp())) == []
 
 
 def test_filters_see_a_forwarded_port_as_translated(wire):

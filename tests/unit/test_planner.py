@@ -1,7 +1,6 @@
 from textwrap import dedent
 
 import pytest
-from traced import HERE
 
 from nfp_analyzer import space
 from nfp_analyzer.fields import Direction
@@ -10,6 +9,7 @@ from nfp_analyzer.match_syntax import parse_packet
 from nfp_analyzer.plan import Host, Move
 from nfp_analyzer.planner import plan
 from sfc_nfp import chainfile
+from traced import HERE
 
 ESTABLISHED = "-A FORWARD -m state --state ESTABLISHED,RELATED -j ACCEPT"
 SNAT = "*nat\n-A POSTROUTING -s 10.1.0.0/24 -o eth1 -j SNAT --to-source 192.0.2.1\nCOMMIT\n"
@@ -218,10 +218,37 @@ def test_a_claim_holds_the_whole_connection(planned):
     assert not takes(back, "tcp,nw_src=198.51.100.8,nw_dst=192.0.2.1,tp_src=80")
 
 
+def test_no_shortcut_to_an_address_that_a_dnat_also_leads_to(planned):
+    rules = "*nat\n-A PREROUTING -d 192.0.2.1 -j DNAT --to 10.2.0.5\nCOMMIT\n"
+    rules += filtering(ESTABLISHED, "-A FORWARD -m recent --rcheck -j ACCEPT")
+    for address, move in (("10.2.0.5", None), ("10.2.0.6", Move.SHORTCUT)):
+        result = planned(ruled("fw"), chain=f"classifier: udp,nw_dst={address}", fw=rules)
+        assert reason(result.classes[0], "fw").move is move
+
+
+def test_a_bridge_whose_rules_name_a_side_is_not_mirrored(planned):
+    for side, stages in (("", ()), ("-m physdev --physdev-in eth0", (("fw",),))):
+        rules = filtering(f"-A FORWARD {side} -j LOG", policy="ACCEPT")
+        function = ruled("fw", "mode: bridged, authoritative: true")
+        result = planned(function, chain="classifier: udp\nmoves: [mirror]", fw=rules)
+        assert result.classes[0].stages == stages
+
+
+def test_replies_to_whatever_an_unknown_target_writes_are_claimed(planned):
+    rules = SNAT.replace("SNAT --to-source", "SAME --to")
+    result = planned(
+        ruled("nat", "mode: routed"), chain="classifier: tcp,nw_src=10.1.0.0/24", nat=rules
+    )
+    reply = parse_packet("tcp,nw_dst=192.0.2.1", HERE)
+    assert any(fits(match, reply) for match in result.claims[Direction.REVERSE].related)
+
+
 def test_past_the_node_limit_only_the_role_is_known(planned, monkeypatch):
     monkeypatch.setattr(space, "MAX_NODES", 20_000)
     lines = [f"-A FORWARD -s 10.{n}.{n}.{n} -j LOG" for n in range(250)]
     lines += [f"-A FORWARD -d 10.{n}.7.{n} -s 10.{n}.0.0/16 -j REJECT" for n in range(250)]
-    result = planned(ruled("fw"), fw=filtering(*lines))
+    tap = "name: tap, kind: snort, rules: tap, mode: tap"
+    many = "".join(f"alert udp any any -> any 53 (sid:{n};)\n" for n in range(1, 600))
+    result = planned(ruled("fw"), tap, fw=filtering(*lines), tap=many)
     assert {each.stages for each in result.classes} == {(("fw",),)}
     assert "BDD nodes" in reason(result.classes[0], "fw").text
