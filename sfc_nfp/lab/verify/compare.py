@@ -69,7 +69,7 @@ class Freedom:
     def allows(
         self, address: Address, protocol: int, serial: int, planned: int, *, was_taken: bool
     ) -> bool:
-        """`was_taken`: it is the opener's port, and the serial chain did not keep it.
+        """`was_taken`: it is the opener's port, and one of the two runs found it in use.
 
         Any NAT moves such a port out of another connection's way, even where no rule matches.
         """
@@ -85,6 +85,7 @@ class Comparison:
         """The conversations in `may_be_lost` may miss packets, but not gain or change any."""
         self._freedom = freedom
         self._ports: _Choices = {}
+        self._moved_to: set[tuple[object, ...]] = set()
         self.differences = [
             difference
             for number, pair in enumerate(zip(serial.transcripts, planned.transcripts, strict=True))
@@ -101,7 +102,7 @@ class Comparison:
     ) -> Iterator[Difference]:
         if serial.arrivals == planned.arrivals:
             return
-        matcher = _Matcher(serial, self._freedom)
+        matcher = _Matcher(serial, self._freedom, self._moved_to)
         for direction in Direction:
             expected = dict(enumerate(serial.arrivals[direction]))
             turns = _turns(serial.arrivals[direction])
@@ -122,6 +123,7 @@ class Comparison:
                 kind = "changed" if before and after else "missing" if before else "extra"
                 yield Difference(kind, number, direction, before, after)
         self._ports |= matcher.to_serial
+        self._moved_to |= {chosen for chosen, old in matcher.to_serial.items() if chosen[1] != old}
 
     def _as_serial(self, alert: Alert) -> Alert:
         def port(address: str, planned: int) -> int:
@@ -164,8 +166,11 @@ def _turns(arrivals: list[Arrival]) -> list[int]:
 class _Matcher:
     """Tells whether two packets of one conversation are the same but for what may differ."""
 
-    def __init__(self, serial: Transcript, freedom: Freedom) -> None:
-        self._freedom, self._idents = freedom, serial.idents
+    def __init__(
+        self, serial: Transcript, freedom: Freedom, moved_to: Container[tuple[object, ...]]
+    ) -> None:
+        """`moved_to` has the addresses and ports to which the plan moved other connections."""
+        self._freedom, self._idents, self._moved_to = freedom, serial.idents, moved_to
         self._opening = serial.opening
         self._sent_port = Header(serial.sent[0]).flow.source_port if serial.sent else None
         self.to_serial: _Choices = {}
@@ -217,7 +222,8 @@ class _Matcher:
             # An echo's identifier belongs to its opener alone.
             for slot, address in [opener] if opener[0] == responder[0] else ends:
                 old, new = slot.read(header.data), slot.read(planned)
-                taken = slot == opener[0] and old != self._sent_port
+                in_use = old != self._sent_port or (str(address), old) in self._moved_to
+                taken = slot == opener[0] and in_use
                 yield (
                     slot,
                     str(address),
