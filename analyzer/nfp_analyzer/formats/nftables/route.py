@@ -214,7 +214,8 @@ def _wrapped(lowering: Lowering, base: _Base, entry: str, gate: Cases, policy: A
     everything, origin = lowering.everything, base.chain.origin
     heading = Line(origin, f"chain {base.chain.name}", ())
     body = lowering.rules(heading, [(everything, Jump(entry))])
-    body += lowering.rules(Line(origin, f"policy {base.chain.policy}", ()), [(everything, policy)])
+    if isinstance(policy, Drop):
+        body += lowering.rules(Line(origin, "policy drop", ()), [(everything, policy)])
     drops = isinstance(policy, Drop) or any(
         isinstance(rule.action, Drop) for rules in lowering.chains.values() for rule in rules
     )
