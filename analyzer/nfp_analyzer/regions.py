@@ -9,7 +9,7 @@ from nfp_analyzer import traffic
 from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.effects import assumed_footprint, inspects, tracks
 from nfp_analyzer.errors import Origin
-from nfp_analyzer.fields import DESTINATION, SOURCE, Direction, Field
+from nfp_analyzer.fields import DESTINATION, SOURCE, Direction, Family, Field
 from nfp_analyzer.footprint import OPAQUE, Footprint
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.offload import NO_IPV6_NAT, PER_PACKET, NotOffloadedError, consider
@@ -89,7 +89,9 @@ def treat(space: Space, function: Function, policy: Policy, host: Host) -> Treat
             return _offloaded(space, treatment, outcomes, policy)
         except NotOffloadedError as error:
             refusal = error
-    if outcomes and not function.declared:
+    only_reads = all(region.footprint.only_reads for region in treatment.regions)
+    complete = outcomes and outcomes.behaviour.families == set(Family)
+    if outcomes and not function.declared and not (only_reads and complete):
         treatment = _by_rules(treatment, outcomes)
     if Move.SKIP in policy.moves:
         treatment = _skipped(space, treatment)
