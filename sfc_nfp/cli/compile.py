@@ -27,6 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ipsets", action="append", default=[], type=Path, metavar="FILE", help="from ipset save"
     )
+    parser.add_argument("--config", type=Path, metavar="FILE", help="snort.conf or snort.lua")
     output.add_format(parser, default="flows")
 
 
@@ -37,8 +38,11 @@ def run(args: argparse.Namespace) -> int:
     if args.interfaces is not None:
         names = _split(args.interfaces, ",", "--interfaces takes two names, as in eth0,eth1")
         sides = Sides(*((Interface(name),) for name in names))
+    if args.config and kind != "snort":
+        raise InputError(f"--config is for Snort rules, and these are {kind} rules")
+    paths = [path for path in (args.config, args.file) if path]
     behaviour = formats.read(
-        kind, [args.file], sides=sides, mode=Mode.ROUTED, variables=variables, ipsets=args.ipsets
+        kind, paths, sides=sides, mode=Mode.ROUTED, variables=variables, ipsets=args.ipsets
     )
     flows = standalone.program(behaviour)
     if args.format == "flows":

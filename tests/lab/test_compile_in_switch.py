@@ -98,6 +98,7 @@ def test_snort_rules(switch, tmp_path):
 def test_the_corpus_loads(switch, tmp_path):
     corpus = Path(os.environ["SFC_NFP_CORPUS"])
     paths = [*corpus.glob("iptables/*.rules"), *corpus.glob("snort/*.rules")]
+    paths += corpus.glob("classbench/*_1k")
     assert paths
     for path in paths:
         if path.name != "qubes.rules":  # It has prose before the dump.

@@ -36,7 +36,8 @@ FILES = {
         -A FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
         -A FORWARD -p tcp --dport 22 -m recent --rcheck -j DROP
         -A FORWARD -s 192.0.2.1 -p tcp -j ACCEPT
-        -A FORWARD -p udp --dport 53 -j ACCEPT
+        -A FORWARD -p udp --dport 69 -j DROP
+        -A FORWARD ! -p tcp -m ttl --ttl-gt 5 -j ACCEPT
         COMMIT
     """,
 }

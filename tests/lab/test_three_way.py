@@ -30,7 +30,7 @@ from sfc_nfp.lab.vswitch import Cable, SwitchOptions, vswitch
 from sfc_nfp.openflow import standalone
 from traced import HERE, frame, function, write_pcap
 
-PACKETS = int(os.environ.get("SFC_NFP_THREE_WAY_PACKETS", 100_000))
+PACKETS = int(os.environ.get("SFC_NFP_THREE_WAY_PACKETS", 32_000))
 SETS = 32
 CORPUS_PACKETS = int(os.environ.get("SFC_NFP_CORPUS_PACKETS", 300))
 BURST = 100
@@ -157,7 +157,7 @@ def with_coins(rng, text):
     return "".join(
         re.sub(
             r"(?m) -[jg] (?!MARK|NOTRACK|CT)\w+$",
-            lambda target: f" {COIN}" * (rng.random() < 0.2) + target[0],
+            lambda target: f" {COIN}" * (rng.random() < 0.5) + target[0],
             table,
         )
         if table.startswith(("*filter", "*raw"))

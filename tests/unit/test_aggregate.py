@@ -12,6 +12,7 @@ from nfp_analyzer.outcomes import Fate, Outcomes
 from nfp_analyzer.space import Space
 from nfp_analyzer.walk import End
 from random_rules import Dialect, random_rules
+from sfc_nfp.cli.main import main
 from sfc_nfp.openflow import standalone
 from traced import function
 
@@ -132,3 +133,19 @@ def test_a_table_that_needs_too_many_searches_is_undecided(tmp_path):
     last = "-A c13 -m limit -j ACCEPT"
     (table,) = layered(filtering(tmp_path, *chains, "-A FORWARD -j c0", *jumps, last))
     assert [line.result for (line,) in table.chains[ROOT]] == [Unsettled()]
+
+
+def test_compile_takes_ipsets_and_a_configuration(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    files = {
+        "fw": "*filter\n-A FORWARD -m set --match-set bad src -j DROP\nCOMMIT\n",
+        "sets": "create bad hash:ip\nadd bad 10.9.9.9\n",
+        "ips.rules": "drop tcp $BAD any -> any any (sid:1;)\n",
+        "snort.conf": "ipvar BAD 10.9.9.9\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    for arguments in ("fw --ipsets sets", "ips.rules --config snort.conf"):
+        assert main(["compile", *arguments.split()]) == 0
+        assert "nw_src=10.9.9.9" in capsys.readouterr().out
+    assert main(["compile", "fw", "--config", "snort.conf"]) == 2
