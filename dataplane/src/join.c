@@ -19,7 +19,7 @@
  *
  * Branches keep a connection's order, so forks complete in order, and a walker stays behind the
  * forks before it. A fork could overtake a walker, so a connection walks while it has one under
- * way.
+ * way. A TCP reset passes from branch to branch with no stamp, since a branch may originate one.
  */
 #include "app.h"
 #include "join_state.h"
@@ -212,10 +212,6 @@ static void send_copies(struct join *join, const struct turn *turn, struct rte_m
 static void start(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
                   const struct packet *packet)
 {
-    if (outbox_length(turn->outbox) >= BACKLOG * join->branch_count) {
-        refuse(buffer, &join->count.table_full);
-        return;
-    }
     uint32_t payload = hash_payload(packet, join->seed);
     uint32_t connection = hash_connection(packet, join->seed);
     uint32_t whole = fingerprint(packet, payload, cover_all_but(0));
@@ -298,6 +294,15 @@ static void merge(struct join *join, const struct turn *turn, struct rte_mbuf *b
     buffer_free(buffer);
 }
 
+/* A branch answers a copy by its MACs, and a router before it takes only frames for its own. */
+static void learn_macs(struct branch *branch, const struct rte_mbuf *walker)
+{
+    if (branch->learns_macs) {
+        memcpy(branch->macs, buffer_bytes(walker), MACS_SIZE);
+        branch->has_macs = true;
+    }
+}
+
 RARE static void step(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
                       struct slot *slot, unsigned branch)
 {
@@ -309,6 +314,7 @@ RARE static void step(struct join *join, const struct turn *turn, struct rte_mbu
     } else {
         slot->owed = (uint8_t)(1U << next);
         slot->hop_since = turn->now;
+        learn_macs(&join->branches[next], buffer);
         slot->connection = hash_connection(&packet, join->seed);
         if (next + 1 == join->branch_count)
             stop_walking(join, slot);
@@ -355,11 +361,31 @@ static void take_return(struct join *join, const struct turn *turn, struct rte_m
         merge(join, turn, buffer, packet, slot, branch);
 }
 
+static bool is_reset(const struct packet *packet)
+{
+    return packet->protocol == IPPROTO_TCP && packet->l4_length >= TCP_SIZE &&
+           packet->l4[TCP_FLAGS] & TCP_RST;
+}
+
+/* No copy is a reset, and one that a branch originates says nothing about the other branches. */
+RARE static void pass_reset(struct join *join, const struct turn *turn,
+                            const struct arrival *arrival)
+{
+    unsigned next = (arrival->input + 1U) / 2;
+    uint32_t output = next < join->branch_count ? join_branch_gate(next) : JOIN_RELEASE;
+    join->count.table_full += !emit(turn, arrival->buffer, output);
+}
+
 static void handle(struct join *join, const struct turn *turn, const struct arrival *arrival,
                    const struct packet *packet)
 {
     if (packet->fragment || (packet->protocol != IPPROTO_TCP && packet->protocol != IPPROTO_UDP))
         refuse(arrival->buffer, &join->count.malformed);
+    else if (arrival->input == JOIN_FORK &&
+             outbox_length(turn->outbox) >= BACKLOG * join->branch_count)
+        refuse(arrival->buffer, &join->count.table_full);
+    else if (unlikely(is_reset(packet)))
+        pass_reset(join, turn, arrival);
     else if (arrival->input == JOIN_FORK)
         start(join, turn, arrival->buffer, packet);
     else

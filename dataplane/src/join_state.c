@@ -35,6 +35,7 @@ static void place_branches(struct join *join, const struct join_parameters *give
         struct branch *branch = &join->branches[at];
         branch->routed_before = (uint8_t)join->routed_count;
         branch->has_macs = router && router->flags & BRANCH_KNOWN_MACS;
+        branch->learns_macs = router && !branch->has_macs;
         if (branch->has_macs)
             memcpy(branch->macs, router->macs, MACS_SIZE);
         if (each->writes) {

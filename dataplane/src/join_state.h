@@ -45,7 +45,7 @@ struct branch {
     uint64_t heard;
     /* How a packet looks at this branch's place in the serial chain. */
     uint8_t routed_before;
-    bool has_macs;
+    bool has_macs, learns_macs;
     uint8_t macs[MACS_SIZE];
 };
 

@@ -23,6 +23,8 @@ enum {
     IPV6_FRAGMENT_SIZE = 8,
     PORTS_SIZE = 4,
     TCP_SIZE = 20,
+    TCP_FLAGS = 13,
+    TCP_RST = 4,
     UDP_SIZE = 8,
     UDP_LENGTH = 4,
 };

@@ -10,9 +10,10 @@
  * A reader with several threads lets a marker overtake copies. So the write-off waits until none of
  * the copies in question has come back for one more interval.
  *
- * Copies that go missing while no marker does were dropped or changed by a running reader. After
- * `strikes` such write-offs the window drains and becomes a pair of patch cables through the
- * reader, which is the serial chain.
+ * Copies that go missing while no marker does were dropped or changed by a running reader, or wait
+ * for one of its threads. Such a write-off is a strike, until all of its copies have come back. At
+ * `strikes` of them the window releases nothing more. Unless one is withdrawn soon, it then becomes
+ * a pair of patch cables through the reader, which is the serial chain.
  */
 #include "window.h"
 
@@ -32,6 +33,9 @@ enum {
     COPIES_PER_TICK = 32,
     /* A stopped reader's ring must not fill with markers. */
     MAX_BACKOFF = 4,
+    MAX_STRIKES = 8,
+    /* Marker intervals for which traffic waits, after the last strike, for one to be withdrawn. */
+    GRACE = 32,
     /* Leaves room in the outbox for other instances to finish what they have begun. */
     OUTBOX_RESERVE = OUTBOX_SIZE / 8,
     SHORTEST_FRAME = 60 + TAG_SIZE,
@@ -51,6 +55,11 @@ struct waiting {
 
 struct marker {
     uint64_t nonce, serial, covers;
+};
+
+/* The fingerprints of a write-off's copies that are still missing. There is room for `max_lag`. */
+struct strike {
+    uint32_t *missing, count;
 };
 
 struct window {
@@ -75,7 +84,9 @@ struct window {
     uint64_t covered_since;
     bool interrupted;   /* a marker was lost, so the reader was not running throughout */
     uint64_t strangers; /* frames that matched no copy while some were missing */
-    uint32_t strikes;
+    struct strike strikes[MAX_STRIKES];
+    uint32_t strike_count;
+    uint64_t struck_since;
 };
 
 static struct record *record_at(const struct window *window, uint64_t sequence)
@@ -85,7 +96,7 @@ static struct record *record_at(const struct window *window, uint64_t sequence)
 
 static bool struck_out(const struct window *window)
 {
-    return window->parameters.strikes && window->strikes >= window->parameters.strikes;
+    return window->parameters.strikes && window->strike_count == window->parameters.strikes;
 }
 
 /* Leaves out what a trip through a port may change: tags, and the padding of a short frame. */
@@ -194,6 +205,28 @@ static void close_record(struct window *window, struct record *record, uint64_t 
     }
 }
 
+static bool take_late_copy(struct window *window, uint32_t wanted)
+{
+    for (uint32_t number = 0; number < window->strike_count; number++) {
+        struct strike *strike = &window->strikes[number];
+        for (uint32_t at = strike->count; at--;) {
+            if (strike->missing[at] != wanted)
+                continue;
+            strike->missing[at] = strike->missing[--strike->count];
+            if (!strike->count) {
+                struct strike withdrawn = *strike;
+                *strike = window->strikes[--window->strike_count];
+                window->strikes[window->strike_count] = withdrawn;
+            }
+            --*(window->count.dropped ? &window->count.dropped : &window->count.changed);
+            window->count.swallowed--;
+            window->count.returned++;
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool take_copy(struct window *window, const struct rte_mbuf *buffer, uint64_t now)
 {
     uint32_t wanted = fingerprint(window, buffer);
@@ -211,7 +244,7 @@ static bool take_copy(struct window *window, const struct rte_mbuf *buffer, uint
         window->count.returned++;
         return true;
     }
-    return false;
+    return take_late_copy(window, wanted);
 }
 
 static void send_marker(struct window *window, const struct turn *turn)
@@ -252,8 +285,24 @@ static bool take_marker(struct window *window, const struct rte_mbuf *buffer, ui
     return true;
 }
 
+/* Nothing is released after the last strike, so what was outstanding then still fits in it. */
+static void add_strike(struct window *window, uint64_t now)
+{
+    if (!struck_out(window)) {
+        window->strike_count++;
+        window->struck_since = now;
+    }
+    struct strike *strike = &window->strikes[window->strike_count - 1];
+    /* Newest first, since the search for a late copy starts at the end. */
+    for (uint64_t at = window->covered; at-- > window->oldest;)
+        if (record_at(window, at)->open)
+            strike->missing[strike->count++] = record_at(window, at)->fingerprint;
+}
+
 static void write_off(struct window *window, uint64_t now)
 {
+    if (!window->interrupted && window->parameters.strikes)
+        add_strike(window, now);
     uint64_t missing = 0;
     for (; window->oldest < window->covered; missing++)
         close_record(window, record_at(window, window->oldest), now);
@@ -262,7 +311,6 @@ static void write_off(struct window *window, uint64_t now)
         uint64_t changed = RTE_MIN(missing, window->strangers);
         window->count.changed += changed;
         window->count.dropped += missing - changed;
-        window->strikes++;
     }
     window->strangers = 0;
 }
@@ -315,7 +363,8 @@ static void tick(void *state, const struct turn *turn)
 {
     struct window *window = state;
     account(window, turn);
-    if (struck_out(window) && !window->count.lag)
+    uint64_t grace = (uint64_t)window->parameters.marker_interval_us * NS_PER_US * GRACE;
+    if (struck_out(window) && !window->count.lag && turn->now - window->struck_since >= grace)
         window->count.in_line = true;
     release_held(window, turn);
     send_copies(window, turn);
@@ -334,6 +383,8 @@ static void destroy(void *state)
     store_destroy(&window->store);
     free(window->queue);
     free(window->records);
+    for (unsigned at = 0; at < MAX_STRIKES; at++)
+        free(window->strikes[at].missing);
     free(window);
 }
 
@@ -344,7 +395,8 @@ static enum status init(struct setup *setup)
         return STATUS_MALFORMED;
     memcpy(&given, setup->parameters, sizeof given);
     if (!within(given.memory_kib, 1, MAX_MEMORY_KIB) || !within(given.max_lag, 1, MAX_LAG) ||
-        !within(given.max_held, 1, MAX_HELD) || !given.marker_interval_us)
+        !within(given.max_held, 1, MAX_HELD) || !given.marker_interval_us ||
+        given.strikes > MAX_STRIKES)
         return STATUS_RANGE;
 
     struct window *window = app_memory(1, sizeof *window);
@@ -355,7 +407,12 @@ static enum status init(struct setup *setup)
     window->record_mask = rte_align32pow2(given.max_lag * RECORDS_PER_LAG) - 1;
     window->records = app_memory(window->record_mask + 1, sizeof *window->records);
     window->queue = app_memory(given.max_held, sizeof *window->queue);
-    if (!window->records || !window->queue || !store_init(&window->store, given.memory_kib)) {
+    bool made = window->records && window->queue && store_init(&window->store, given.memory_kib);
+    for (uint32_t at = 0; made && at < given.strikes; at++) {
+        window->strikes[at].missing = app_memory(given.max_lag, sizeof(uint32_t));
+        made = window->strikes[at].missing != NULL;
+    }
+    if (!made) {
         destroy(window);
         return STATUS_MEMORY;
     }

@@ -100,7 +100,7 @@ static void speak_out_of_turn(void)
         feed(WINDOW_READER_REVERSE, twin.reader.items[twin.reader.head].frame);
 }
 
-static void scenario(void)
+static void random_schedule(void)
 {
     twin = (struct twin){
         .parameters = {2048, 1 + draw(64), 1 + draw(100), draw(3000), 1 + draw(10000), 0},
@@ -135,7 +135,67 @@ static void scenario(void)
     stop_apps();
 }
 
+/* One of the reader's threads takes the copies and stalls. Another returns the markers. */
+static void stall_one_thread(uint32_t packets, uint32_t milliseconds)
+{
+    struct frame frame;
+    for (uint32_t step = 0; step < milliseconds; step++, now += MS) {
+        if (step < packets) {
+            frame = build(&(struct shape){.port = (uint16_t)twin.polls++});
+            feed(WINDOW_FORWARD, frame);
+            free(frame.bytes);
+        }
+        tick();
+        for (uint32_t output = 0; take(&output, &frame); free(frame.bytes)) {
+            if (output != WINDOW_READER_FORWARD)
+                twin.released++;
+            else if (get16(frame.bytes + MACS_SIZE) == ETH_TYPE_LOCAL)
+                feed(WINDOW_READER_FORWARD, frame);
+            else
+                push(&twin.reader, frame_copy(frame.bytes, frame.length), 0);
+        }
+    }
+}
+
+/* Copies that come back after their write-off were not dropped. One that never does was. */
+static void late_copies(void)
+{
+    twin = (struct twin){.parameters = {2048, 1 + draw(64), 4096, 0, 10000, 1 + draw(3)}};
+    start_app(&window_app, &twin.parameters, sizeof twin.parameters);
+    for (unsigned round = 0; round < 10; round++) {
+        stall_one_thread(1 + draw(200), 25 + draw(250));
+        CHECK(queued(&twin.reader) <= (size_t)twin.parameters.strikes * twin.parameters.max_lag);
+        while (queued(&twin.reader) || COUNTERS(struct window_counters).held) {
+            read_frames(UINT32_MAX);
+            stall_one_thread(0, 2);
+        }
+    }
+    struct window_counters count = COUNTERS(struct window_counters);
+    CHECK(count.markers && count.returned == twin.polls && twin.released == twin.polls);
+    CHECK(!count.in_line && !count.swallowed && !count.dropped && !count.unmatched);
+
+    for (unsigned strike = 0; strike < twin.parameters.strikes; strike++) {
+        CHECK(!COUNTERS(struct window_counters).in_line);
+        stall_one_thread(RTE_MIN(twin.parameters.max_lag, 2U), 50);
+        free(pop(&twin.reader).frame.bytes);
+        read_frames(UINT32_MAX);
+        stall_one_thread(0, 1000);
+    }
+    count = COUNTERS(struct window_counters);
+    CHECK(count.in_line && count.dropped == twin.parameters.strikes);
+    queue_free(&twin.reader);
+    stop_apps();
+}
+
+static void scenario(void)
+{
+    if (seed % 5)
+        random_schedule();
+    else
+        late_copies();
+}
+
 int main(int argc, char **argv)
 {
-    return run_seeds(argc, argv, scenario, 200);
+    return run_seeds(argc, argv, scenario, 250);
 }

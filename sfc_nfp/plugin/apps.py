@@ -80,7 +80,7 @@ class Window(_App):
     """Copies gather for this long, or until they fill a quarter of the window."""
     marker_interval_us: int = 10000
     strikes: int = 3
-    """Go in line once the reader has dropped or changed copies this many times. 0: never."""
+    """Go in line once the reader has lost or changed copies this many times, up to 8. 0: never."""
 
     @property
     def forward_in(self) -> int:

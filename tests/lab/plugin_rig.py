@@ -35,13 +35,14 @@ def frame(
     destination: str = "10.0.1.1",
     ports: tuple[int, int] = (4000, 80),
     tcp: bool = False,
+    flags: int = dpkt.tcp.TH_ACK,
     label: int = 0,
     ttl: int = 64,
     macs: tuple[str, str] = (LEFT_MAC, RIGHT_MAC),
 ) -> bytes:
     """`label` is the IP ID or the flow label."""
     if tcp:
-        l4 = dpkt.tcp.TCP(sport=ports[0], dport=ports[1], flags=dpkt.tcp.TH_ACK, data=payload)
+        l4 = dpkt.tcp.TCP(sport=ports[0], dport=ports[1], flags=flags, data=payload)
     else:
         l4 = dpkt.udp.UDP(sport=ports[0], dport=ports[1], ulen=8 + len(payload), data=payload)
     protocol = socket.IPPROTO_TCP if tcp else socket.IPPROTO_UDP

@@ -94,6 +94,7 @@ def test_instances_are_made_listed_and_destroyed(rig: Rig) -> None:
         (Window(base=apps.GATE_LIMIT - 1), "out of range"),
         (Window(max_lag=0), "out of range"),
         (Window(max_lag=apps.MAX_LAG + 1), "out of range"),
+        (Window(strikes=9), "out of range"),
         (Join(branches=(Branch(),)), "out of range"),
         (Join(branches=(Branch(),) * (apps.MAX_BRANCHES + 1)), "out of range"),
         (Join(branches=(Branch(writes=SOURCE),) * 2), "out of range"),

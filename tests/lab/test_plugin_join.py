@@ -34,7 +34,7 @@ def flows(rig: Rig, join: Join) -> list[str]:
 
 
 def walk(rig: Rig, join: Join, packet: bytes) -> None:
-    """Show that the packet visits the branches in turn, and is released."""
+    """Show that the packet is released once the branches, in turn, have returned it."""
     rig.wires["left"].send([packet])
     for at in range(len(join.branches)):
         rig.wires[f"b{at}"].send(rig.wires[f"b{at}"].take(1))
@@ -108,7 +108,7 @@ def test_two_clients_that_a_nat_makes_identical(rig: Rig, order: tuple[int, int]
 
 
 def test_a_dead_branch_times_out_and_its_late_copies_are_dropped(rig: Rig) -> None:
-    join = start(rig, timeout_us=500_000)
+    join = start(rig, timeout_us=2_000_000)
     first, second = fork(rig, numbered(10))
     rig.wires["b0"].send(first)
     assert rig.counters(join, lambda now: now["timed_out"] == 10)["dropped"] == [0, 10]
@@ -133,9 +133,40 @@ def test_a_nat_stalled_past_the_wrap_releases_no_denied_packet(rig: Rig) -> None
     assert rig.wires["right"].drain() == []
 
     walk(rig, join, frame(b"the NAT is back"))
-    for at, copies in enumerate(fork(rig, [frame(b"and forks resume", ports=(1, 2))])):
-        rig.wires[f"b{at}"].send(copies)
-    assert rig.wires["right"].take(1) == [frame(b"and forks resume", ports=(1, 2))]
+    # These reuse the denied packets' stamps. A random seed puts one packet in 16 in doubt, and that
+    # one walks. The ports give each digest to just one or two of them.
+    for port in range(32):
+        walk(rig, join, frame(b"and forks resume", ports=(1, port)))
+    assert rig.counters(join)["forked"] >= STAMPS + 24
+
+
+def test_a_reset_keeps_its_place_and_a_branch_may_send_its_own(rig: Rig) -> None:
+    start(rig)
+    b0, b1, right = (rig.wires[name] for name in ("b0", "b1", "right"))
+    data, reset = frame(tcp=True), frame(b"", tcp=True, flags=dpkt.tcp.TH_RST)
+    rig.wires["left"].send([data, reset])
+    at_first = b0.take(2)
+    at_second = b1.take(1)
+    assert (at_first[1], b1.drain()) == (reset, [])
+    b0.send(at_first)
+    b1.send(at_second + b1.take(1))
+    assert right.take(2) == [data, reset]
+
+    b0.send([reset])
+    assert (b1.take(1), right.drain()) == ([reset], [])
+    b1.send([reset])
+    assert right.take(1) == [reset]
+
+
+def test_a_branch_behind_a_router_gets_the_macs_that_a_walker_had(rig: Rig) -> None:
+    join = Join(branches=(Branch(routed=True, writes=SOURCE), Branch()), timeout_us=LONG)
+    rig.program(join, flows(rig, join))
+    rig.wires["left"].send([frame()])
+    rig.wires["b0"].send([nat(*rig.wires["b0"].take(1))])
+    rig.wires["b1"].send(rig.wires["b1"].take(1))
+    assert rig.wires["right"].take(1) == [nat(frame())]
+    [at_router], [behind] = fork(rig, [frame()])
+    assert (at_router[:12], behind[:12]) == (frame()[:12], nat(frame())[:12])
 
 
 def test_a_full_store_drops_and_counts(rig: Rig) -> None:
@@ -199,21 +230,24 @@ def without_outer_id(error: bytes) -> bytes:
 def test_a_real_router_behaves_as_it_does_in_series(rig: Rig) -> None:
     left, right, b0 = rig.wires["left"], rig.wires["right"], rig.wires["b0"]
     ports = {name: rig.running.ofport(name) for name in ("left", "right", "r-in", "r-out")}
+    # Each is a connection of its own, so that none walks for an earlier one's sake.
     packets = [frame(b"x" * 1450, label=9)]
     for family in ({}, V6):
-        packets += [frame(label=9, ttl=ttl, **family) for ttl in (64, 2, 1)]
+        packets += [frame(label=9, ttl=ttl, ports=(ttl, 80), **family) for ttl in (64, 2, 1)]
         packets.append(frame(label=9, ports=(4000, 23), **family))
     packets.append(frame(b"x" * 1400, label=9, **V6))
+    counts = [(2, 0), *[(1, 0), (1, 0), (0, 1), (0, 1)] * 2, (0, 1)]
     errors = ("icmp", "icmp6,icmp_type=1", "icmp6,icmp_type=2", "icmp6,icmp_type=3")
     fragments = f"priority=9,in_port={ports['r-out']},ip,ip_frag=yes,actions={ports['right']}"
 
     def observe(through_b0: bool) -> list[tuple[list[bytes], list[bytes]]]:
         seen = []
-        for packet in packets:
+        for packet, (onward, back) in zip(packets, counts, strict=True):
             left.send([packet])
             if through_b0:
                 b0.send(b0.take(1))
-            seen.append((right.drain(), [without_outer_id(each) for each in left.drain(0)]))
+            seen.append((right.take(onward), [without_outer_id(each) for each in left.take(back)]))
+        assert right.drain() == left.drain(0) == []
         return seen
 
     serial = [f"in_port={ports['left']},actions={ports['r-in']}", fragments]
@@ -221,13 +255,8 @@ def test_a_real_router_behaves_as_it_does_in_series(rig: Rig) -> None:
     serial += [f"in_port={ports['r-in']},{each},actions={ports['left']}" for each in errors]
     rig.program(None, serial)
     expected = observe(through_b0=False)
-    assert [(len(out), len(back)) for out, back in expected] == [
-        (2, 0),
-        *[(1, 0), (1, 0), (0, 1), (0, 1)] * 2,
-        (0, 1),
-    ]
 
-    join = Join(branches=(Branch(), Branch(routed=True)), mtu=1400, timeout_us=100_000)
+    join = Join(branches=(Branch(), Branch(routed=True)), mtu=1400, timeout_us=LONG)
     joined = [*flows(rig, join)[:4], fragments, rig.deliver(join.to_branch(1), "r-in")]
     joined += [rig.feed("r-out", join.from_branch(1), f"priority=5,{p}") for p in ("udp", "udp6")]
     joined += [rig.feed("r-in", join.restore_in(1), each) for each in errors]

@@ -137,7 +137,7 @@ def test_linux_and_the_switch_forward_the_same_fragments(rig: Rig) -> None:
     rig.program(None, from_nat(rig))
     expected = observe(rig.running.ofport("nat-in"), bytes)
 
-    app = offload(rig, Reassembly(mtu=MTU), "nat-in")
+    app = offload(rig, Reassembly(mtu=MTU, ticket_timeout_us=2_000_000), "nat-in")
     assert observe(rig.ring, lambda each: tagged(each, app.fragment)) == expected
     counters = rig.counters(app, lambda now: now["denied"] + now["resumed"] == now["proxied"])
     assert 100 < counters["resumed"] < 250
@@ -164,7 +164,6 @@ def test_a_full_table_drops_until_its_datagrams_time_out(rig: Rig) -> None:
     app = offload(rig, Reassembly(max_datagrams=4, ipv4_timeout_us=1_500_000))
     whole = frame(bytes(2000))
     rig.wires["left"].send([cut(whole, 1200, identity)[0] for identity in range(4)])
-    rig.counters(app, lambda now: now["held"] == 4)
     rig.wires["left"].send(cut(whole, 1200, 9))
     assert rig.counters(app, lambda now: now["timed_out"] == 4)["table_full"] == 2
     assert rig.wires["right"].drain(0) == []

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -177,7 +176,7 @@ def test_a_stopped_or_killed_ids_misses_at_most_the_window(rig: Rig, ids: Engine
         return sorted(alert.source_port for alert in ids.alerts())
 
     os.kill(ids.daemon.process.pid, signal.SIGSTOP)
-    time.sleep(0.1)
+    os.waitid(os.P_PID, ids.daemon.process.pid, os.WSTOPPED)
     left.send(planted(1000, 300))
     assert right.take(64) + right.drain(0.5) == planted(1000, 64)
     os.kill(ids.daemon.process.pid, signal.SIGCONT)
