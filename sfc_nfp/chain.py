@@ -31,6 +31,15 @@ class Conntrack:
 
 
 @dataclass(frozen=True, slots=True)
+class Refresh:
+    """How to reread the rules that a function is running. Times are in seconds."""
+
+    command: tuple[str, ...]
+    every: float
+    max_age: int
+
+
+@dataclass(frozen=True, slots=True)
 class Deployment:
     """What a chain file says of a function that the analyzer has no use for."""
 
@@ -41,6 +50,7 @@ class Deployment:
     log: Path | None = None
     lab_command: tuple[str, ...] | None = None
     ipsets: tuple[Path, ...] = ()
+    refresh: Refresh | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -26,6 +26,11 @@ class Settings:
     hop_cost: float
     join_cost: float
     shared_cores: bool
+    state_path: Path
+    core_budget: int
+    probe_interval: float
+    probe_misses: int
+    metrics_port: int
 
     def host(self, *, plugin: bool = True) -> Host:
         return Host(
@@ -75,6 +80,35 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             default=host.shared_cores,
             help="The functions compete for one core, so only their waiting can overlap.",
         ),
+        cfg.StrOpt(
+            "state_path",
+            default="/var/lib/sfc-nfp",
+            help="The folder that keeps each chain's history.",
+        ),
+        cfg.IntOpt(
+            "core_budget",
+            default=0,
+            min=0,
+            help="How many cores the switch may poll on. 0: those that it has now.",
+        ),
+        cfg.Opt(
+            "probe_interval",
+            type=types.Float(min=0.01, max=60),
+            default=0.05,
+            help="Seconds between the supervisor's health probes.",
+        ),
+        cfg.IntOpt(
+            "probe_misses",
+            default=5,
+            min=2,
+            max=1000,
+            help="How many probes in a row an instance may miss before it counts as down.",
+        ),
+        cfg.PortOpt(
+            "metrics_port",
+            default=9476,
+            help="The loopback port of the supervisor's Prometheus metrics. 0: any free one.",
+        ),
     ]
     return [(GROUP, options)]
 
@@ -106,4 +140,4 @@ def load(args: argparse.Namespace) -> Settings:
     for name, value in values.items():
         if value is None or (isinstance(value, float) and math.isnan(value)):
             raise InputError(f"{name} needs a value", Origin(f"[{GROUP}]"))
-    return Settings(ovs_rundir=Path(rundir), **values)
+    return Settings(ovs_rundir=Path(rundir), state_path=Path(values.pop("state_path")), **values)

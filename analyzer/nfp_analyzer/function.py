@@ -71,7 +71,11 @@ class Function:
     authoritative: bool = False
     logs: bool = False
     """The switch has somewhere to write what its logging rules would have logged."""
+    refreshed: bool = False
+    """Its rules change as it runs, so the switch follows them only while they are fresh."""
     best_effort: bool = False
+    bypass: bool = False
+    """Traffic may go past it while it has no healthy instance."""
     max_lag: int = DEFAULT_MAX_LAG
     latency: float | None = None
     """Seconds for which it holds a packet."""

@@ -32,6 +32,7 @@ class Policy:
     moves: frozenset[Move] = frozenset(Move)
     speculate: bool = False
     reorder: bool = False
+    shadow: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,18 +13,21 @@ from sfc_nfp.chainfile.wiring import read_ports
 
 MAX_FUNCTIONS = 16
 
-KEYS = ("name", "classifier", "ports", "functions", "symmetric", "moves", "speculate", "reorder")
-_LATER_KEYS = ("shadow",)
+KEYS = (
+    *("name", "classifier", "ports", "functions", "symmetric"),
+    *("moves", "speculate", "reorder", "shadow"),
+)
 
 
 def load(path: Path) -> Chain:
-    keys = document.read(path).mapping(KEYS, required=("name", "functions"), later=_LATER_KEYS)
+    keys = document.read(path).mapping(KEYS, required=("name", "functions"))
     name = keys["name"].name(NAME_LENGTH)
     classifier = read_matches(keys["classifier"]) if "classifier" in keys else ({},)
     symmetric = "symmetric" not in keys or keys["symmetric"].boolean()
     moves = _moves(keys["moves"]) if "moves" in keys else frozenset(Move)
     speculate = "speculate" in keys and keys["speculate"].boolean()
     reorder = "reorder" in keys and keys["reorder"].boolean()
+    shadow = "shadow" in keys and keys["shadow"].boolean()
     ports = read_ports(keys["ports"]) if "ports" in keys else None
 
     if not keys["functions"].is_list:
@@ -42,7 +45,7 @@ def load(path: Path) -> Chain:
     )
     return Chain(
         origin=Origin(str(path)),
-        policy=Policy(name, functions, classifier, symmetric, moves, speculate, reorder),
+        policy=Policy(name, functions, classifier, symmetric, moves, speculate, reorder, shadow),
         ports=ports,
         deployments={function.name: deployment for function, deployment in read},
     )

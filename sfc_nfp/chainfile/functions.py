@@ -1,5 +1,6 @@
 """One entry of `functions`, with its rule files read."""
 
+import math
 import re
 import shlex
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from nfp_analyzer import formats
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.footprint import ROLES
 from nfp_analyzer.function import DEFAULT_MAX_LAG, Function, Mode, Sides
-from sfc_nfp.chain import Conntrack, Deployment
+from sfc_nfp.chain import Conntrack, Deployment, Refresh
 from sfc_nfp.chainfile.document import Value
 from sfc_nfp.chainfile.traffic import FOOTPRINT_KEYS, read_footprint, read_matches
 from sfc_nfp.chainfile.wiring import read_ports, read_sides
@@ -22,9 +23,9 @@ MAX_RULE_FILES = 256
 KEYS = (
     *("name", "kind", "rules", "config", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
     *("mode", "interfaces", "ports", "authoritative", "best_effort", "max_lag"),
-    *("service_rate", "latency", "log", "conntrack", "lab"),
+    *("service_rate", "latency", "log", "conntrack", "lab", "refresh", "on_failure"),
 )
-_LATER_KEYS = ("instances", "refresh", "on_failure")
+_LATER_KEYS = ("instances",)
 _ROUTED_KINDS = (
     *("iptables", "nftables", "nginx", "haproxy", "openvpn"),
     *("nat", "firewall", "proxy", "load-balancer", "vpn"),
@@ -50,6 +51,7 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
         log=(folder / keys["log"].text()).absolute() if "log" in keys else None,
         lab_command=_lab_command(keys["lab"]) if "lab" in keys else None,
         ipsets=tuple(path.absolute() for path in ipsets),
+        refresh=_refresh(keys["refresh"], kind) if "refresh" in keys else None,
     )
 
     behaviour = None
@@ -81,6 +83,8 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
         sides=sides,
         authoritative="authoritative" in keys and keys["authoritative"].boolean(),
         logs=deployment.log is not None,
+        refreshed=deployment.refresh is not None,
+        bypass="on_failure" in keys and keys["on_failure"].choice(("drop", "bypass")) == "bypass",
         best_effort="best_effort" in keys and keys["best_effort"].boolean(),
         max_lag=keys["max_lag"].integer(0, MAX_LAG) if "max_lag" in keys else DEFAULT_MAX_LAG,
         latency=keys["latency"].number(0, 1, "seconds") if "latency" in keys else None,
@@ -166,8 +170,23 @@ def _conntrack(value: Value) -> Conntrack:
     )
 
 
+def _refresh(value: Value, kind: str) -> Refresh:
+    if kind in ROLES:
+        raise value.error(f"a function of kind {kind} has no rules to reread")
+    keys = value.mapping(("command", "every", "max_age"), required=("command",))
+    every = keys["every"].number(0.1, 3600, "seconds") if "every" in keys else 5.0
+    # The switch times a flow out in whole seconds, and in 16 bits.
+    max_age = keys["max_age"].integer(1, 65_535) if "max_age" in keys else math.ceil(3 * every)
+    if max_age <= every:
+        raise keys["max_age"].error(f"it must be longer than `every`, which is {every:g}")
+    return Refresh(_command(keys["command"]), every, max_age)
+
+
 def _lab_command(value: Value) -> tuple[str, ...]:
-    command = value.mapping(("command",), required=("command",))["command"]
+    return _command(value.mapping(("command",), required=("command",))["command"])
+
+
+def _command(command: Value) -> tuple[str, ...]:
     words = [item.matching(r"[^\0]+", "a command") for item in command.items()]
     if not command.is_list:
         try:

@@ -2,20 +2,25 @@
 
 import argparse
 import math
+from importlib import import_module
 from pathlib import Path
 from statistics import median
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.cli import output
-from sfc_nfp.lab.bench import compiling, join, latency
 from sfc_nfp.lab.bench.samples import Result, Series
 
 _BENCHMARKS = {
     "latency": "NAT, firewall and IDS: round trips and throughput, serial against each plan",
     "join": "the mirror's window at full speed, and the join",
     "compile": "reading, compiling and planning large rule files; needs no root",
+    "queueing": "the queue model against measured delay and loss",
+    "paper": "the SFC-NFP paper's Figure 3: latency against the number of hosts",
+    "faults": "updates, failures and restarts under traffic",
+    "scale": "1,000 chains on one bridge",
 }
-_ROUNDS = {"latency": 4, "join": 5, "compile": 3}
+_MODULES = {"compile": "compiling"}
+"""In `sfc_nfp.lab.bench`, where it is not the benchmark's name. Each has `ROUNDS` and `run`."""
 _MAX_ROUNDS = 100
 _COLUMNS = {
     "p50_us": "p50 µs",
@@ -35,7 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("name", nargs="?", choices=_BENCHMARKS, help="without it, list the benchmarks")
     add("--chain", type=Path, help="for latency: measure this chain, not the generated one")
     add("--seed", type=int, default=1, help="for rules and traffic; default: %(default)s")
-    add("--rounds", type=int, help="default: 4 for latency, 5 for join, 3 for compile")
+    add("--rounds", type=int, help="default: the benchmark's own")
     output.add_format(parser)
 
 
@@ -46,17 +51,16 @@ def run(args: argparse.Namespace) -> int:
         else:
             output.print_table(["name", "measures"], _BENCHMARKS.items())
         return 0
-    rounds = _ROUNDS[args.name] if args.rounds is None else args.rounds
+    benchmark = import_module(f"sfc_nfp.lab.bench.{_MODULES.get(args.name, args.name)}")
+    rounds = benchmark.ROUNDS if args.rounds is None else args.rounds
     if not 1 <= rounds <= _MAX_ROUNDS:
         raise InputError(f"--rounds takes 1 to {_MAX_ROUNDS}")
     if args.name == "latency":
-        result = latency.run(args.chain, rounds, args.seed, output.progress)
+        result = benchmark.run(args.chain, rounds, args.seed, output.progress)
     elif args.chain:
         raise InputError(f"bench {args.name} runs chains of its own; --chain is for bench latency")
-    elif args.name == "compile":
-        result = compiling.run(rounds, args.seed, output.progress)
     else:
-        result = join.run(rounds, args.seed, output.progress)
+        result = benchmark.run(rounds, args.seed, output.progress)
 
     if args.format == "json":
         output.print_json(result.document())

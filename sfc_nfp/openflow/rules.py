@@ -3,7 +3,6 @@
 Rules are neither merged nor removed, since each one's flows count its hits.
 """
 
-
 from nfp_analyzer.behaviour import Count, Drop, Log, SetMark, Translate
 from nfp_analyzer.fields import Direction, Family, Field
 from nfp_analyzer.flatten import Entry, FlatTable, Raise, Undecided

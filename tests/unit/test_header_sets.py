@@ -6,8 +6,6 @@ from random import Random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from random_rules import Dialect, boundary_packets, random_rules
-from traced import HERE, function, outcome
 
 from nfp_analyzer.behaviour import Accept, Drop
 from nfp_analyzer.cover import TooComplexError, cover, masks
@@ -19,6 +17,8 @@ from nfp_analyzer.match_syntax import parse_match, parse_packet
 from nfp_analyzer.notation import spell
 from nfp_analyzer.outcomes import Fate, Outcomes
 from nfp_analyzer.space import Space
+from random_rules import Dialect, boundary_packets, random_rules
+from traced import HERE, function, outcome
 
 SPACE = Space()
 BYTE_RANGES = st.lists(

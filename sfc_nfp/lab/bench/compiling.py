@@ -16,6 +16,7 @@ from sfc_nfp.lab.bench import rule_files, workloads
 from sfc_nfp.lab.bench.samples import Result, Sample, computer
 from sfc_nfp.lab.bench.signatures import Coverage
 
+ROUNDS = 3
 _Command = tuple[str | Path, ...]
 
 

@@ -12,6 +12,7 @@ from sfc_nfp.lab.bench.samples import Result, Sample, in_turn, machine
 from sfc_nfp.lab.bench.ways import AUTHORITATIVE, BARE, DEFAULT, SERIAL
 from sfc_nfp.plugin.build import join_ns_per_copy
 
+ROUNDS = 5
 _STREAMS = {"1 TCP stream": 1, "32 TCP streams": 32}
 _WAITING = "four waiting functions (synthetic)"
 _JOINED = "joined"

@@ -13,6 +13,7 @@ from sfc_nfp.lab.bench.rig import HOST, Progress, Rig, rig
 from sfc_nfp.lab.bench.samples import Result, Sample, in_turn, machine
 from sfc_nfp.lab.bench.ways import AUTHORITATIVE, BARE, DEFAULT, SERIAL
 
+ROUNDS = 4
 RATES = {f"sockperf {rate}/s": rate for rate in (2000, 10_000)}
 LOADED, QPERF, IPERF = "poisson", "qperf", "iperf3"
 _LOAD = 0.8
