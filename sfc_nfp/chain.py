@@ -22,8 +22,17 @@ class Ports:
 
 
 @dataclass(frozen=True, slots=True)
+class Instance:
+    """One running copy of a function. On a switch it goes by the name of its ingress port."""
+
+    ports: Ports | None = None
+    weight: int = 1
+    standby: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Conntrack:
-    """The connection table of an offloaded function."""
+    """The connection table of a function that is offloaded or has several instances."""
 
     size: int = 262_144
     timeouts: Mapping[str, int] = field(default_factory=dict)
@@ -43,7 +52,7 @@ class Refresh:
 class Deployment:
     """What a chain file says of a function that the analyzer has no use for."""
 
-    ports: Ports | None = None
+    instances: tuple[Instance, ...] = (Instance(),)
     rules: tuple[Path, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
     conntrack: Conntrack = Conntrack()

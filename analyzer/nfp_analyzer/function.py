@@ -68,6 +68,8 @@ class Function:
     watches: tuple[Match, ...] | None = None
     """The operator's word for all the traffic that it touches or looks at, in either direction."""
     sides: Sides = Sides()
+    instances: int = 1
+    """How many copies of it run, standbys included."""
     authoritative: bool = False
     logs: bool = False
     """The switch has somewhere to write what its logging rules would have logged."""

@@ -38,7 +38,7 @@ def load(path: Path) -> Chain:
     read = [read_function(entry, path.parent) for entry in entries]
     functions = tuple(function for function, _ in read)
     _refuse_repeats("function name", ((each.name, each.origin) for each in functions))
-    pairs = filter(None, [ports, *(deployment.ports for _, deployment in read)])
+    pairs = filter(None, [ports, *(each.ports for _, its in read for each in its.instances)])
     _refuse_repeats(
         "port",
         ((port, pair.origin) for pair in pairs for port in (pair.ingress, pair.egress) if port),

@@ -13,7 +13,7 @@ from nfp_analyzer.function import DEFAULT_MAX_LAG, Function, Mode, Sides
 from sfc_nfp.chain import Conntrack, Deployment, Refresh
 from sfc_nfp.chainfile.document import Value
 from sfc_nfp.chainfile.traffic import FOOTPRINT_KEYS, read_footprint, read_matches
-from sfc_nfp.chainfile.wiring import read_ports, read_sides
+from sfc_nfp.chainfile.wiring import read_instances, read_sides
 from sfc_nfp.openflow.timeouts import TIMEOUTS
 
 NAME_LENGTH = 32
@@ -22,10 +22,9 @@ MAX_RULE_FILES = 256
 
 KEYS = (
     *("name", "kind", "rules", "config", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
-    *("mode", "interfaces", "ports", "authoritative", "best_effort", "max_lag"),
+    *("mode", "interfaces", "ports", "instances", "authoritative", "best_effort", "max_lag"),
     *("service_rate", "latency", "log", "conntrack", "lab", "refresh", "on_failure"),
 )
-_LATER_KEYS = ("instances",)
 _ROUTED_KINDS = (
     *("iptables", "nftables", "nginx", "haproxy", "openvpn"),
     *("nat", "firewall", "proxy", "load-balancer", "vpn"),
@@ -33,7 +32,7 @@ _ROUTED_KINDS = (
 
 
 def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
-    keys = value.mapping(KEYS, required=("name",), later=_LATER_KEYS)
+    keys = value.mapping(KEYS, required=("name",))
     name = keys["name"].name(NAME_LENGTH)
     kinds = (*formats.KINDS, *ROLES)
     kind = keys["kind"].choice(kinds) if "kind" in keys else "opaque"
@@ -44,7 +43,7 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
     paths = _rule_files(value, keys, kind, folder)
     ipsets = _ipset_files(keys["ipsets"], kind, folder) if "ipsets" in keys else ()
     deployment = Deployment(
-        ports=read_ports(keys["ports"], tap=mode is Mode.TAP) if "ports" in keys else None,
+        instances=read_instances(keys, tap=mode is Mode.TAP),
         rules=tuple(path.absolute() for path in paths),
         variables=_variables(keys["vars"], kind) if "vars" in keys else {},
         conntrack=_conntrack(keys["conntrack"]) if "conntrack" in keys else Conntrack(),
@@ -81,6 +80,7 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
         declared=declared,
         watches=read_matches(keys["watches"]) if "watches" in keys else None,
         sides=sides,
+        instances=len(deployment.instances),
         authoritative="authoritative" in keys and keys["authoritative"].boolean(),
         logs=deployment.log is not None,
         refreshed=deployment.refresh is not None,

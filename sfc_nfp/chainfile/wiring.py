@@ -1,10 +1,14 @@
 """How a chain and its functions sit on the wire: switch ports and interfaces."""
 
+from collections.abc import Mapping
 from ipaddress import IPv4Interface, IPv6Interface, ip_interface
 
 from nfp_analyzer.function import Interface, Route, Sides
-from sfc_nfp.chain import Ports
+from sfc_nfp.chain import Instance, Ports
 from sfc_nfp.chainfile.document import Value
+
+MAX_INSTANCES = 16
+MAX_WEIGHT = 100
 
 _SIDES = ("ingress", "egress")
 _PORT_NAME_LENGTH = 63
@@ -19,6 +23,32 @@ def read_ports(value: Value, *, tap: bool = False) -> Ports:
         raise keys["egress"].error("a tap has one port, its ingress")
     egress = None if tap else keys["egress"].name(_PORT_NAME_LENGTH)
     return Ports(keys["ingress"].name(_PORT_NAME_LENGTH), egress, value.origin)
+
+
+def read_instances(function: Mapping[str, Value], *, tap: bool) -> tuple[Instance, ...]:
+    """From a function's keys, where `ports` stands for a list of one."""
+    if "instances" not in function:
+        return (_instance(function, tap),)
+    value = function["instances"]
+    if "ports" in function:
+        raise function["ports"].error("with `instances`, each instance has its own")
+    if not value.is_list:
+        raise value.expected("a list, with '- ' before each instance")
+    entries = value.items()
+    if len(entries) > MAX_INSTANCES:
+        raise entries[MAX_INSTANCES].error(f"a function has at most {MAX_INSTANCES}")
+    instances = tuple(_instance(e.mapping(("ports", "weight", "standby")), tap) for e in entries)
+    if all(each.standby for each in instances):
+        raise value.error("a function needs one that is not a standby")
+    return instances
+
+
+def _instance(keys: Mapping[str, Value], tap: bool) -> Instance:
+    return Instance(
+        ports=read_ports(keys["ports"], tap=tap) if "ports" in keys else None,
+        weight=keys["weight"].integer(1, MAX_WEIGHT) if "weight" in keys else 1,
+        standby="standby" in keys and keys["standby"].boolean(),
+    )
 
 
 def read_sides(value: Value) -> Sides:

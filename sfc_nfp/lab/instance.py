@@ -45,7 +45,7 @@ class Instance:
         network.prepare(namespace, speaks_ip=self._routed, forwards=self._routed)
 
     def cables(self) -> list[Cable]:
-        ports = self.deployment.ports
+        ports = self.deployment.instances[0].ports
         assert ports
         cables = [
             Cable(str(port), self.namespace, device, side.mac)

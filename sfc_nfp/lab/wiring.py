@@ -62,9 +62,11 @@ def wire(chain: Chain, mtu: int) -> Chain:
                 ipsets=deployment.ipsets,
             )
         functions.append(replace(function, sides=sides, behaviour=behaviour))
-        egress = None if function.mode is Mode.TAP else f"{function.name}-out"
-        ports = Ports(f"{function.name}-in", egress, function.origin)
-        deployments[function.name] = replace(deployment, ports=ports)
+        instances = tuple(
+            replace(each, ports=_ports(function, index))
+            for index, each in enumerate(deployment.instances)
+        )
+        deployments[function.name] = replace(deployment, instances=instances)
     policy = replace(chain.policy, functions=routed(functions))
     return Chain(chain.origin, policy, Ports(CLIENT, SERVER, chain.origin), deployments)
 
@@ -106,6 +108,12 @@ def names_only_its_bridge(function: Function) -> bool:
     ingress, egress = function.sides.ingress, function.sides.egress
     named = bool(ingress and egress and ingress[0].name and ingress[0].name == egress[0].name)
     return named and function.mode is Mode.BRIDGED
+
+
+def _ports(function: Function, index: int) -> Ports:
+    suffix = str(index + 1) if index else ""
+    egress = None if function.mode is Mode.TAP else f"{function.name}-out{suffix}"
+    return Ports(f"{function.name}-in{suffix}", egress, function.origin)
 
 
 def _declared(function: Function) -> tuple[Interface, ...]:

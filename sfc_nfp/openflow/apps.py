@@ -25,7 +25,7 @@ def reassembly_name(hop: Hop) -> str:
 def mtu(function: Function, bindings: Bindings) -> int:
     """The largest packet that gets through the function whole."""
     declared = (each.mtu for each in function.sides.ingress + function.sides.egress)
-    ports = (port.mtu for port in bindings.functions[function.name])
+    ports = (port.mtu for each in bindings.functions[function.name] for port in each.ports)
     return min(*ports, *filter(None, declared))
 
 

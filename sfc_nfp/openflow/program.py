@@ -29,18 +29,28 @@ class Pair(NamedTuple):
         return self[direction.opposite]
 
 
+class Member(NamedTuple):
+    """One instance of a function. Its id, from 1, stays for as long as its ports do."""
+
+    id: int
+    ports: Pair
+    weight: int = 1
+    standby: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Bindings:
     """Where a chain sits on one switch."""
 
     ends: Pair
-    functions: Mapping[str, Pair]
+    functions: Mapping[str, tuple[Member, ...]]
     conntrack: Mapping[str, Conntrack] = field(default_factory=dict)
     ring: Port | None = None
 
     @property
     def largest_mtu(self) -> int:
-        return max(port.mtu for pair in (self.ends, *self.functions.values()) for port in pair)
+        pairs = (member.ports for members in self.functions.values() for member in members)
+        return max(port.mtu for pair in (self.ends, *pairs) for port in pair)
 
 
 @dataclass(frozen=True, slots=True)

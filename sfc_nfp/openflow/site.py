@@ -21,7 +21,7 @@ from sfc_nfp.openflow.pipeline import (
     RuleId,
     Table,
 )
-from sfc_nfp.openflow.program import Flow, Pair
+from sfc_nfp.openflow.program import Flow, Member, Pair
 from sfc_nfp.plugin import apps
 
 _NO_RULES = Offload((), frozenset(Family))
@@ -38,9 +38,13 @@ class Site:
     hop: Hop
     chain: int
     slot: int
-    ports: Pair
+    members: tuple[Member, ...]
     ring: int = 0
     flows: list[Flow] = field(default_factory=list)
+
+    @property
+    def ports(self) -> Pair:
+        return self.members[0].ports
 
     @property
     def id(self) -> int:

@@ -10,7 +10,7 @@ from nfp_analyzer.notation import spell_matches
 from nfp_analyzer.plan import Plan
 from sfc_nfp.chain import Chain, Ports
 from sfc_nfp.openflow.pipeline import MAX_CHAINS
-from sfc_nfp.openflow.program import Allocation, Bindings, Pair
+from sfc_nfp.openflow.program import Allocation, Bindings, Member, Pair
 from sfc_nfp.plugin.apps import FIRST_GATE, GATE_LIMIT, PORT, App
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.record import Record
@@ -20,15 +20,17 @@ def names(ports: Ports) -> tuple[str, str]:
     return ports.ingress, ports.egress or ports.ingress
 
 
-def wiring(chain: Chain) -> tuple[Ports, dict[str, Ports]]:
-    """The chain's own ports, and each function's."""
+def wiring(chain: Chain) -> tuple[Ports, dict[str, tuple[Ports, ...]]]:
+    """The chain's own ports, and those of each function's instances."""
     if chain.ports is None:
         raise InputError("the chain needs `ports` to go on a switch", chain.origin)
     functions = {}
     for function in chain.policy.functions:
-        ports = chain.deployments[function.name].ports
-        if ports is None:
-            cause = f"function {function.name} needs `ports` to go on a switch"
+        instances = chain.deployments[function.name].instances
+        ports = tuple(each.ports for each in instances if each.ports)
+        if len(ports) < len(instances):
+            who = "each instance of function" if len(instances) > 1 else "function"
+            cause = f"{who} {function.name} needs `ports` to go on a switch"
             raise InputError(cause, function.origin)
         functions[function.name] = ports
     return chain.ports, functions
@@ -55,9 +57,20 @@ def bind(chain: Chain, bridge: Bridge, bridge_name: str) -> Bindings:
             taken[name] = user
         return Pair(*(bridge.ports[name] for name in names(ports)))
 
+    def members(name: str) -> tuple[Member, ...]:
+        old = bridge.records.get(chain.policy.name)
+        before = old.functions[name].instances if old and name in old.functions else ()
+        ids = {each.ports: each.id for each in before}
+        for ports in functions[name]:
+            ids.setdefault(names(ports), _free(ids.values(), 1))
+        return tuple(
+            Member(ids[names(ports)], pair(ports, f"function {name}", shared), e.weight, e.standby)
+            for ports, e in zip(functions[name], chain.deployments[name].instances, strict=True)
+        )
+
     return Bindings(
         pair(ends, "this chain", {}),
-        {name: pair(ports, f"function {name}", shared) for name, ports in functions.items()},
+        {name: members(name) for name in functions},
         {name: chain.deployments[name].conntrack for name in functions},
         bridge.ports.get(PORT),
     )

@@ -5,7 +5,6 @@ needed is removed after it.
 """
 
 import fcntl
-import hashlib
 import json
 import os
 import re
@@ -17,20 +16,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nfp_analyzer.fields import Direction
-from nfp_analyzer.function import Mode
-from nfp_analyzer.plan import Host, Move, Plan
+from nfp_analyzer.plan import Host, Plan
 from nfp_analyzer.planner import plan as make_plan
 from sfc_nfp.chain import Chain
 from sfc_nfp.openflow import apps, pipeline
 from sfc_nfp.openflow.emit import emit
 from sfc_nfp.openflow.ends import End, closing_flow, shared_flows
-from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Program
+from sfc_nfp.openflow.program import Bindings, Flow, Program
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
-from sfc_nfp.switch import allocate, bridge, conntrack, logger
+from sfc_nfp.switch import allocate, bridge, conntrack, instances, logger
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
-from sfc_nfp.switch.record import KEY_PREFIX, AppRecord, FunctionRecord, Record
+from sfc_nfp.switch.describe import describe
+from sfc_nfp.switch.record import KEY_PREFIX, Record
 
 DRAIN_SECONDS = 0.2
 _LONGEST_CLOSURE = 120
@@ -64,7 +63,7 @@ def apply(
         allocate.refuse_overlap(chain, plan, (r for r in found.records.values() if r is not old))
         allocation = allocate.allocate(chain, found, apps.wanted(plan, bindings))
         program = emit(plan, bindings, allocation)
-        new = _record(chain, plan, allocation, program)
+        new = describe(chain, plan, bindings, allocation, program)
 
         flows = [*program.flows, *_shared(found, {**found.records, new.name: new}.values())]
         added, removed = _difference(switch, new.id, flows)
@@ -73,8 +72,11 @@ def apply(
             with ExitStack() as undo:
                 _prepare(switch, found, old, new, program, undo)
                 if changed:
-                    with _drained(switch, new.id) if _reroutes(old, new) else nullcontext():
-                        _commit(switch, old, new, added, removed, program.groups)
+                    with (
+                        _drained(switch, new.id) if _reroutes(old, new) else nullcontext(),
+                        instances.held(switch, old, new) as groups,
+                    ):
+                        _commit(switch, old, new, added, removed, {**program.groups, **groups})
                 undo.pop_all()
             _release(switch, found, old, new)
             logger.start(switch, new)
@@ -89,6 +91,7 @@ def delete(switch: Switch, name: str) -> None:
         _commit(switch, old, None, *_difference(switch, old.id, _shared(found, rest)), {})
         _release(switch, found, old, None)
         _store(switch, found, old, None)
+        instances.forget(switch, name)
 
 
 def find(found: Bridge, switch: Switch, name: str) -> Record:
@@ -128,53 +131,6 @@ def _ring_too_small(bindings: Bindings) -> str | None:
     if bindings.ring and bindings.ring.mtu <= bindings.largest_mtu:
         return f"{PORT} cannot carry an MTU of {bindings.largest_mtu}; run `sfc-nfp plugin install`"
     return None
-
-
-def _record(chain: Chain, plan: Plan, allocation: Allocation, program: Program) -> Record:
-    ends, functions = allocate.wiring(chain)
-
-    sides = {each.name: each.sides for each in chain.policy.functions}
-    offloads = {hop.function.name: hop.offload for hop in plan.hops}
-
-    def function(name: str) -> FunctionRecord:
-        reasons = (r for each in plan.classes for r in each.reasons if r.function == name)
-        offload, log = offloads[name], chain.deployments[name].log
-        return FunctionRecord(
-            allocation.slots[name],
-            allocate.names(functions[name]),
-            tuple(sorted({reason.move.value for reason in reasons if reason.move})),
-            offload.files if offload else (),
-            str(log) if offload and log else None,
-            _digest(sides[name]),
-        )
-
-    return Record(
-        chain.policy.name,
-        allocation.chain,
-        allocate.names(ends),
-        plan.claims,
-        any(function.mode is Mode.ROUTED for function in chain.policy.functions),
-        {name: function(name) for name in functions},
-        _copying(plan),
-        program.zones,
-        tuple(program.groups),
-        {
-            name: AppRecord(app.base, app.gate_count, app.parameters().hex())
-            for name, app in program.apps.items()
-        },
-    )
-
-
-def _copying(plan: Plan) -> str:
-    hops = [
-        (hop.rest is Move.MIRROR, hop.copies, [b.returns for b in hop.branches])
-        for hop in plan.hops
-    ]
-    return _digest(hops)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
 
 
 def _shared(found: Bridge, records: Iterable[Record]) -> list[Flow]:

@@ -18,15 +18,33 @@ KEY_PREFIX = "sfc-nfp-chain-"
 
 
 @dataclass(frozen=True, slots=True)
+class InstanceRecord:
+    id: int
+    ports: tuple[str, ...]
+    """By direction. A tap has the same one twice."""
+    weight: int
+    standby: bool
+
+    @property
+    def name(self) -> str:
+        return self.ports[0]
+
+
+@dataclass(frozen=True, slots=True)
 class FunctionRecord:
     slot: int
-    ports: tuple[str, ...]
+    instances: tuple[InstanceRecord, ...]
     moves: tuple[str, ...]
     files: tuple[str, ...]
     """Of the offloaded rules, as their flows' cookies number them."""
     log: str | None
     sides: str
     """A digest of its interfaces."""
+
+    @property
+    def ports(self) -> tuple[str, ...]:
+        """Of all its instances."""
+        return tuple(port for each in self.instances for port in each.ports)
 
     @property
     def wiring(self) -> tuple[str, ...]:
@@ -89,7 +107,10 @@ def decode(key: str, text: str) -> Record:
             {
                 name: FunctionRecord(
                     each["slot"],
-                    tuple(each["ports"]),
+                    tuple(
+                        InstanceRecord(**{**one, "ports": tuple(one["ports"])})
+                        for one in each["instances"]
+                    ),
                     tuple(each["moves"]),
                     tuple(each["files"]),
                     each["log"],

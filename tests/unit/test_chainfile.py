@@ -109,8 +109,17 @@ def test_every_key(load, folder):
 
     assert (dpi.name, dpi.mode, dpi.latency, len(dpi.watches)) == ("no", Mode.TAP, 200e-6, 2)
     tap = chain.deployments["no"]
-    assert (tap.ports.ingress, tap.ports.egress) == ("span", None)
+    [only] = tap.instances
+    assert (only.ports.ingress, only.ports.egress) == ("span", None)
     assert tap.lab_command == ("dpi", "--label", "a b")
+
+
+def test_instances(load):
+    chain = load(one("instances: [{ports: {ingress: a, egress: b}, weight: 3}, {standby: yes}]"))
+    first, second = chain.deployments["f"].instances
+    assert (first.ports.egress, first.weight, first.standby) == ("b", 3, False)
+    assert (second.ports, second.weight, second.standby) == (None, 1, True)
+    assert chain.policy.functions[0].instances == 2
 
 
 def test_defaults_relax_nothing(load):
@@ -181,7 +190,7 @@ REFUSED = [
     ("name: c\nfunctions: []\nmoves:", 3, "found nothing"),
     ("name: c\nfunctions: []\nmoves: [miror]", 3, "did you mean 'mirror'?"),
     ("name: c\nfunctions: []\nreorder: perhaps", 3, "true or false"),
-    ("name: c\nfunctions: []\nshadow: true", 3, "not supported by this version"),
+    ("name: c\nfunctions: []\nshadow: soon", 3, "true or false"),
     ("name: c\nfunctions: []\nclassifier: []", 3, "matches nothing"),
     ("name: c\nfunctions: []\nclassifier:\n- ip\n- ip,nw_dst=10.1.0.0/33", 5, "10.1.0.0/33"),
     ("name: ../c\nfunctions: []", 1, "expected a name"),
@@ -194,7 +203,15 @@ REFUSED = [
     (LAUGHS, 13, "aliases expanded"),
     (SEVENTEEN, 19, "at most 16"),
     (one("kind: iptable"), 3, "did you mean 'iptables'?"),
-    (one("on_failure: bypass"), 3, "not supported by this version"),
+    (one("on_failure: bypas"), 3, "did you mean 'bypass'?"),
+    (one("instances: 2"), 3, "expected a list"),
+    (one("instances: []"), 3, "one that is not a standby"),
+    (one("instances: [{standby: true}]"), 3, "not a standby"),
+    (one("instances: [{weight: 0}]"), 3, "from 1 to 100"),
+    (one("instances: [{wieght: 2}]"), 3, "did you mean 'weight'?"),
+    (one(f"instances: [{'{}, ' * 17}]"), 3, "a function has at most 16"),
+    (one("instances: [{}], ports: {ingress: a, egress: b}"), 3, "each instance has its own"),
+    (one("instances: [&i {ports: {ingress: a, egress: b}}, *i]"), 3, "'a' is already used"),
     (one("conntrack: {helpers: [ftp]}"), 3, "not supported by this version"),
     (one("conntrack: {timeouts: {udp_timout: 3}}"), 3, "did you mean 'udp_timeout'?"),
     (one("kind: iptables"), 3, "needs `rules`"),

@@ -1,0 +1,62 @@
+"""The record of a chain that is about to go on a switch."""
+
+import hashlib
+
+from nfp_analyzer.function import Mode
+from nfp_analyzer.plan import Move, Plan
+from sfc_nfp.chain import Chain
+from sfc_nfp.openflow.program import Allocation, Bindings, Program
+from sfc_nfp.switch import allocate
+from sfc_nfp.switch.record import AppRecord, FunctionRecord, InstanceRecord, Record
+
+
+def describe(
+    chain: Chain, plan: Plan, bindings: Bindings, allocation: Allocation, program: Program
+) -> Record:
+    ends, functions = allocate.wiring(chain)
+
+    sides = {each.name: each.sides for each in chain.policy.functions}
+    offloads = {hop.function.name: hop.offload for hop in plan.hops}
+
+    def function(name: str) -> FunctionRecord:
+        reasons = (r for each in plan.classes for r in each.reasons if r.function == name)
+        offload, log = offloads[name], chain.deployments[name].log
+        return FunctionRecord(
+            allocation.slots[name],
+            tuple(
+                InstanceRecord(each.id, allocate.names(ports), each.weight, each.standby)
+                for each, ports in zip(bindings.functions[name], functions[name], strict=True)
+            ),
+            tuple(sorted({reason.move.value for reason in reasons if reason.move})),
+            offload.files if offload else (),
+            str(log) if offload and log else None,
+            _digest(sides[name]),
+        )
+
+    return Record(
+        chain.policy.name,
+        allocation.chain,
+        allocate.names(ends),
+        plan.claims,
+        any(function.mode is Mode.ROUTED for function in chain.policy.functions),
+        {name: function(name) for name in functions},
+        _copying(plan),
+        program.zones,
+        tuple(program.groups),
+        {
+            name: AppRecord(app.base, app.gate_count, app.parameters().hex())
+            for name, app in program.apps.items()
+        },
+    )
+
+
+def _copying(plan: Plan) -> str:
+    hops = [
+        (hop.rest is Move.MIRROR, hop.copies, [b.returns for b in hop.branches])
+        for hop in plan.hops
+    ]
+    return _digest(hops)
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
