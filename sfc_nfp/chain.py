@@ -7,6 +7,7 @@ from pathlib import Path
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.plan import Policy
+from nfp_analyzer.source import Files
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +61,8 @@ class Deployment:
     lab_command: tuple[str, ...] | None = None
     ipsets: tuple[Path, ...] = ()
     refresh: Refresh | None = None
+    sources: tuple[Path, ...] = ()
+    """Every file that was read for it, included ones too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,3 +72,5 @@ class Chain:
     ports: Ports | None
     deployments: Mapping[str, Deployment]
     """By function name."""
+    files: Files = field(default_factory=Files, compare=False)
+    """All that loading it read, from which it can be loaded again."""

@@ -1,8 +1,10 @@
 """Reads a chain file into a `Chain`. Whatever is not understood is an error with its line."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
+from nfp_analyzer import source
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.plan import Move, Policy
 from sfc_nfp.chain import Chain
@@ -19,7 +21,15 @@ KEYS = (
 )
 
 
-def load(path: Path) -> Chain:
+def load(
+    path: Path, *, files: source.Files | None = None, replaced: Mapping[Path, bytes] | None = None
+) -> Chain:
+    """From the disk, or from `files` alone. Either way, `replaced` has the last word."""
+    with source.reading(files, replaced) as reading:
+        return replace(_read(path), files=reading.files())
+
+
+def _read(path: Path) -> Chain:
     keys = document.read(path).mapping(KEYS, required=("name", "functions"))
     name = keys["name"].name(NAME_LENGTH)
     classifier = read_matches(keys["classifier"]) if "classifier" in keys else ({},)

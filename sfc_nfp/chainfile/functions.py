@@ -4,9 +4,10 @@ import math
 import re
 import shlex
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from nfp_analyzer import formats
+from nfp_analyzer import formats, source
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.footprint import ROLES
 from nfp_analyzer.function import DEFAULT_MAX_LAG, Function, Mode, Sides
@@ -55,14 +56,11 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
 
     behaviour = None
     if paths:
-        behaviour = formats.read(
-            kind,
-            paths,
-            sides=sides,
-            mode=mode,
-            variables=deployment.variables,
-            ipsets=ipsets,
-        )
+        with source.listing_reads() as sources:
+            behaviour = formats.read(
+                kind, paths, sides=sides, mode=mode, variables=deployment.variables, ipsets=ipsets
+            )
+        deployment = replace(deployment, sources=tuple(sources))
     role = behaviour.role if behaviour else kind
     declared = read_footprint(keys, ROLES[role])
     if mode is Mode.TAP and not (declared or ROLES[role]).only_reads:
@@ -133,7 +131,7 @@ def _files(value: Value, folder: Path) -> tuple[Path, ...]:
     for item in items:
         path = folder / item.matching(r"[^\0\n]+", "a path")
         try:
-            path.stat()
+            source.require(path)
         except OSError as error:
             raise item.error(f"{path}: {error.strerror}") from error
         if path in paths:

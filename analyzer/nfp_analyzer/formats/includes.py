@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from nfp_analyzer import source
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.source import MAX_BYTES, read_text
 
@@ -26,13 +27,13 @@ class Includes:
 
     def is_done(self, path: Path) -> bool:
         """Whether the file has been read to its end."""
-        real = os.path.realpath(path)
+        real = source.real_path(path)
         return real in self._read and real not in self._open
 
     @contextmanager
     def reading(self, path: Path, origin: Origin | None = None) -> Iterator[str]:
         """The text of a file that `origin` includes. Follow its own includes inside the block."""
-        real, origin = os.path.realpath(path), origin or Origin(str(path))
+        real, origin = source.real_path(path), origin or Origin(str(path))
         if real in self._open:
             raise InputError(f"the includes form a loop through {path}", origin)
         if len(self._open) > MAX_DEPTH:
@@ -55,7 +56,7 @@ class Includes:
 
 def locate(name: str, *folders: Path) -> Path | None:
     """The first regular file of that name. A device or a pipe could block for ever."""
-    return next((path for each in folders if os.path.isfile(path := each / name)), None)
+    return next((path for each in folders if source.is_file(path := each / name)), None)
 
 
 def expand(pattern: str, folder: Path) -> list[Path] | None:
@@ -64,9 +65,9 @@ def expand(pattern: str, folder: Path) -> list[Path] | None:
         path = locate(pattern, folder)
         return [path] if path else None
     parent = os.path.dirname(pattern)
-    if parent.count("*") > 2 or not os.path.isdir(folder):
+    if parent.count("*") > 2 or not source.is_folder(folder):
         return None
-    if parent and not glob.glob(parent, root_dir=folder):
+    if parent and not source.matching(parent, folder):
         return None
-    paths = [folder / name for name in sorted(glob.glob(pattern, root_dir=folder))]
-    return paths if all(map(os.path.isfile, paths)) else None
+    paths = [folder / name for name in source.matching(pattern, folder)]
+    return paths if all(map(source.is_file, paths)) else None
