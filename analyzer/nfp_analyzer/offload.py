@@ -10,6 +10,7 @@ the same addresses and ports is judged anew.
 """
 
 from collections.abc import Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -30,6 +31,10 @@ from nfp_analyzer.space import Headers, Space
 # nat_packet_ipv6() adjusts a TCP or UDP checksum in the ICMPv6 error itself. That corrupts the MTU
 # of a "packet too big", or the address that the error quotes.
 NO_IPV6_NAT = "Open vSwitch corrupts the ICMPv6 errors of a connection that it translates"
+COULD_COLLIDE = (
+    "the switch does not know which ports its open connections have, and could give them out "
+    "again; `apply --force` moves the NAT at that risk"
+)
 ETHERNET_MTU = 1500
 _MAX_UNHELD_CUBES = 4096
 _UNDECIDED = (Fate.OBSERVED, Fate.UNFORESEEN, Fate.OPAQUE, Fate.ANSWERED)
@@ -64,7 +69,11 @@ class Candidate:
 
 def consider(function: Function, outcomes: Outcomes, moves: Set[Move]) -> Candidate:
     space, behaviour = outcomes.space, outcomes.behaviour
-    offload = _rules(function, behaviour, moves)
+    offload = _rules(function, behaviour)
+    shortcut = Move.SHORTCUT in moves and offload.stateful and not behaviour.counts_connections
+    if not shortcut and Move.OFFLOAD not in moves:
+        raise NotOffloadedError("`moves` does not allow it", behaviour.counts_connections)
+    offload = replace(offload, opens=Move.OFFLOAD in moves, shortcut=shortcut)
     kinds = traffic.TRANSPORT + (() if offload.stateful else traffic.ERRORS + traffic.ECHOES)
     eligible = space.matching(kinds) & space.having(Field.FAMILY, *offload.families)
     doubts = [e for flat in offload.tables for e in flat.entries if e.result == Undecided()]
@@ -113,7 +122,15 @@ def consider(function: Function, outcomes: Outcomes, moves: Set[Move]) -> Candid
     return Candidate(offload, eligible & ~left & ~carried, held(carried), held(left))
 
 
-def _rules(function: Function, behaviour: Behaviour, moves: Set[Move]) -> Offload:
+def draining(function: Function) -> Offload | None:
+    """What the switch needs to carry the connections that it already has, if it still may."""
+    if function.authoritative and function.behaviour and tracks(function.behaviour):
+        with suppress(NotOffloadedError):
+            return replace(_rules(function, function.behaviour), opens=False)
+    return None
+
+
+def _rules(function: Function, behaviour: Behaviour) -> Offload:
     if inspects(behaviour):
         raise NotOffloadedError("it inspects packets beyond its rules' headers")
     if behaviour.helper:
@@ -133,11 +150,7 @@ def _rules(function: Function, behaviour: Behaviour, moves: Set[Move]) -> Offloa
         if not families:
             raise NotOffloadedError(NO_IPV6_NAT)
     tables = tuple(f for f in flattened if f.entries and f.table.family in (None, *families))
-    stateful = tracks(behaviour)
-    shortcut = Move.SHORTCUT in moves and stateful and not behaviour.counts_connections
-    if not shortcut and Move.OFFLOAD not in moves:
-        raise NotOffloadedError("`moves` does not allow it", behaviour.counts_connections)
-    return Offload(tables, families, stateful, opens=Move.OFFLOAD in moves, shortcut=shortcut)
+    return Offload(tables, families, tracks(behaviour))
 
 
 def _as_flattened(outcomes: Outcomes, doubts: Sequence[Entry]) -> Outcomes:

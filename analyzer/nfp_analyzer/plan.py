@@ -47,6 +47,10 @@ class Host:
     """What a join adds for each of its branches."""
     shared_cores: bool = False
     """The functions compete for one core, so only their waiting can overlap."""
+    carried: frozenset[str] = frozenset()
+    """The functions that have open connections whose state is in the switch."""
+    untracked: frozenset[str] = frozenset()
+    """The functions that may have open connections which the switch has not seen."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +140,11 @@ class Offload:
     """It carries the rest of a connection whose first packet the function has let through."""
 
     @property
+    def draining(self) -> bool:
+        """The switch takes no more connections, and gives back those that it can."""
+        return not (self.opens or self.shortcut)
+
+    @property
     def translations(self) -> tuple[tuple[Family, Translate], ...]:
         found = (
             (Family(flat.table.family or 0), entry.result)
@@ -144,6 +153,10 @@ class Offload:
             if isinstance(entry.result, Translate)
         )
         return tuple(dict.fromkeys(found))
+
+    @property
+    def picks_ports(self) -> bool:
+        return any(translation.source for _, translation in self.translations)
 
     @property
     def files(self) -> tuple[str, ...]:

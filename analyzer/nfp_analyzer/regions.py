@@ -12,7 +12,14 @@ from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import DESTINATION, SOURCE, Direction, Family, Field
 from nfp_analyzer.footprint import OPAQUE, Footprint
 from nfp_analyzer.function import Function, Mode
-from nfp_analyzer.offload import NO_IPV6_NAT, PER_PACKET, NotOffloadedError, consider
+from nfp_analyzer.offload import (
+    COULD_COLLIDE,
+    NO_IPV6_NAT,
+    PER_PACKET,
+    NotOffloadedError,
+    consider,
+    draining,
+)
 from nfp_analyzer.outcomes import Fate, Outcomes
 from nfp_analyzer.plan import Host, Move, Offload, Policy
 from nfp_analyzer.routing import can_be_imitated, next_hops
@@ -86,9 +93,15 @@ def treat(space: Space, function: Function, policy: Policy, host: Host) -> Treat
     refusal = None
     if outcomes and policy.moves & {Move.OFFLOAD, Move.SHORTCUT} and function.mode is not Mode.TAP:
         try:
-            return _offloaded(space, treatment, outcomes, policy)
+            return _offloaded(space, treatment, outcomes, policy, host)
         except NotOffloadedError as error:
             refusal = error
+    if function.name in host.carried and policy.symmetric and (carrying := draining(function)):
+        text = "it gets new connections, and the switch carries those that it already has"
+        return replace(treatment.marking(space.all, text=text), offload=carrying)
+    if function.refreshed:
+        # Only an offload can be withdrawn, packet by packet, once its rules are too old.
+        outcomes = None
     only_reads = all(region.footprint.only_reads for region in treatment.regions)
     complete = outcomes and outcomes.behaviour.families == set(Family)
     if outcomes and not function.declared and not (only_reads and complete):
@@ -99,8 +112,12 @@ def treat(space: Space, function: Function, policy: Policy, host: Host) -> Treat
     return _explained(treatment, policy, refusal)
 
 
-def _offloaded(space: Space, whole: Treatment, outcomes: Outcomes, policy: Policy) -> Treatment:
+def _offloaded(
+    space: Space, whole: Treatment, outcomes: Outcomes, policy: Policy, host: Host
+) -> Treatment:
     candidate = consider(whole.function, outcomes, policy.moves)
+    if whole.function.name in host.untracked and candidate.offload.picks_ports:
+        raise NotOffloadedError(COULD_COLLIDE)
     if candidate.offload.stateful and not policy.symmetric:
         raise NotOffloadedError("the switch would track connections without seeing their replies")
     few = sum(len(flat.entries) for flat in candidate.offload.tables) <= _MAX_RULES_TO_SKIP
@@ -163,9 +180,8 @@ def _listable(space: Space, headers: Headers) -> bool:
 
 def _skipped(space: Space, treatment: Treatment) -> Treatment:
     function, outcomes = treatment.function, treatment.outcomes
-    if not function.authoritative or (
-        function.mode is Mode.ROUTED and not can_be_imitated(function)
-    ):
+    settled = function.authoritative and not function.refreshed
+    if not settled or (function.mode is Mode.ROUTED and not can_be_imitated(function)):
         return treatment
     touches = function.behaviour.touches if function.behaviour else None
     if function.watches is not None or touches is not None:

@@ -37,6 +37,7 @@ NEIGHBOUR_DISCOVERY = (_icmp(Family.IPV6, *range(130, 138), 143),)
 _VALID = (_SYN, _SYN | _URG, _SYN | _ACK, _RST, _RST | _ACK, _FIN | _ACK, _FIN | _ACK | _URG)
 TRACKABLE = (_tcp(*_VALID, _ACK, _ACK | _URG, mask=0x3F & ~_PSH), UDP)
 OPENING = (_tcp(_SYN, mask=_SYN | _ACK | _FIN | _RST), UDP)
+MID_STREAM = (_tcp(_ACK, mask=_SYN | _ACK | _FIN | _RST), UDP)
 FORKABLE = (_tcp(0, mask=_RST), UDP)
 """A function may originate a reset, and one could not be told from a copy that comes back late."""
 

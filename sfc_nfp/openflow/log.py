@@ -4,10 +4,8 @@ The logger keeps a short-lived flow in LOGGER. Without it a logging rule is unde
 function sees the packet and logs it.
 """
 
-from nfp_analyzer.fields import Direction
-from sfc_nfp.openflow import pipeline
-from sfc_nfp.openflow.pipeline import HOP, VERDICT, Table, Verdict
-from sfc_nfp.openflow.site import Site
+from sfc_nfp.openflow.pipeline import VERDICT, Table, Verdict
+from sfc_nfp.openflow.site import Site, timed_flow
 
 NAT_SESSION = "nat-session"
 _HEADER_BYTES = 128
@@ -24,6 +22,4 @@ def write(site: Site) -> None:
 
 
 def heartbeat(chain: int, slot: int, seconds: int) -> str:
-    hops = HOP.has(pipeline.hop_id(chain, slot, Direction.FORWARD), pipeline.BOTH_DIRECTIONS)
-    head = f"cookie={pipeline.transient_cookie(chain, slot):#x},table={Table.LOGGER.value}"
-    return f"{head},priority=1,hard_timeout={seconds},{hops},actions=drop"
+    return timed_flow(chain, slot, Table.LOGGER, 1, seconds)

@@ -7,12 +7,23 @@ zone of its own for two seconds, and takes the connection if that very packet co
 """
 
 from nfp_analyzer import traffic
-from nfp_analyzer.fields import Family, Protocol
+from nfp_analyzer.fields import Family, Protocol, State
 from nfp_analyzer.notation import UNTAGGED, joined, protocol_text
 from nfp_analyzer.routing import leaving
-from sfc_nfp.openflow import nat, verdicts
-from sfc_nfp.openflow.pipeline import FACTS, MARK, VERDICT, Counter, Fact, Mark, Table, Verdict
-from sfc_nfp.openflow.site import Site
+from sfc_nfp.openflow import nat, rules, verdicts
+from sfc_nfp.openflow.pipeline import (
+    FACTS,
+    MARK,
+    PACKET_MARK,
+    STATE,
+    VERDICT,
+    Counter,
+    Fact,
+    Mark,
+    Table,
+    Verdict,
+)
+from sfc_nfp.openflow.site import Site, timed_flow
 
 AWAITED_SECONDS = 2
 HELD = MARK.has(Mark.SWITCH, Mark.SWITCH)
@@ -27,6 +38,8 @@ def write(site: Site) -> None:
     _leaving(site)
     if site.offload.shortcut:
         _shortcut(site)
+    if site.offload.draining and not (site.translations or site.hop.function.logs):
+        _hand_back(site)
     if site.translations:
         _collisions(site)
     else:
@@ -57,8 +70,43 @@ def _entering(site: Site) -> None:
     accepted, undecided = (VERDICT.has(each) for each in (Verdict.ACCEPT, Verdict.UNDECIDED))
     for each in (accepted, undecided):
         site.add(Table.FIRST_VERDICT, 20, site.with_ip(each, Fact.PROXY.holds), hand_over)
-    if site.translations:
-        site.add(Table.FIRST_VERDICT, 15, site.with_ip(accepted), hand_over)
+    for each in (accepted, undecided)[: 1 + _wavers(site)] if site.translations else ():
+        site.add(Table.FIRST_VERDICT, 15, site.with_ip(each), hand_over)
+
+
+def _wavers(site: Site) -> bool:
+    """What the switch leaves undecided now, it may later judge by the same rules."""
+    return site.hop.function.refreshed or site.offload.draining
+
+
+def _hand_back(site: Site) -> None:
+    """Netfilter picks a connection up in mid-stream, from a packet that its rules accept as new.
+
+    The connection is the function's once that packet has left it, so no reply gets there first.
+    """
+    whole = MARK.has(Mark.SWITCH)
+    as_new = (rules.run(site, early=each, first=False) for each in (True, False))
+    judge = joined(STATE.set(State.NEW), *as_new, Table.HAND_BACK.go)
+    for kind in site.spelled(traffic.MID_STREAM):
+        onward = joined("ct_state=-rpl-rel-inv", whole, kind)
+        site.add(Table.TRACKED, 45, joined(onward, FACTS.has(0, Fact.KEPT | Fact.PROXY)), judge)
+        site.add(Table.EMITTED_TRACKED, 35, onward, nat.commit(site, Mark.FUNCTION), _ONWARD)
+    site.add(Table.HAND_BACK, 10, VERDICT.has(Verdict.ACCEPT), Table.VISIT.go)
+    again = VERDICT.set(Verdict.ACCEPT), PACKET_MARK.set(0), Fact.KEPT.note, Table.TRACKED.go
+    site.add(Table.HAND_BACK, 0, "", *again)
+
+
+def grace(chain: int, slot: int, seconds: int) -> list[str]:
+    """For when the switch has just taken over: what it takes for a new UDP flow, and would drop,
+    may be the reply in one that the function knows.
+    """
+    dropped = VERDICT.has(Verdict.DROP)
+    return [
+        timed_flow(
+            chain, slot, Table.FIRST_VERDICT, 31, seconds, joined(dropped, udp), Table.VISIT.go
+        )
+        for udp in (protocol_text(family, Protocol.UDP) for family in Family)
+    ]
 
 
 def _leaving(site: Site) -> None:

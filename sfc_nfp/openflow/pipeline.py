@@ -57,6 +57,8 @@ class Table(IntEnum):
     TAG = 41
     RETAG = 42
     SOURCE_MAC = 43  # call
+    LEASE = 44  # call
+    HAND_BACK = 45
 
     # A packet leaves a hop.
     VISIT = 50
@@ -122,6 +124,8 @@ class Fact(IntFlag):
     COPIED = 32
     """The function already has a copy."""
     UNHELD = 64
+    KEPT = 128
+    """The function would not pick its connection up."""
 
     @property
     def bit(self) -> str:

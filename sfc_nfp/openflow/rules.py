@@ -22,7 +22,7 @@ from sfc_nfp.openflow.pipeline import (
     Table,
     Verdict,
 )
-from sfc_nfp.openflow.site import Site
+from sfc_nfp.openflow.site import Site, timed_flow
 
 _TOP = 65_000
 _COPYING = 0xFFFF
@@ -35,10 +35,19 @@ def run(site: Site, *, early: bool, first: bool) -> str:
     Only a connection's `first` packet meets the NAT tables.
     """
     actions = [RULE_TABLE.set(_COPYING), Table.RULES.go] if early and _copying(site) else []
+    judging = first or any(not flat.table.translates for flat in site.offload.tables)
+    if early and judging and site.hop.function.refreshed:
+        # No rule matches a packet that is undecided.
+        actions += [VERDICT.set(Verdict.UNDECIDED), Table.LEASE.go]
     for number, flat in enumerate(site.offload.tables):
         if flat.table.before_routing == early and (first or not flat.table.translates):
             actions += [RULE_TABLE.set(number), _lower_flags(flat), Table.RULES.go]
     return joined(*actions)
+
+
+def lease(chain: int, slot: int, seconds: int) -> str:
+    """The flow without which the switch does not run the rules of a function with `refresh`."""
+    return timed_flow(chain, slot, Table.LEASE, 1, seconds, actions=VERDICT.set(Verdict.ACCEPT))
 
 
 def _copying(site: Site) -> list[tuple[int, str, str]]:

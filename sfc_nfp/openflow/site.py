@@ -6,7 +6,7 @@ from functools import cached_property
 
 from nfp_analyzer.behaviour import Translate
 from nfp_analyzer.cover import Cover
-from nfp_analyzer.fields import Family, Field
+from nfp_analyzer.fields import Direction, Family, Field
 from nfp_analyzer.function import Mode
 from nfp_analyzer.match import Match, both, one_of
 from nfp_analyzer.notation import joined, spell, spell_matches
@@ -31,6 +31,21 @@ _TOP = 65_000
 def at(hop: int) -> str:
     """Actions that put a packet at a hop, with nothing left over from the one before."""
     return f"{CLEAR_REGISTERS},{HOP.set(hop)}"
+
+
+def timed_flow(
+    chain: int,
+    slot: int,
+    table: Table,
+    priority: int,
+    seconds: int,
+    match: str = "",
+    actions: str = "",
+) -> str:
+    """A flow for both directions of a function. It is not the program's, and ends by itself."""
+    hops = HOP.has(pipeline.hop_id(chain, slot, Direction.FORWARD), pipeline.BOTH_DIRECTIONS)
+    cookie = pipeline.transient_cookie(chain, slot)
+    return f"hard_timeout={seconds},{Flow(table, priority, joined(hops, match), actions, cookie)}"
 
 
 @dataclass
