@@ -18,6 +18,7 @@ headers = include_directories('src')
 apps = files(
   'src/control.c',
   'src/datagram.c',
+  'src/hold.c',
   'src/host.c',
   'src/join.c',
   'src/join_restore.c',

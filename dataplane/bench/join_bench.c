@@ -105,7 +105,7 @@ int main(int argc, char **argv)
         uint64_t values[MAX_COUNTERS];
         struct join_counters named;
     } counters;
-    join_app.message(setup.state, counters.values);
+    join_app.message(setup.state, REQUEST_READ, counters.values);
     if (counters.named.released != (uint64_t)number * BURST || counters.named.walked != BURST) {
         (void)fprintf(stderr, "the join did not fork and release every packet\n");
         return EXIT_FAILURE;

@@ -48,18 +48,20 @@ struct setup {
     uint16_t gate_count; /* set by `init` */
 };
 
+enum request { REQUEST_READ, REQUEST_OPEN };
+
 struct app {
     enum status (*init)(struct setup *setup);
     void (*process)(void *state, const struct turn *turn, const struct arrival *burst,
                     unsigned count);
     /* Follows each poll that brought the instance packets, and comes often without any. */
     void (*tick)(void *state, const struct turn *turn);
-    /* Answers a read: fills in the counters and returns their number. */
-    unsigned (*message)(const void *state, uint64_t counters[MAX_COUNTERS]);
+    /* Acts on the request if it knows it. Then fills in the counters and returns their number. */
+    unsigned (*message)(void *state, enum request request, uint64_t counters[MAX_COUNTERS]);
     void (*destroy)(void *state);
 };
 
-extern const struct app window_app, join_app, reassembly_app;
+extern const struct app window_app, join_app, reassembly_app, hold_app;
 
 static inline bool emit(const struct turn *turn, struct rte_mbuf *buffer, uint32_t output)
 {

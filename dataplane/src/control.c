@@ -13,6 +13,7 @@ static const struct app *const apps[] = {
     [APP_WINDOW] = &window_app,
     [APP_JOIN] = &join_app,
     [APP_REASSEMBLY] = &reassembly_app,
+    [APP_HOLD] = &hold_app,
 };
 
 static bool append(struct rte_mbuf *buffer, const void *bytes, size_t size)
@@ -36,7 +37,8 @@ static void answer(struct host *host, struct rte_mbuf *request, struct control_h
         header.base = about->base;
         header.gate_count = about->gate_count;
         header.parameter_size = about->parameter_size;
-        header.counter_count = (uint16_t)about->app->message(about->state, counters);
+        enum request asked = header.operation == OPERATION_OPEN ? REQUEST_OPEN : REQUEST_READ;
+        header.counter_count = (uint16_t)about->app->message(about->state, asked, counters);
         if (!append(request, about->parameters, about->parameter_size) ||
             !append(request, counters, header.counter_count * sizeof *counters))
             header.status = STATUS_MEMORY;
@@ -73,10 +75,10 @@ static enum status check(const struct host *host, const struct control_header *h
         return STATUS_VERSION;
     if (host->control->extra_queues)
         return STATUS_QUEUES;
-    if (!within(header->operation, OPERATION_HELLO, OPERATION_READ) ||
+    if (!within(header->operation, OPERATION_HELLO, OPERATION_OPEN) ||
         header->parameter_size > RTE_MIN(length - BODY, (uint32_t)MAX_PARAMETERS))
         return STATUS_MALFORMED;
-    if (header->operation == OPERATION_HELLO || header->operation == OPERATION_READ)
+    if (header->operation != OPERATION_CREATE && header->operation != OPERATION_DESTROY)
         return STATUS_OK;
     if (header->operation == OPERATION_CREATE && !within(header->code, 1, RTE_DIM(apps) - 1))
         return STATUS_MALFORMED;
@@ -104,8 +106,10 @@ void control_request(struct host *host, struct rte_mbuf *request)
     memcpy(&header, frame + L2_SIZE, sizeof header);
     header.status = (uint8_t)check(host, &header, request->data_len);
     const struct instance *about = NULL;
-    if (header.status == STATUS_OK && header.operation == OPERATION_READ) {
+    if (header.status == STATUS_OK && header.operation >= OPERATION_READ) {
         about = first_from(host, header.base);
+        if (about && header.operation == OPERATION_OPEN && about->base != header.base)
+            about = NULL;
         header.status = about ? STATUS_OK : STATUS_NONE;
     } else if (header.status == STATUS_OK && header.operation != OPERATION_HELLO) {
         struct instance *owner = host->owners[header.base];

@@ -9,9 +9,15 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
-enum { CONTROL_VERSION = 1 };
-enum operation { OPERATION_HELLO = 1, OPERATION_CREATE, OPERATION_DESTROY, OPERATION_READ };
-enum app_code { APP_WINDOW = 1, APP_JOIN, APP_REASSEMBLY };
+enum { CONTROL_VERSION = 2 };
+enum operation {
+    OPERATION_HELLO = 1,
+    OPERATION_CREATE,
+    OPERATION_DESTROY,
+    OPERATION_READ,
+    OPERATION_OPEN
+};
+enum app_code { APP_WINDOW = 1, APP_JOIN, APP_REASSEMBLY, APP_HOLD };
 
 /* Little-endian, after the Ethernet header. The parameters follow, then the counters. */
 struct control_header {

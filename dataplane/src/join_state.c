@@ -79,8 +79,9 @@ enum status join_init(struct setup *setup)
     return STATUS_OK;
 }
 
-unsigned join_message(const void *state, uint64_t counters[MAX_COUNTERS])
+unsigned join_message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
 {
+    (void)request;
     const struct join *join = state;
     size_t size = offsetof(struct join_counters, branches) +
                   join->branch_count * sizeof *join->count.branches;

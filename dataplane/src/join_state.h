@@ -82,5 +82,5 @@ __attribute__((noinline)) void join_restore(struct join *join, const struct rte_
                                             unsigned branch);
 
 enum status join_init(struct setup *setup);
-unsigned join_message(const void *state, uint64_t counters[MAX_COUNTERS]);
+unsigned join_message(void *state, enum request request, uint64_t counters[MAX_COUNTERS]);
 void join_destroy(void *state);

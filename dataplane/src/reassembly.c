@@ -310,8 +310,9 @@ static void tick(void *state, const struct turn *turn)
     }
 }
 
-static unsigned message(const void *state, uint64_t counters[MAX_COUNTERS])
+static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
 {
+    (void)request;
     const struct reassembly *app = state;
     memcpy(counters, &app->count, sizeof app->count);
     return sizeof app->count / sizeof *counters;

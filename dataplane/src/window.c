@@ -370,8 +370,9 @@ static void tick(void *state, const struct turn *turn)
     send_copies(window, turn);
 }
 
-static unsigned message(const void *state, uint64_t counters[MAX_COUNTERS])
+static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
 {
+    (void)request;
     const struct window *window = state;
     memcpy(counters, &window->count, sizeof window->count);
     return sizeof window->count / sizeof *counters;

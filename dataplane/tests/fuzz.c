@@ -5,6 +5,7 @@
  */
 #include "control.h"
 #include "harness.h"
+#include "hold.h"
 #include "join.h"
 #include "reassembly.h"
 #include "window.h"
@@ -63,8 +64,8 @@ static struct frame next_request(void)
 {
     uint8_t bytes[ETHERNET_SIZE + sizeof(struct control_header) + MAX_PARAMETERS] = {0};
     struct control_header header = {CONTROL_VERSION, .base = GATE_FIRST};
-    header.operation = next() % 5;
-    header.code = next() % 4;
+    header.operation = next() % 6;
+    header.code = next() % 5;
     header.base += next() % 8;
     header.parameter_size = 4 * (next() % 32);
     put16(bytes + MACS_SIZE, ETH_TYPE_LOCAL);
@@ -130,6 +131,9 @@ static void start(void)
     case APP_REASSEMBLY:
         start_app(&reassembly_app, &reassembly, sizeof reassembly);
         break;
+    case APP_HOLD:
+        start_app(&hold_app, &(struct hold_parameters){4}, sizeof(struct hold_parameters));
+        break;
     default:
         host.control = &control;
         sem_init(&control.wake, 0, 0);
@@ -189,6 +193,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         now += (uint64_t)(gate / 8) * (how & 8 ? MS : 0);
         feed(input_for(kind, gate), frame);
         free(frame.bytes);
+        if (FUZZ == APP_HOLD && how >> 5 == 7)
+            send_message(REQUEST_OPEN);
         if (~how & 16)
             collect();
     }

@@ -101,10 +101,10 @@ void stop_apps(void)
     now = 0;
 }
 
-const void *read_counters(void)
+const void *send_message(enum request request)
 {
     static uint64_t counters[MAX_COUNTERS];
-    host.owners[BASE]->app->message(host.owners[BASE]->state, counters);
+    host.owners[BASE]->app->message(host.owners[BASE]->state, request, counters);
     return counters;
 }
 

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 #define CHECK(condition) ((condition) ? (void)0 : check_failed(#condition, __FILE__, __LINE__))
-#define COUNTERS(type) (*(const type *)read_counters())
+#define COUNTERS(type) (*(const type *)send_message(REQUEST_READ))
 
 enum { BASE = 0x1ffe, MS = 1000000, ETHERNET_SIZE = 14 };
 
@@ -32,7 +32,8 @@ static inline bool chance(uint32_t percent)
 void start_app(const struct app *app, const void *parameters, size_t size);
 /* Destroys every instance, and checks that no buffer is left. */
 void stop_apps(void);
-const void *read_counters(void);
+/* Gives the counters. */
+const void *send_message(enum request request);
 
 /* A frame as on a wire, without a gate's tag. The caller owns it. */
 struct frame {

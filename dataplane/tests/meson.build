@@ -11,13 +11,13 @@ checked = declare_dependency(
 )
 
 twins = static_library('twins', apps, 'harness.c', dependencies: checked)
-foreach app : ['window', 'join', 'reassembly']
+foreach app : ['window', 'join', 'reassembly', 'hold']
   program = executable('test-' + app, 'test_' + app + '.c', link_with: twins, dependencies: checked)
   test(app, program, timeout: 300)
 endforeach
 
 fuzzed = static_library('fuzzed', apps, c_args: '-fsanitize=fuzzer-no-link', dependencies: checked)
-foreach name, code : {'control': 0, 'window': 1, 'join': 2, 'reassembly': 3}
+foreach name, code : {'control': 0, 'window': 1, 'join': 2, 'reassembly': 3, 'hold': 4}
   program = executable(
     'fuzz-' + name,
     'fuzz.c',

@@ -63,7 +63,26 @@ class _App:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Window(_App):
+class _BothWays(_App):
+    @property
+    def forward_in(self) -> int:
+        return self._input(0)
+
+    @property
+    def reverse_in(self) -> int:
+        return self._input(1)
+
+    @property
+    def forward_out(self) -> int:
+        return self._output(0)
+
+    @property
+    def reverse_out(self) -> int:
+        return self._output(1)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Window(_BothWays):
     """Mirrors both directions to a reader, and holds packets while it is `max_lag` behind."""
 
     kind = "window"
@@ -83,14 +102,6 @@ class Window(_App):
     """Go in line once the reader has lost or changed copies this many times, up to 8. 0: never."""
 
     @property
-    def forward_in(self) -> int:
-        return self._input(0)
-
-    @property
-    def reverse_in(self) -> int:
-        return self._input(1)
-
-    @property
     def from_reader_egress(self) -> int:
         """For everything that comes from the reader's egress port."""
         return self._input(2)
@@ -99,14 +110,6 @@ class Window(_App):
     def from_reader_ingress(self) -> int:
         """For everything that comes from the reader's ingress port."""
         return self._input(3)
-
-    @property
-    def forward_out(self) -> int:
-        return self._output(0)
-
-    @property
-    def reverse_out(self) -> int:
-        return self._output(1)
 
     @property
     def to_reader_ingress(self) -> int:
@@ -255,11 +258,26 @@ class Reassembly(_App):
         return _words(self.memory_kib, self.max_datagrams, self.mtu, *timers)
 
 
-App: TypeAlias = Window | Join | Reassembly
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hold(_BothWays):
+    """Keeps packets in order until `Control.open`, and then sends them on at a measured pace."""
+
+    kind = "hold"
+    code = 4
+    counter_names = ("held", "released", "table_full", "open")
+    gate_count: ClassVar[int] = 2
+
+    memory_kib: int = 65536
+
+    def parameters(self) -> bytes:
+        return _words(self.memory_kib)
+
+
+App: TypeAlias = Window | Join | Reassembly | Hold
 Counters: TypeAlias = dict[str, int | list[int]]
 """A list has one entry for each branch."""
 
-APPS: dict[int, type[App]] = {app.code: app for app in (Window, Join, Reassembly)}
+APPS: dict[int, type[App]] = {app.code: app for app in (Window, Join, Reassembly, Hold)}
 
 
 def name_counters(app: type[App], values: Sequence[int]) -> Counters:

@@ -1,6 +1,5 @@
 """Creates, reads and destroys app instances in a running switch, through OpenFlow alone."""
 
-import json
 import os
 import struct
 import time
@@ -15,7 +14,7 @@ from sfc_nfp.plugin.apps import PORT, App, Counters
 from sfc_nfp.plugin.channel import Channel
 from sfc_nfp.switch.client import Switch
 
-PROTOCOL = 1
+PROTOCOL = 2
 TIMEOUT = 5.0
 _HELLO_TIMEOUT = 1.5
 _RETRY = 0.05
@@ -34,6 +33,7 @@ class _Operation(IntEnum):
     CREATE = 2
     DESTROY = 3
     READ = 4
+    OPEN = 5
 
 
 _OK, _NONE, _BUSY = 0, 1, 2
@@ -80,6 +80,12 @@ class Control:
         """What the instance holds is dropped. It is no error if there is none."""
         self._ask(_Operation.DESTROY, base)
 
+    def open(self, base: int) -> None:
+        """Let a hold's packets go. It is empty once its `held` counter is 0."""
+        instance = self._ask(_Operation.OPEN, base)
+        if not instance or instance.kind != apps.Hold.kind:
+            raise PluginError(f"the plug-in has no hold at gate {base}")
+
     def instances(self) -> list[Instance]:
         found: list[Instance] = []
         while instance := self._ask(_Operation.READ, found[-1].base + 1 if found else 0):
@@ -103,7 +109,7 @@ class Control:
         if status in _REFUSALS:
             action = operation.name.lower()
             raise PluginError(f"the plug-in refused {action} at gate {base}: {_REFUSALS[status]}")
-        if operation is not _Operation.READ or status == _NONE:
+        if operation not in (_Operation.READ, _Operation.OPEN) or status == _NONE:
             return None
         parameters, *values = struct.unpack_from(f"<{size}s{count}Q", answer, _MESSAGE.size)
         app = apps.APPS[code]
@@ -123,33 +129,30 @@ class Control:
 
 
 @contextmanager
-def connect(switch: Switch, timeout: float = TIMEOUT) -> Iterator[Control]:
-    """Without `apps.control_flow` in table 0, a flow of its own stands in while it is open."""
-    port = ofport(switch)
-    if port is None:
-        raise PluginError(f"{switch.bridge} has no port {PORT}; run `sfc-nfp plugin install`")
+def connect(
+    switch: Switch, timeout: float = TIMEOUT, *, port: int | None = None
+) -> Iterator[Control]:
+    """Without `apps.control_flow` in table 0, a flow of its own stands in while it is open.
+
+    `port` is the ring's OpenFlow number, which saves listing the bridge's ports.
+    """
     try:
         with ExitStack() as stack:
-            channel = Channel(switch.rundir / f"{switch.bridge}.mgmt", timeout)
+            channel = Channel(switch.rundir / f"{switch.bridge}.mgmt", switch.timeout)
             stack.callback(channel.close)
+            port = port or channel.port_number(PORT)
+            if port is None:
+                advice = "run `sfc-nfp plugin install`"
+                raise PluginError(f"{switch.bridge} has no port {PORT}; {advice}")
             control = Control(channel, port, timeout)
-            answers = f"table=0,{apps.receive(apps.OUTPUT | apps.CONTROL, port)}"
-            flows = switch.ofctl("dump-flows", answers).splitlines()
-            if not any("CONTROLLER" in flow and "dl_src" not in flow for flow in flows):
-                own = f"{answers},dl_src={control.mac.hex(':')}"
+            gate = apps.OUTPUT | apps.CONTROL
+            if not channel.brings_back(port, apps.vlan_tci(gate)):
+                own = f"table=0,{apps.receive(gate, port)},dl_src={control.mac.hex(':')}"
                 switch.ofctl("add-flow", f"{own},priority=65535,idle_timeout=30,actions=controller")
                 stack.callback(switch.ofctl, "del-flows", own)
             yield control
     except OSError as error:
         raise PluginError(f"cannot reach the plug-in on {switch.bridge}: {error}") from error
-
-
-def ofport(switch: Switch) -> int | None:
-    """The ring's OpenFlow port number, if it is on this bridge and up."""
-    if PORT not in switch.vsctl("list-ports", switch.bridge).split():
-        return None
-    number = json.loads(switch.vsctl("get", "Interface", PORT, "ofport"))
-    return number if isinstance(number, int) and number > 0 else None
 
 
 def offload_obstacle(switch: Switch) -> str | None:
@@ -163,12 +166,12 @@ def offload_obstacle(switch: Switch) -> str | None:
     )
 
 
-def obstacle(switch: Switch) -> str | None:
+def obstacle(switch: Switch, port: int | None = None) -> str | None:
     """Why programs for this switch must do without the plug-in, or None if they can use it."""
     if offload := offload_obstacle(switch):
         return offload
     try:
-        with connect(switch, _HELLO_TIMEOUT) as control:
+        with connect(switch, _HELLO_TIMEOUT, port=port) as control:
             control.hello()
     except PluginError as error:
         return error.cause

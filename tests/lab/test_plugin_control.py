@@ -12,7 +12,7 @@ from nfp_analyzer.fields import SOURCE
 from sfc_nfp.cli.main import main
 from sfc_nfp.lab.vswitch import SwitchOptions, VSwitch, vswitch
 from sfc_nfp.plugin import apps, build, control
-from sfc_nfp.plugin.apps import Branch, Join, Reassembly, Window
+from sfc_nfp.plugin.apps import Branch, Hold, Join, Reassembly, Window
 from sfc_nfp.plugin.control import PluginError
 
 JUMBO = 9000
@@ -99,6 +99,7 @@ def test_instances_are_made_listed_and_destroyed(rig: Rig) -> None:
         (Join(branches=(Branch(),) * (apps.MAX_BRANCHES + 1)), "out of range"),
         (Join(branches=(Branch(writes=SOURCE),) * 2), "out of range"),
         (Reassembly(mtu=10), "out of range"),
+        (Hold(memory_kib=0), "out of range"),
     ],
 )
 def test_a_bad_instance_is_refused(rig: Rig, app: apps.App, cause: str) -> None:
@@ -109,6 +110,29 @@ def test_a_bad_instance_is_refused(rig: Rig, app: apps.App, cause: str) -> None:
         with pytest.raises(PluginError, match=cause):
             plugin.create(app)
         assert [each.base for each in plugin.instances()] == [100]
+
+
+def test_a_hold_keeps_both_directions_until_it_is_opened(rig: Rig) -> None:
+    hold, left, right = Hold(base=100), rig.wires["left"], rig.wires["right"]
+    flows = [rig.feed("left", hold.forward_in), rig.deliver(hold.forward_out, "right")]
+    flows += [rig.feed("right", hold.reverse_in), rig.deliver(hold.reverse_out, "left")]
+    rig.program(hold, flows)
+    packets = [*numbered(99), frame(bytes(JUMBO - 28)), *numbered(50, 100)]
+    left.send(packets[:100])
+    right.send(packets[:10])
+    rig.counters(hold, lambda counters: counters["held"] == 110)
+    with control.connect(rig.switch, port=rig.ring) as plugin:
+        plugin.create(Window(base=200))
+        for base in (99, 101, 200, 300):
+            with pytest.raises(PluginError, match="no hold"):
+                plugin.open(base)
+        assert right.drain() == left.drain(0) == []
+        plugin.open(hold.base)
+        left.send(packets[100:])
+        plugin.open(hold.base)
+    assert right.take(150) == packets
+    assert left.take(10) == packets[:10]
+    assert rig.counters(hold) == {"held": 0, "released": 160, "table_full": 0, "open": 1}
 
 
 def test_jumbo_frames_are_held_and_copied(rig: Rig) -> None:

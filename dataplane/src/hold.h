@@ -1,0 +1,17 @@
+/* The hold's side of sfc_nfp/plugin/apps.py. */
+#pragma once
+
+#include <stdint.h>
+
+enum hold_gate { HOLD_FORWARD, HOLD_REVERSE, HOLD_GATES };
+
+/* The backlog shrinks by at least this many packets a second, and by at most a burst each tick. */
+enum { HOLD_LEAST_RATE = 20000, HOLD_BURST = 16 };
+
+struct hold_parameters {
+    uint32_t memory_kib;
+};
+
+struct hold_counters {
+    uint64_t held, released, table_full, open;
+};
