@@ -7,10 +7,11 @@ read the same rules again, whatever has become of the disk.
 import errno
 import glob
 import gzip
+import hashlib
 import io
 import os
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -45,6 +46,11 @@ class Files:
 
     def replacing(self, contents: Mapping[Path, bytes]) -> "Files":
         return replace(self, contents={**self.contents, **_by_absolute_path(contents)})
+
+    def digest(self, paths: Iterable[Path]) -> str:
+        """Of these files' contents, wherever they lie. One file's is as `sha256sum` prints it."""
+        each = [hashlib.sha256(self.contents[path]).hexdigest() for path in paths]
+        return each[0] if len(each) == 1 else hashlib.sha256("".join(each).encode()).hexdigest()
 
     def changed(self) -> list[Path]:
         """The files, and the folders searched, that the disk now has otherwise."""
