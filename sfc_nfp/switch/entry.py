@@ -1,0 +1,93 @@
+"""One entry of a chain's history. Each holds the state after it, so the last is all a note needs."""
+
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+
+from nfp_analyzer.errors import InputError
+
+FORMAT = 1
+
+
+class HistoryError(InputError):
+    """The history lacks what was asked for, or cannot be read."""
+
+
+class Cause(StrEnum):
+    """Any other word is an event of the supervisor's."""
+
+    APPLY = "apply"
+    RELOAD = "reload"
+    REFRESH = "refresh"
+    ROLLBACK = "rollback"
+    DELETE = "delete"
+
+
+@dataclass(frozen=True, slots=True)
+class FunctionEntry:
+    name: str
+    role: str
+    moves: tuple[str, ...]
+    rules: str | None
+    """A digest of its rule files."""
+    doubted: bool
+    """The plan ignores those files, since the real function may run others."""
+
+
+@dataclass(frozen=True, slots=True)
+class Version:
+    number: int
+    previous: int | None
+    """Where a rollback from it goes."""
+    manifest: str
+    """The digest of the saved file that lists the others."""
+    content: str
+    """A digest of all its files."""
+    source: str
+    """As the switch's record of the chain has it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    serial: int
+    time: str
+    who: str
+    cause: str
+    changes: tuple[str, ...] = ()
+    functions: tuple[FunctionEntry, ...] = ()
+    version: Version | None = None
+    """The newest, even once the chain is deleted."""
+    new: bool = False
+    """This entry made `version`."""
+    deleted: bool = False
+
+    def encode(self) -> bytes:
+        return json.dumps({"format": FORMAT, **fields(self)}, default=fields).encode()
+
+
+def fields(value: Entry | Version | FunctionEntry) -> dict[str, object]:
+    return {name: getattr(value, name) for name in value.__slots__}
+
+
+def decode(line: bytes) -> Entry | None:
+    """None for a line that a crash has torn, or that is damaged."""
+    try:
+        stored = json.loads(line)
+        if stored["format"] > FORMAT:
+            raise HistoryError("the history was written by a newer sfc-nfp")
+        return Entry(
+            int(stored["serial"]),
+            str(stored["time"]),
+            str(stored["who"]),
+            str(stored["cause"]),
+            tuple(map(str, stored["changes"])),
+            tuple(
+                FunctionEntry(**{**each, "moves": tuple(each["moves"])})
+                for each in stored["functions"]
+            ),
+            Version(**stored["version"]) if stored["version"] else None,
+            stored["new"],
+            stored["deleted"],
+        )
+    except (ValueError, KeyError, TypeError):
+        return None
