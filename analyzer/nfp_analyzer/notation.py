@@ -1,12 +1,13 @@
 """Writes cubes and matches in Open vSwitch match syntax, for flows and for people."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address
 from itertools import product
 
 from nfp_analyzer.cover import MASKLESS, Bits, Cube, masks
 from nfp_analyzer.fields import WIDTH, Family, Field, Protocol
-from nfp_analyzer.match import Match
+from nfp_analyzer.match import Match, Values
 
 _FAMILIES = {Family.IPV4: "ip", Family.IPV6: "ipv6"}
 _SHORTHANDS: dict[tuple[int, int], str] = {
@@ -21,6 +22,7 @@ _SHORTHANDS: dict[tuple[int, int], str] = {
 }
 UNTAGGED = "vlan_tci=0/0x1000"
 PREREQUISITES = (Field.FAMILY, Field.NW_PROTO)
+_PAST_THE_HEAD = tuple(field for field in Field if field not in PREREQUISITES)
 
 
 def address_text(family: Family, value: int) -> str:
@@ -81,9 +83,22 @@ def spell(cube: Cube) -> list[str]:
 
 
 def spell_matches(matches: Iterable[Match]) -> list[str]:
-    cubes = (
-        cube
-        for match in matches
-        for cube in product(*(masks(field, values) for field, values in match.items()))
-    )
-    return list(dict.fromkeys(text for cube in cubes for text in spell(cube)))
+    """Equal matches get equal texts, in whatever order they name their fields."""
+    found: dict[str, None] = {}
+    for match in matches:
+        heads = _heads(match.get(Field.FAMILY), match.get(Field.NW_PROTO))
+        rest = [_tails(field, match[field]) for field in _PAST_THE_HEAD if field in match]
+        found |= dict.fromkeys(map("".join, product(heads, *rest)))
+    return list(found)
+
+
+@lru_cache(maxsize=256)
+def _heads(families: Values | None, protocols: Values | None) -> list[str]:
+    given = ((Field.FAMILY, families), (Field.NW_PROTO, protocols))
+    cubes = product(*(masks(field, values) for field, values in given if values))
+    return [text for cube in cubes for text in spell(cube)]
+
+
+@lru_cache(maxsize=1 << 13)
+def _tails(field: Field, values: Values) -> list[str]:
+    return [term and f",{term}" for bits in masks(field, values) for term in terms(bits)]

@@ -31,7 +31,12 @@ TRANSPORT: tuple[Match, ...] = ({Field.NW_PROTO: one_of(Protocol.TCP, Protocol.U
 FRAGMENTS: tuple[Match, ...] = ({Field.FRAGMENT: one_of(1)},)
 ERRORS = tuple(_icmp(family, *ICMP_ERRORS[family]) for family in Family)
 ECHOES = (_icmp(Family.IPV4, 0, 8), _icmp(Family.IPV6, 128, 129))
-NEIGHBOUR_DISCOVERY = (_icmp(Family.IPV6, *range(130, 138), 143),)
+ADDRESS_RESOLUTION: tuple[Match, ...] = (
+    {**_icmp(Family.IPV6, 135, 136), Field.NW_TTL: one_of(255)},
+)
+"""Neighbour solicitations and advertisements. Hosts discard one that a router has forwarded."""
+LINK_NOTICES = (_icmp(Family.IPV6, *range(130, 135), 137, 143),)
+"""Multicast listener messages, router discovery and redirects."""
 
 # The flags that netfilter's connection tracker takes for valid; it ignores PSH, ECE and CWR.
 _VALID = (_SYN, _SYN | _URG, _SYN | _ACK, _RST, _RST | _ACK, _FIN | _ACK, _FIN | _ACK | _URG)

@@ -10,7 +10,7 @@ from itertools import product
 from math import prod
 
 from nfp_analyzer.cover import masks
-from nfp_analyzer.fields import Family, Field
+from nfp_analyzer.fields import TRANSPORT_FIELDS, Family, Field
 from nfp_analyzer.match import Match, Values
 from nfp_analyzer.notation import joined, protocol_text, terms
 from sfc_nfp.openflow.pipeline import STATE, Register
@@ -22,13 +22,6 @@ _SHIFTS = {
     Field.NW_TOS: 16,
     Field.ICMP_TYPE: 24,
     Field.ICMP_CODE: 32,
-}
-_PAST_THE_PROTOCOL = {
-    Field.TP_SRC,
-    Field.TP_DST,
-    Field.TCP_FLAGS,
-    Field.ICMP_TYPE,
-    Field.ICMP_CODE,
 }
 _Copied = tuple[int, int]
 """A value of COPIES, and its mask."""
@@ -78,8 +71,8 @@ def copying(matches: Iterable[Match], families: Iterable[Family]) -> list[tuple[
             Field.ICMP_TYPE: _move(f"{icmp}_type", 24, 8),
             Field.ICMP_CODE: _move(f"{icmp}_code", 32, 8),
         }
-        for priority, fields in enumerate((needed - _PAST_THE_PROTOCOL, needed)):
-            if fields and not (priority and needed.isdisjoint(_PAST_THE_PROTOCOL)):
+        for priority, fields in enumerate((needed - TRANSPORT_FIELDS, needed)):
+            if fields and not (priority and needed.isdisjoint(TRANSPORT_FIELDS)):
                 kind = protocol_text(family, family.icmp if priority else None)
                 flows.append((priority, kind, joined(*(moves[f] for f in moves if f in fields))))
     return flows
@@ -98,7 +91,7 @@ def flows(
     """
     skipped = [Field.DIRECTION, Field.FAMILY]
     protocols: Iterable[int | None] = [None]
-    if not _PAST_THE_PROTOCOL.isdisjoint(match):
+    if not TRANSPORT_FIELDS.isdisjoint(match):
         protocols = each_value(match[Field.NW_PROTO])
         skipped.append(Field.NW_PROTO)
     families = each_value(match.get(Field.FAMILY, ((0, 1),)))
