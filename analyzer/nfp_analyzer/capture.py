@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import starmap
 from pathlib import Path
 from typing import Any
@@ -23,7 +23,7 @@ _IP_TYPES = (b"\x08\x00", b"\x86\xdd")
 _IPV6_OPTIONS = (0, 43, 60)
 
 
-def read_packets(path: Path) -> list[Packet | None]:
+def read_packets(path: Path, ports: Sequence[str | None] = ()) -> list[Packet | None]:
     """Each as the first of a connection, going forward, unless a line of text says otherwise.
 
     None stands for a frame that is not IP, or whose headers are cut short.
@@ -35,7 +35,7 @@ def read_packets(path: Path) -> list[Packet | None]:
     numbered = [(line, Origin(str(path), n)) for n, line in enumerate(lines, 1) if line]
     if not numbered:
         raise InputError("it holds no packets", Origin(str(path)))
-    return [parse_packet(line, origin) for line, origin in numbered]
+    return [parse_packet(line, origin, ports) for line, origin in numbered]
 
 
 def stream_packets(path: Path) -> Iterator[Packet | None]:

@@ -5,12 +5,25 @@ from collections.abc import Iterable
 
 from nfp_analyzer import traffic
 from nfp_analyzer.behaviour import Effect, Opaque, Translate
-from nfp_analyzer.fields import DESTINATION, PORT_PROTOCOLS, SOURCE, TRANSPORT_FIELDS, Family, Field
+from nfp_analyzer.fields import (
+    DESTINATION,
+    PORT_PROTOCOLS,
+    SOURCE,
+    TRANSPORT_FIELDS,
+    Direction,
+    Family,
+    Field,
+)
 from nfp_analyzer.function import Function
 from nfp_analyzer.match import Match, Range, both, complement, one_of, overlap, ranges
+from nfp_analyzer.match_index import MatchIndex, members
 from nfp_analyzer.plan import Claim, Policy
 
-_MAX_MATCHES = 256
+Claims = tuple[Claim, Claim]
+"""By direction."""
+
+_MAX_IMAGES = 256
+_FEW = 16
 _TRANSLATING_ROLES = {"nat", "load-balancer", "vpn"}
 _REPLY_FIELD = {
     Field.FAMILY: Field.FAMILY,
@@ -26,19 +39,44 @@ _RECEIVER = {Field.FAMILY, Field.NW_DST, Field.IPV6_DST}
 _ADDRESSES = _RECEIVER | {Field.NW_SRC, Field.IPV6_SRC}
 
 
-def claims(policy: Policy) -> tuple[Claim, Claim]:
+def claims(policy: Policy) -> Claims:
+    """Whatever enters at one end may open a connection, whose replies must enter at the other."""
     classifier = _whole(policy.classifier)
     # A classifier that names flags or a TOS still needs the connection's other packets.
-    connections = _keeping(classifier, _REPLY_FIELD)
-    forward = Claim(classifier, _beyond(classifier, _whole(connections) + _companions(classifier)))
+    there = _keeping(classifier, _REPLY_FIELD)
     if not policy.symmetric:
-        return forward, Claim()
-    known = guessed = connections
-    for function in policy.functions:
-        known = _translated(known, function)
-        guessed = _rewritten(_translated(guessed, function), function)
-    own, possible = _whole(_replies(known)), _whole(_replies(guessed))
-    return forward, Claim(own, _beyond(own, possible + _companions(possible)))
+        return _claim(classifier, there), Claim()
+    if there == ({},):
+        return _claim(classifier, there), Claim(there)
+    replies = _replies(_through(policy, there, Direction.FORWARD, guessing=False))
+    # Connections seldom open from a server's port, and a translation to an unknown address takes
+    # in everything. Neither should keep other chains off the port, so those are only related.
+    opening = tuple(match for match in replies if Field.TP_SRC not in match)
+    images = _beyond(opening, _through(policy, opening, Direction.REVERSE, guessing=False))
+    named = [match for match in _replies(images) if match.keys() & (_ADDRESSES - {Field.FAMILY})]
+    own = classifier + _whole(_beyond(there, named))
+    while True:
+        back = _replies(_through(policy, there, Direction.FORWARD, guessing=True))
+        more = _beyond(there, _replies(_through(policy, back, Direction.REVERSE, guessing=True)))
+        if not more:
+            return _claim(own, there), _claim(_whole(replies), back)
+        there = _beyond(more, there) + more
+
+
+def _claim(own: tuple[Match, ...], connections: tuple[Match, ...]) -> Claim:
+    possible = _whole(connections)
+    return Claim(own, _beyond(own, possible + _companions(possible)))
+
+
+def _through(
+    policy: Policy, matches: tuple[Match, ...], direction: Direction, *, guessing: bool
+) -> tuple[Match, ...]:
+    """What the first packets that enter as `matches` may look like as they leave."""
+    for function in policy.functions[:: 1 if direction is Direction.FORWARD else -1]:
+        matches = _translated(matches, function, direction)
+        if guessing:
+            matches = _rewritten(matches, function, direction)
+    return matches
 
 
 def _whole(matches: Iterable[Match]) -> tuple[Match, ...]:
@@ -64,11 +102,13 @@ def _replies(matches: Iterable[Match]) -> tuple[Match, ...]:
 
 def _beyond(own: tuple[Match, ...], related: Iterable[Match]) -> tuple[Match, ...]:
     """Those of `related` that no one match of `own` holds whole."""
-    return tuple(
-        match
-        for match in _distinct(related)
-        if not any(both([match], [each]) == (match,) for each in own)
-    )
+    index = MatchIndex(own) if len(own) > _FEW else None
+
+    def held(match: Match) -> bool:
+        holders = (own[n] for n in members(index.holding(match))) if index else own
+        return any(both([match], [each]) == (match,) for each in holders)
+
+    return tuple(match for match in _distinct(related) if not held(match))
 
 
 def _companions(matches: tuple[Match, ...]) -> tuple[Match, ...]:
@@ -81,7 +121,9 @@ def _companions(matches: tuple[Match, ...]) -> tuple[Match, ...]:
     )
 
 
-def _translated(matches: tuple[Match, ...], function: Function) -> tuple[Match, ...]:
+def _translated(
+    matches: tuple[Match, ...], function: Function, direction: Direction
+) -> tuple[Match, ...]:
     """The matches, and what the function's NAT rules may make of them."""
     for table in function.behaviour.tables if function.behaviour else ():
         if not table.translates or table.family is None:
@@ -90,13 +132,14 @@ def _translated(matches: tuple[Match, ...], function: Function) -> tuple[Match, 
         images = []
         for match in both(matches, [{Field.FAMILY: one_of(table.family)}]):
             targets: dict[bool, list[Translate]] = defaultdict(list)
+            going = [{**match, Field.DIRECTION: one_of(direction)}]
             for rule in rules:
-                forward = both([{**match, Field.DIRECTION: one_of(0)}], rule.matches)
-                if isinstance(rule.action, Translate) and forward:
+                if isinstance(rule.action, Translate) and both(going, rule.matches):
                     targets[rule.action.source].append(rule.action)
             images += [_image(match, table.family, each) for each in targets.values()]
-        matches += _beyond(matches, images)
-        if len(matches) > _MAX_MATCHES:
+        added = _beyond(matches, images)
+        matches += added
+        if len(added) > _MAX_IMAGES:
             matches = _keeping(matches, {Field.FAMILY, Field.NW_PROTO})
     return matches
 
@@ -121,12 +164,17 @@ def _image(match: Match, family: Family, targets: list[Translate]) -> Match:
     return image
 
 
-def _rewritten(matches: tuple[Match, ...], function: Function) -> tuple[Match, ...]:
+def _rewritten(
+    matches: tuple[Match, ...], function: Function, direction: Direction
+) -> tuple[Match, ...]:
     """The matches without the fields that the function is said to write, to unknown values."""
     if not function.declared and function.behaviour and function.behaviour.touches is not None:
         # It opens connections of its own, or unwraps them.
-        return matches + _keeping(function.behaviour.touches, _REPLY_FIELD)
+        touched = _keeping(function.behaviour.touches, _REPLY_FIELD)
+        return matches + touched if direction is Direction.FORWARD else matches
     written = function.declared.writes if function.declared else frozenset()
+    if direction is Direction.REVERSE:
+        written = frozenset(_REPLY_FIELD[field] for field in _REPLY_FIELD if field in written)
     if function.behaviour is None and not function.declared and function.role in _TRANSLATING_ROLES:
         written = SOURCE | DESTINATION
     for rule in function.behaviour.rules() if function.behaviour else ():

@@ -1,8 +1,9 @@
 """Open vSwitch's syntax for a match (ovs-fields) and for one packet (ofproto/trace)."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import starmap
 
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import (
@@ -63,6 +64,16 @@ _NAMES: dict[str, tuple[Field, tuple[str, ...]]] = {
     "ct_state": (Field.CT_STATE, ()),
     **dict.fromkeys(("dl_vlan", "vlan_vid"), (Field.VLAN, ())),
 }
+_UNREAD = {
+    "in_port",
+    "direction",
+    "dl_src",
+    "dl_dst",
+    "eth_src",
+    "eth_dst",
+    "dl_vlan_pcp",
+    "ipv6_label",
+}
 _ADDRESSES = (Field.NW_SRC, Field.NW_DST, Field.IPV6_SRC, Field.IPV6_DST)
 _CT_FLAG = {"new": 1, "est": 2, "rel": 4, "rpl": 8, "inv": 16, "trk": 32}
 _SYN, _ACK = TCP_FLAG["syn"], TCP_FLAG["ack"]
@@ -73,7 +84,7 @@ _ICMP_REQUESTS = {_V4: (8, 13, 15, 17), _V6: (128, 139)}
 def parse_match(text: str, origin: Origin) -> tuple[Match, ...]:
     """The packets that `text` matches. An empty text matches all IPv4 and IPv6."""
     try:
-        terms = list(_terms(text))
+        terms = list(_terms(_words(text)))
         for name, value in terms:
             if name == "ct_state":
                 raise ValueError("ct_state cannot be matched here, ahead of connection tracking")
@@ -86,18 +97,49 @@ def parse_match(text: str, origin: Origin) -> tuple[Match, ...]:
         raise InputError(str(error), origin) from None
 
 
-def parse_packet(text: str, origin: Origin) -> Packet:
+def parse_packet(text: str, origin: Origin, ports: Sequence[str | None] = ()) -> Packet:
     """One packet: the first of its connection, unless it gives `ct_state`.
 
-    A fragment other than the first has no transport fields. `direction=reverse` has it enter at
-    the chain's far end, as a reply does.
+    A fragment other than the first has no transport fields. It enters at the chain's far end, as a
+    reply does, if it says `direction=reverse` or its `in_port` is the second of `ports`.
     """
-    text, reverse = re.subn(r"(?<![^,\s])direction\s*=\s*reverse(?![^,\s])", "", text)
     try:
-        packet = _packet(list(_terms(text)))
-        return {**packet, Field.DIRECTION: int(Direction.REVERSE)} if reverse else packet
+        words = [word.partition("=") for word in _words(text)]
+        stated = {_direction(name, value, ports) for name, _, value in words} - {None}
+        packet = _packet(list(_terms(filter(None, starmap(_in_header, words)))))
+        if packet[Field.DIRECTION]:
+            stated.add(Direction.REVERSE)
+        if len(stated) > 1:
+            raise ValueError("in_port, direction and ct_state=rpl name different ends of the chain")
+        return {**packet, Field.DIRECTION: int(Direction.REVERSE in stated)}
     except ValueError as error:
         raise InputError(str(error), origin) from None
+
+
+def _direction(name: str, value: str, ports: Sequence[str | None]) -> Direction | None:
+    if name == "direction":
+        if value not in ("forward", "reverse"):
+            raise ValueError("direction is 'forward' or 'reverse'")
+        return Direction[value.upper()]
+    port = value.strip('"')
+    if name != "in_port" or not ports:
+        return None
+    if port in ports:
+        return Direction(ports.index(port))
+    # Only a running switch knows which port has a number.
+    if port.isdigit():
+        return None
+    ends = " or ".join(filter(None, ports))
+    raise ValueError(f"in_port={port[:60]} is not an end of the chain; give {ends}")
+
+
+def _in_header(name: str, equals: str, value: str) -> str | None:
+    """The word, unless it is one of ofproto/trace's on which no sure verdict rests."""
+    if value and name in _UNREAD:
+        return None
+    if name == "vlan_tci":
+        return f"vlan_vid={parse_number(value, 0xFFFF) & 0xFFF}"
+    return name + equals + value
 
 
 def first_state(packet: Packet) -> State:
@@ -110,8 +152,12 @@ def first_state(packet: Packet) -> State:
     return State.NEW if opens else State.INVALID
 
 
-def _terms(text: str) -> Iterator[tuple[str, str]]:
-    for word in re.sub(r"\s*=\s*", "=", " ".join(text.split())).replace(",", " ").split():
+def _words(text: str) -> list[str]:
+    return re.sub(r"\s*=\s*", "=", " ".join(text.split())).replace(",", " ").split()
+
+
+def _terms(words: Iterable[str]) -> Iterator[tuple[str, str]]:
+    for word in words:
         name, equals, value = word.partition("=")
         if name in _SHORTHANDS and not equals:
             family, protocol = _SHORTHANDS[name]

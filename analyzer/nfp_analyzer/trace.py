@@ -1,6 +1,6 @@
 """One packet's way through the serial chain: accept, drop, or unknown."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -19,13 +19,12 @@ from nfp_analyzer.behaviour import (
     Table,
     Translate,
 )
+from nfp_analyzer.claims import Claims, claims
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import (
-    DESTINATION,
     PORT_PROTOCOLS,
-    SOURCE,
     TCP_FLAG,
-    WRITABLE_HEADER,
+    TRANSPORT_FIELDS,
     Direction,
     Family,
     Field,
@@ -50,7 +49,6 @@ from nfp_analyzer.walk import (
     hull,
 )
 
-_TRANSPORT = (Field.TP_SRC, Field.TP_DST, Field.TCP_FLAGS, Field.ICMP_TYPE, Field.ICMP_CODE)
 _ENDS = (
     (Field.NW_SRC, Field.NW_DST),
     (Field.IPV6_SRC, Field.IPV6_DST),
@@ -93,14 +91,22 @@ class Trace:
     """Fields that may be rewritten to a value which the files do not give."""
 
 
-def trace(policy: Policy, packet: Packet, *, idle: bool = False, explain: bool = True) -> Trace:
+def trace(
+    policy: Policy,
+    packet: Packet,
+    *,
+    idle: bool = False,
+    explain: bool = True,
+    ends: Claims | None = None,
+) -> Trace:
     """`idle` takes dynamic lists as empty and rate limits as not reached.
 
-    Without `explain` the steps leave out the rules, which is much quicker for an IDS.
+    Without `explain` the steps leave out the rules, which is much quicker for an IDS. `ends` are
+    the policy's claims, from a caller with many packets.
     """
     reverse = packet.get(Field.DIRECTION) == Direction.REVERSE
     start = _bounds(packet)
-    enters = _enters(policy, start, reverse)
+    enters = _enters(policy, start, reverse, ends)
     steps: dict[Step, None] = {}
     if not enters:
         step = Step("", "", None, "outside the chain's classifier", "accept", enters is False)
@@ -137,8 +143,8 @@ def _writable(packet: Packet) -> list[Field]:
 
 def _bounds(packet: Packet) -> Bounds:
     bounds = tuple((packet.get(field, 0), packet.get(field, 0)) for field in Field)
-    if packet.get(Field.FRAGMENT) and packet.keys().isdisjoint(_TRANSPORT):
-        return forget(bounds, (*_TRANSPORT, Field.CT_STATE))
+    if packet.get(Field.FRAGMENT) and packet.keys().isdisjoint(TRANSPORT_FIELDS):
+        return forget(bounds, (*TRANSPORT_FIELDS, Field.CT_STATE))
     return forget(bounds, (Field.CT_STATE,)) if _is_discovery(packet) else bounds
 
 
@@ -153,29 +159,11 @@ def _turned(packet: Bounds) -> Bounds:
     return changed(packet, swaps)
 
 
-def _enters(policy: Policy, packet: Bounds, reverse: bool) -> bool | None:
-    classifier = policy.classifier
-    if bound(packet, Field.FRAGMENT)[0]:
-        classifier = tuple({f: v for f, v in m.items() if f not in _TRANSPORT} for m in classifier)
-    if not reverse:
-        return fit(classifier, packet)
-    if not policy.symmetric:
-        return False
-    # The classifier describes the request, and does so before any function has rewritten it.
-    request = forget(_turned(packet), set(_TRANSPORT) - SOURCE - DESTINATION)
-    rewritten = {field for function in policy.functions for field in _rewrites(function)}
-    return fit(classifier, request) or fit(classifier, forget(request, rewritten))
-
-
-def _rewrites(function: Function) -> Iterator[str]:
-    if function.behaviour is None:
-        yield from (function.declared or ROLES[function.role]).writes
-        return
-    for rule in function.behaviour.rules():
-        if isinstance(rule.action, Translate):
-            yield from SOURCE if rule.action.source else DESTINATION
-        elif isinstance(rule.action, Opaque):
-            yield from WRITABLE_HEADER
+def _enters(policy: Policy, packet: Bounds, reverse: bool, ends: Claims | None) -> bool | None:
+    if not reverse and fit(policy.classifier, packet) and not bound(packet, Field.FRAGMENT)[0]:
+        return True
+    claim = (ends or claims(policy))[reverse]
+    return fit(claim.own + claim.related, packet)
 
 
 def _verb(action: Action) -> str:

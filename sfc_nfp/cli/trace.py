@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from nfp_analyzer.capture import read_packets
+from nfp_analyzer.claims import claims
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Field
 from nfp_analyzer.literals import format_value
@@ -46,17 +47,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    policy = chainfile.load(args.chain).policy
+    chain = chainfile.load(args.chain)
+    policy, ports = chain.policy, (chain.ports.ingress, chain.ports.egress) if chain.ports else ()
     if args.packets is None:
-        _one(policy, parse_packet(args.packet, Origin("--packet")), args.idle, args.format)
+        _one(policy, parse_packet(args.packet, Origin("--packet"), ports), args.idle, args.format)
         return 0
-    packets = read_packets(args.packets)
+    packets, ends = read_packets(args.packets, ports), claims(policy)
     if unread := packets.count(None):
         output.warn(f"{unread} frames are not IP, or are cut short; their verdict is unknown")
     results = (
         (Verdict.UNKNOWN, {})
         if packet is None
-        else _result(packet, trace(policy, packet, idle=args.idle, explain=False))
+        else _result(packet, trace(policy, packet, idle=args.idle, explain=False, ends=ends))
         for packet in packets
     )
     if args.format == "json":

@@ -109,3 +109,24 @@ def test_unreadable_files(tmp_path: Path, name: str, content: bytes) -> None:
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=name):
         source.read_text(tmp_path / name)
+
+
+def test_a_flow_as_the_switch_prints_it() -> None:
+    ends, header = ("up", "web"), "nw_src=10.0.0.1,nw_dst=10.1.0.5,tp_src=1,tp_dst=80,tcp_flags=syn"
+    plain = parse_packet(f"tcp,dl_vlan=0,{header}", HERE)
+    link = "vlan_tci=0x0000,dl_src=02:00:00:00:00:01,dl_dst=02:00:00:00:00:02"
+    for port in ("in_port=1", "in_port=up", 'in_port="up"', "direction=forward"):
+        assert parse_packet(f"tcp,{port},{link},{header}", HERE, ends) == plain
+    for port in ("in_port=web", "direction=reverse", "in_port=2,direction=reverse"):
+        far = parse_packet(f"{port},tcp,{link},{header}", HERE, ends)
+        assert far == {**plain, Field.DIRECTION: Direction.REVERSE}
+    assert parse_packet("in_port=web,tcp,vlan_tci=0x3005", HERE)[Field.VLAN] == 5
+    for bad, cause in {
+        "in_port=db": "give up or web",
+        "in_port=up,ct_state=est|rpl": "different ends",
+        "direction=back": "'forward' or 'reverse'",
+    }.items():
+        with pytest.raises(InputError, match=cause):
+            parse_packet(f"tcp,{bad}", HERE, ends)
+    with pytest.raises(InputError, match="not supported"):
+        parse_match("tcp,in_port=1", HERE)
