@@ -1,4 +1,4 @@
-"""One entry of a chain's history. Each holds the state after it, so the last is all a note needs."""
+"""One entry of a chain's history. Each holds the state after it, so a note reads only the last."""
 
 import json
 from dataclasses import dataclass
