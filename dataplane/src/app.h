@@ -54,8 +54,9 @@ struct app {
     enum status (*init)(struct setup *setup);
     void (*process)(void *state, const struct turn *turn, const struct arrival *burst,
                     unsigned count);
-    /* Follows each poll that brought the instance packets, and comes often without any. */
-    void (*tick)(void *state, const struct turn *turn);
+    /* Follows each poll that brought the instance packets, and each message. It then comes often,
+     * until it returns false. */
+    bool (*tick)(void *state, const struct turn *turn);
     /* Acts on the request if it knows it. Then fills in the counters and returns their number. */
     unsigned (*message)(void *state, enum request request, uint64_t counters[MAX_COUNTERS]);
     void (*destroy)(void *state);
@@ -68,8 +69,9 @@ static inline bool emit(const struct turn *turn, struct rte_mbuf *buffer, uint32
     return outbox_put(turn->outbox, buffer, turn->base + output);
 }
 
-/* Cache-aligned and zeroed, which also spares the packet path its page faults. Ends with `free`. */
+/* Cache-aligned and zeroed. A page takes no memory until it is written, so start from the front. */
 void *app_memory(size_t count, size_t size);
+void app_free(void *memory);
 
 static inline bool within(uint32_t value, uint32_t least, uint32_t most)
 {

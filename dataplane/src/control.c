@@ -1,6 +1,5 @@
 #include "control.h"
 
-#include <stdlib.h>
 #include <sys/random.h>
 
 #if RTE_BYTE_ORDER != RTE_LITTLE_ENDIAN
@@ -26,7 +25,7 @@ static bool append(struct rte_mbuf *buffer, const void *bytes, size_t size)
 
 /* The answer goes in the request's buffer, with its MACs. */
 static void answer(struct host *host, struct rte_mbuf *request, struct control_header header,
-                   const struct instance *about)
+                   struct instance *about)
 {
     uint64_t counters[MAX_COUNTERS];
     header.version = CONTROL_VERSION;
@@ -39,6 +38,7 @@ static void answer(struct host *host, struct rte_mbuf *request, struct control_h
         header.parameter_size = about->parameter_size;
         enum request asked = header.operation == OPERATION_OPEN ? REQUEST_OPEN : REQUEST_READ;
         header.counter_count = (uint16_t)about->app->message(about->state, asked, counters);
+        host_wake(host, about);
         if (!append(request, about->parameters, about->parameter_size) ||
             !append(request, counters, header.counter_count * sizeof *counters))
             header.status = STATUS_MEMORY;
@@ -47,25 +47,28 @@ static void answer(struct host *host, struct rte_mbuf *request, struct control_h
     outbox_put(&host->outbox, request, GATE_CONTROL);
 }
 
-static void post(struct control *control, struct rte_mbuf *request, struct control_header header,
-                 struct instance *doomed)
+static void post(struct control *control, struct job job)
 {
-    control->request = request;
-    control->header = header;
-    control->instance = doomed;
-    atomic_store(&control->stage, JOB_POSTED);
+    control->jobs[control->posted % MAX_JOBS] = job;
+    control->posted++;
     sem_post(&control->wake);
 }
 
-static const struct instance *first_from(const struct host *host, uint16_t base)
+/* A repeated request must not be carried out again after its first answer has been acted on. */
+static bool has_room_for(const struct control *control, uint16_t base)
 {
-    const struct instance *first = NULL;
-    for (unsigned at = 0; at < host->instance_count; at++) {
-        const struct instance *each = host->instances[at];
-        if (each->base >= base && (!first || each->base < first->base))
-            first = each;
-    }
-    return first;
+    for (uint64_t at = control->answered; at < control->posted; at++)
+        if (control->jobs[at % MAX_JOBS].header.base == base)
+            return false;
+    return control->posted - control->answered < MAX_JOBS;
+}
+
+static struct instance *first_from(const struct host *host, uint16_t base)
+{
+    for (unsigned gate = base; gate < GATE_OUTPUT; gate++)
+        if (host->owners[gate] && host->owners[gate]->base == gate)
+            return host->owners[gate];
+    return NULL;
 }
 
 static enum status check(const struct host *host, const struct control_header *header,
@@ -84,7 +87,7 @@ static enum status check(const struct host *host, const struct control_header *h
         return STATUS_MALFORMED;
     if (!within(header->base, GATE_FIRST, GATE_OUTPUT - 1))
         return STATUS_RANGE;
-    return atomic_load(&host->control->stage) == JOB_IDLE ? STATUS_OK : STATUS_BUSY;
+    return has_room_for(host->control, header->base) ? STATUS_OK : STATUS_BUSY;
 }
 
 static bool same(const struct instance *instance, const struct control_header *header,
@@ -105,7 +108,7 @@ void control_request(struct host *host, struct rte_mbuf *request)
     }
     memcpy(&header, frame + L2_SIZE, sizeof header);
     header.status = (uint8_t)check(host, &header, request->data_len);
-    const struct instance *about = NULL;
+    struct instance *about = NULL;
     if (header.status == STATUS_OK && header.operation >= OPERATION_READ) {
         about = first_from(host, header.base);
         if (about && header.operation == OPERATION_OPEN && about->base != header.base)
@@ -114,12 +117,12 @@ void control_request(struct host *host, struct rte_mbuf *request)
     } else if (header.status == STATUS_OK && header.operation != OPERATION_HELLO) {
         struct instance *owner = host->owners[header.base];
         if (header.operation == OPERATION_CREATE && !owner) {
-            post(host->control, request, header, NULL);
+            post(host->control, (struct job){request, header, NULL});
             return;
         }
         if (header.operation == OPERATION_DESTROY && owner && owner->base == header.base) {
             host_remove(host, owner);
-            post(host->control, request, header, owner);
+            post(host->control, (struct job){request, header, owner});
             return;
         }
         if (header.operation == OPERATION_CREATE && !same(owner, &header, frame + BODY))
@@ -131,37 +134,36 @@ void control_request(struct host *host, struct rte_mbuf *request)
 void control_finish(struct host *host)
 {
     struct control *control = host->control;
-    if (atomic_load(&control->stage) != JOB_DONE)
-        return;
-    struct instance *made = control->instance;
-    if (made && !host_add(host, made)) {
-        bool fits = made->base + made->gate_count <= GATE_OUTPUT;
-        control->header.status = fits ? STATUS_TAKEN : STATUS_RANGE;
-        post(control, control->request, control->header, made);
-        return;
+    while (control->answered < control->done) {
+        struct job job = control->jobs[control->answered++ % MAX_JOBS];
+        if (job.instance && !host_add(host, job.instance)) {
+            bool fits = job.instance->base + job.instance->gate_count <= GATE_OUTPUT;
+            job.header.status = fits ? STATUS_TAKEN : STATUS_RANGE;
+            post(control, job);
+        } else {
+            answer(host, job.request, job.header, NULL);
+        }
     }
-    answer(host, control->request, control->header, NULL);
-    atomic_store(&control->stage, JOB_IDLE);
 }
 
 void instance_destroy(struct instance *instance)
 {
     instance->app->destroy(instance->state);
-    free(instance);
+    app_free(instance);
 }
 
-static enum status make_instance(struct control *control)
+static enum status make_instance(struct job *job)
 {
-    const struct control_header *header = &control->header;
-    struct setup setup = {.parameters = buffer_bytes(control->request) + BODY,
+    const struct control_header *header = &job->header;
+    struct setup setup = {.parameters = buffer_bytes(job->request) + BODY,
                           .size = header->parameter_size};
-    if (!buffer_start(control->request) ||
+    if (!buffer_start(job->request) ||
         getrandom(&setup.seed, sizeof setup.seed, 0) != sizeof setup.seed)
         return STATUS_MEMORY;
     struct instance *instance = app_memory(1, sizeof *instance);
     enum status status = instance ? apps[header->code]->init(&setup) : STATUS_MEMORY;
     if (status != STATUS_OK) {
-        free(instance);
+        app_free(instance);
         return status;
     }
     *instance = (struct instance){
@@ -173,19 +175,19 @@ static enum status make_instance(struct control *control)
         .parameter_size = header->parameter_size,
     };
     memcpy(instance->parameters, setup.parameters, setup.size);
-    control->instance = instance;
+    job->instance = instance;
     return STATUS_OK;
 }
 
 void control_work(struct control *control)
 {
-    if (atomic_load(&control->stage) != JOB_POSTED)
-        return;
-    if (control->instance) {
-        instance_destroy(control->instance);
-        control->instance = NULL;
-    } else {
-        control->header.status = (uint8_t)make_instance(control);
+    for (; control->done < control->posted; control->done++) {
+        struct job *job = &control->jobs[control->done % MAX_JOBS];
+        if (job->instance) {
+            instance_destroy(job->instance);
+            job->instance = NULL;
+        } else {
+            job->header.status = (uint8_t)make_instance(job);
+        }
     }
-    atomic_store(&control->stage, JOB_DONE);
 }

@@ -1,6 +1,6 @@
 /*
  * Requests on the control gate. Making or destroying an instance allocates, so the polling thread
- * hands that to a worker, one job at a time, and answers when it is done.
+ * hands that to a worker, and answers when it is done.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
-enum { CONTROL_VERSION = 2 };
+enum { CONTROL_VERSION = 2, MAX_JOBS = 64 };
 enum operation {
     OPERATION_HELLO = 1,
     OPERATION_CREATE,
@@ -26,17 +26,19 @@ struct control_header {
     uint16_t base, gate_count, parameter_size, counter_count;
 };
 
-enum job_stage { JOB_IDLE, JOB_POSTED, JOB_DONE };
+struct job {
+    struct rte_mbuf *request;
+    struct control_header header;
+    struct instance *instance; /* with one, the job is to destroy it; without, to make one */
+};
 
 struct control {
     sem_t wake;
     bool extra_queues; /* the ring port is set up wrongly */
 
-    /* The worker owns the rest while the stage is JOB_POSTED, and the polling thread otherwise. */
-    _Atomic enum job_stage stage;
-    struct rte_mbuf *request;
-    struct control_header header;
-    struct instance *instance; /* with one, the job is to destroy it; without, to make one */
+    /* answered <= done <= posted. The worker owns the jobs from `done` to `posted`. */
+    _Atomic uint64_t answered, done, posted;
+    struct job jobs[MAX_JOBS];
 };
 
 /* For the polling thread. */

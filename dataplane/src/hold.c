@@ -12,7 +12,6 @@
 #include "app.h"
 
 #include <rte_cycles.h>
-#include <stdlib.h>
 
 enum {
     CATCH_UP = 2,
@@ -102,11 +101,11 @@ static void set_pace(struct hold *hold, uint64_t now)
     hold->due = now;
 }
 
-static void tick(void *state, const struct turn *turn)
+static bool tick(void *state, const struct turn *turn)
 {
     struct hold *hold = state;
     if (!hold->count.open)
-        return;
+        return false;
     if (!hold->gap)
         set_pace(hold, turn->now);
     uint64_t burst = (HOLD_BURST - 1) * hold->gap;
@@ -114,6 +113,7 @@ static void tick(void *state, const struct turn *turn)
         hold->due = turn->now - burst;
     while (hold->count.held && hold->due <= turn->now && release_oldest(hold, turn))
         hold->due += hold->gap;
+    return hold->count.held;
 }
 
 static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
@@ -127,8 +127,8 @@ static unsigned message(void *state, enum request request, uint64_t counters[MAX
 static void destroy(void *state)
 {
     struct hold *hold = state;
-    free(hold->ring);
-    free(hold);
+    app_free(hold->ring);
+    app_free(hold);
 }
 
 static enum status init(struct setup *setup)
@@ -142,9 +142,8 @@ static enum status init(struct setup *setup)
     struct hold *hold = app_memory(1, sizeof *hold);
     if (!hold)
         return STATUS_MEMORY;
-    /* Every update makes a hold and fills little of it, so its pages are left untouched. */
     hold->size = (size_t)given.memory_kib * 1024;
-    hold->ring = malloc(hold->size);
+    hold->ring = app_memory(hold->size, 1);
     if (!hold->ring) {
         destroy(hold);
         return STATUS_MEMORY;

@@ -2,8 +2,8 @@
 
 #include "control.h"
 
-/* A poll's cost does not grow with the number of idle instances. */
-enum { IDLE_TICKS_PER_POLL = 8 };
+/* A poll's cost grows only with the instances that it brings packets. */
+enum { UNFED_TICKS_PER_POLL = 8 };
 
 static void feed(struct host *host, struct instance *instance, const struct arrival *burst,
                  unsigned count, uint64_t now)
@@ -40,25 +40,37 @@ void host_receive(struct host *host, struct rte_mbuf **buffers, unsigned count, 
     feed(host, current, burst, gathered, now);
 }
 
-static void tick(struct host *host, const struct instance *instance, uint64_t now)
+void host_wake(struct host *host, struct instance *instance)
+{
+    if (!instance->awake)
+        host->awake[host->awake_count++] = instance;
+    instance->awake = true;
+}
+
+static bool tick(struct host *host, const struct instance *instance, uint64_t now)
 {
     struct turn turn = {&host->outbox, now, instance->base};
-    instance->app->tick(instance->state, &turn);
+    return instance->app->tick(instance->state, &turn);
 }
 
 void host_tick(struct host *host, uint64_t now)
 {
-    unsigned idle = RTE_MIN(host->instance_count, (unsigned)IDLE_TICKS_PER_POLL);
-    for (; idle; idle--) {
-        if (++host->next_to_tick >= host->instance_count)
+    unsigned left = RTE_MIN(host->awake_count, (unsigned)UNFED_TICKS_PER_POLL);
+    for (; left; left--) {
+        if (host->next_to_tick >= host->awake_count)
             host->next_to_tick = 0;
-        if (!host->instances[host->next_to_tick]->fed)
-            tick(host, host->instances[host->next_to_tick], now);
+        struct instance *instance = host->awake[host->next_to_tick];
+        instance->awake = instance->fed || tick(host, instance, now);
+        if (instance->awake)
+            host->next_to_tick++;
+        else
+            host->awake[host->next_to_tick] = host->awake[--host->awake_count];
     }
     while (host->fed_count) {
         struct instance *instance = host->fed[--host->fed_count];
         instance->fed = false;
-        tick(host, instance, now);
+        if (tick(host, instance, now))
+            host_wake(host, instance);
     }
     if (host->control)
         control_finish(host);
@@ -90,5 +102,6 @@ void host_remove(struct host *host, struct instance *instance)
     for (unsigned gate = 0; gate < instance->gate_count; gate++)
         host->owners[instance->base + gate] = NULL;
     take_out(host->instances, &host->instance_count, instance);
+    take_out(host->awake, &host->awake_count, instance);
     take_out(host->fed, &host->fed_count, instance);
 }

@@ -10,7 +10,8 @@ struct instance {
     void *state;
     uint16_t base, gate_count;
     uint8_t code;
-    bool fed; /* it got packets in this poll */
+    bool fed;   /* it got packets in this poll */
+    bool awake; /* it wants ticks */
     uint16_t parameter_size;
     uint8_t parameters[MAX_PARAMETERS];
 };
@@ -19,13 +20,15 @@ struct instance {
 struct host {
     struct outbox outbox;
     struct instance *owners[GATE_OUTPUT];
-    struct instance *instances[GATE_OUTPUT], *fed[GATE_OUTPUT];
-    unsigned instance_count, fed_count, next_to_tick;
+    struct instance *instances[GATE_OUTPUT], *fed[GATE_OUTPUT], *awake[GATE_OUTPUT];
+    unsigned instance_count, fed_count, awake_count, next_to_tick;
     struct control *control;
 };
 
 /* Takes up to HOST_BURST tagged frames. */
 void host_receive(struct host *host, struct rte_mbuf **buffers, unsigned count, uint64_t now);
+
+void host_wake(struct host *host, struct instance *instance);
 
 /* Ends a poll. What it leaves in the outbox is the caller's to take. */
 void host_tick(struct host *host, uint64_t now);

@@ -431,11 +431,12 @@ static void expire(struct join *join, struct range *range, uint64_t now)
     }
 }
 
-static void tick(void *state, const struct turn *turn)
+static bool tick(void *state, const struct turn *turn)
 {
     struct join *join = state;
     expire(join, &join->forks, turn->now);
     expire(join, &join->walks, turn->now);
+    return join->count.held;
 }
 
 const struct app join_app = {join_init, process, tick, join_message, join_destroy};

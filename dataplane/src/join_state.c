@@ -1,7 +1,5 @@
 #include "join_state.h"
 
-#include <stdlib.h>
-
 enum { SMALLEST_MTU = 68 };
 
 static enum status read_parameters(struct join_parameters *given, const struct setup *setup)
@@ -93,5 +91,5 @@ void join_destroy(void *state)
 {
     struct join *join = state;
     store_destroy(&join->store);
-    free(join);
+    app_free(join);
 }

@@ -14,7 +14,6 @@
 
 #include <rte_hash_crc.h>
 #include <rte_jhash.h>
-#include <stdlib.h>
 
 enum { MAX_DATAGRAMS = 1 << 20, SMALLEST_MTU = 68, LARGEST_PROXY = 512, SWEEP_PER_TICK = 4 };
 enum { NO_ENTRY = 0, VID_MASK = 0xfff };
@@ -47,7 +46,7 @@ struct reassembly {
     struct shelf shelf;
     struct entry *entries; /* from 1 */
     uint32_t *buckets;
-    uint32_t first_free, swept, seed, serial;
+    uint32_t first_free, ever_used, swept, seed, serial;
     uint8_t frame[LARGEST_DATAGRAM];
 };
 
@@ -99,8 +98,10 @@ static struct entry *entry_for(struct reassembly *app, const struct key *key, ui
     uint32_t *link = find(app, key);
     if (*link != NO_ENTRY)
         return &app->entries[*link];
-    if (app->first_free == NO_ENTRY)
+    if (app->first_free == NO_ENTRY && app->ever_used == app->parameters.max_datagrams)
         return NULL;
+    if (app->first_free == NO_ENTRY)
+        app->first_free = ++app->ever_used;
     struct entry *entry = &app->entries[app->first_free];
     uint64_t timeout =
         key->ipv6 ? app->parameters.ipv6_timeout_us : app->parameters.ipv4_timeout_us;
@@ -301,13 +302,14 @@ static void process(void *state, const struct turn *turn, const struct arrival *
     }
 }
 
-static void tick(void *state, const struct turn *turn)
+static bool tick(void *state, const struct turn *turn)
 {
     struct reassembly *app = state;
     for (unsigned left = SWEEP_PER_TICK; left && app->count.held; left--) {
-        app->swept = app->swept % app->parameters.max_datagrams + 1;
+        app->swept = app->swept % app->ever_used + 1;
         expire(app, &app->entries[app->swept], turn->now);
     }
+    return app->count.held;
 }
 
 static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
@@ -322,10 +324,10 @@ static void destroy(void *state)
 {
     struct reassembly *app = state;
     store_destroy(&app->shelf.store);
-    free(app->shelf.pieces);
-    free(app->entries);
-    free(app->buckets);
-    free(app);
+    app_free(app->shelf.pieces);
+    app_free(app->entries);
+    app_free(app->buckets);
+    app_free(app);
 }
 
 static enum status init(struct setup *setup)
@@ -354,9 +356,6 @@ static enum status init(struct setup *setup)
         destroy(app);
         return STATUS_MEMORY;
     }
-    app->first_free = 1;
-    for (uint32_t entry = 1; entry < given.max_datagrams; entry++)
-        app->entries[entry].next = entry + 1;
     setup->state = app;
     setup->gate_count = REASSEMBLY_GATES;
     return STATUS_OK;

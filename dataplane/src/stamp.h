@@ -19,15 +19,16 @@ static inline uint32_t label_get(const struct packet *packet)
            (get16(packet->l3 + IPV4_FRAGMENT) & IPV4_DF ? LABEL_DF : 0);
 }
 
+/* Swapped, since a function's kernel would merge TCP segments whose IP IDs count up (GRO). */
 static inline uint32_t label_of_stamp(bool ipv6, uint32_t stamp)
 {
-    return (ipv6 ? LABEL_STAMPED : LABEL_DF) | stamp;
+    return (ipv6 ? LABEL_STAMPED : LABEL_DF) | rte_bswap16((uint16_t)stamp);
 }
 
 static inline bool stamp_get(const struct packet *packet, uint16_t *stamp)
 {
     uint32_t label = label_get(packet);
-    *stamp = (uint16_t)label;
+    *stamp = rte_bswap16((uint16_t)label);
     return label == label_of_stamp(packet->ipv6, *stamp);
 }
 

@@ -2,12 +2,10 @@
 
 #include "app.h"
 
-#include <stdlib.h>
-
 enum { CELL_BYTES = CELL_SIZE - 8 };
 
 struct cell {
-    uint32_t next;
+    uint32_t skip;   /* from the cell after this one to the next, so that zeroed cells are a list */
     uint32_t length; /* of the whole frame, in its first cell */
     uint8_t bytes[CELL_BYTES];
 };
@@ -16,14 +14,17 @@ bool store_init(struct store *store, uint32_t kib)
 {
     uint32_t count = kib * (1024 / CELL_SIZE);
     *store = (struct store){app_memory(count + 1, sizeof(struct cell)), count, count, 1};
-    for (uint32_t cell = 1; store->cells && cell < count; cell++)
-        store->cells[cell].next = cell + 1;
     return store->cells != NULL;
 }
 
 void store_destroy(struct store *store)
 {
-    free(store->cells);
+    app_free(store->cells);
+}
+
+static uint32_t after(const struct store *store, uint32_t cell)
+{
+    return cell + 1 + store->cells[cell].skip;
 }
 
 static uint32_t cells_for(uint32_t length)
@@ -41,7 +42,7 @@ uint32_t store_put(struct store *store, const struct rte_mbuf *buffer)
     for (uint32_t at = 0; at < length; at += CELL_BYTES) {
         struct cell *cell = &store->cells[store->first_free];
         memcpy(cell->bytes, buffer_bytes(buffer) + at, RTE_MIN(length - at, (uint32_t)CELL_BYTES));
-        store->first_free = cell->next;
+        store->first_free = after(store, store->first_free);
     }
     return frame;
 }
@@ -49,12 +50,12 @@ uint32_t store_put(struct store *store, const struct rte_mbuf *buffer)
 void store_read(const struct store *store, uint32_t frame, uint32_t from, uint32_t length,
                 uint8_t *to)
 {
-    const struct cell *cell = &store->cells[frame];
+    uint32_t cell = frame;
     for (; from >= CELL_BYTES; from -= CELL_BYTES)
-        cell = &store->cells[cell->next];
-    for (; length; cell = &store->cells[cell->next], from = 0) {
+        cell = after(store, cell);
+    for (; length; cell = after(store, cell), from = 0) {
         uint32_t part = RTE_MIN(length, CELL_BYTES - from);
-        memcpy(to, cell->bytes + from, part);
+        memcpy(to, store->cells[cell].bytes + from, part);
         to += part;
         length -= part;
     }
@@ -83,8 +84,8 @@ void store_drop(struct store *store, uint32_t frame)
 {
     uint32_t count = cells_for(store->cells[frame].length), last = frame;
     for (uint32_t cell = 1; cell < count; cell++)
-        last = store->cells[last].next;
-    store->cells[last].next = store->first_free;
+        last = after(store, last);
+    store->cells[last].skip = store->first_free - last - 1;
     store->first_free = frame;
     store->free_count += count;
 }

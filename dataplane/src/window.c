@@ -22,7 +22,6 @@
 #include "store.h"
 
 #include <rte_hash_crc.h>
-#include <stdlib.h>
 
 enum {
     MAX_LAG = 65536,
@@ -162,8 +161,8 @@ static void release_held(struct window *window, const struct turn *turn)
         struct rte_mbuf *buffer = store_load(&window->store, first.frame);
         if (!buffer)
             return;
-        window->queue_head = (window->queue_head + 1) % window->parameters.max_held;
-        window->count.held--;
+        window->queue_head =
+            --window->count.held ? (window->queue_head + 1) % window->parameters.max_held : 0;
         release(window, turn, buffer, first.frame, first.direction);
     }
 }
@@ -359,7 +358,7 @@ static void process(void *state, const struct turn *turn, const struct arrival *
     }
 }
 
-static void tick(void *state, const struct turn *turn)
+static bool tick(void *state, const struct turn *turn)
 {
     struct window *window = state;
     account(window, turn);
@@ -368,6 +367,8 @@ static void tick(void *state, const struct turn *turn)
         window->count.in_line = true;
     release_held(window, turn);
     send_copies(window, turn);
+    return window->count.lag || window->count.held ||
+           (struck_out(window) && !window->count.in_line);
 }
 
 static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
@@ -382,11 +383,11 @@ static void destroy(void *state)
 {
     struct window *window = state;
     store_destroy(&window->store);
-    free(window->queue);
-    free(window->records);
+    app_free(window->queue);
+    app_free(window->records);
     for (unsigned at = 0; at < MAX_STRIKES; at++)
-        free(window->strikes[at].missing);
-    free(window);
+        app_free(window->strikes[at].missing);
+    app_free(window);
 }
 
 static enum status init(struct setup *setup)

@@ -200,7 +200,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     do
         collect();
-    while (atomic_load(&control.stage) != JOB_IDLE);
+    while (control.answered < control.posted);
     for (struct frame *each = sent; each < sent + KEPT; each++) {
         free(each->bytes);
         *each = (struct frame){0};

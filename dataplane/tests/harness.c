@@ -44,6 +44,11 @@ void *app_memory(size_t count, size_t size)
     return count * size <= LARGEST_ALLOCATION ? allocate(count * size) : NULL;
 }
 
+void app_free(void *memory)
+{
+    free(memory);
+}
+
 bool buffer_start(struct rte_mbuf *model)
 {
     return model != NULL;
@@ -104,7 +109,10 @@ void stop_apps(void)
 const void *send_message(enum request request)
 {
     static uint64_t counters[MAX_COUNTERS];
-    host.owners[BASE]->app->message(host.owners[BASE]->state, request, counters);
+    struct instance *instance = host.owners[BASE];
+    instance->app->message(instance->state, request, counters);
+    if (request != REQUEST_READ)
+        host_wake(&host, instance);
     return counters;
 }
 

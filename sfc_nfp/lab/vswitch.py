@@ -128,6 +128,7 @@ class VSwitch:
     def _start(self) -> None:
         self.namespace.sysctl({"ipv6/conf/default/disable_ipv6": 1})
         self.namespace.call(ignore_fanout)
+        self.namespace.ip(["link set lo up"])
         database, remote = self.folder / "conf.db", self.folder / "db.sock"
         self.namespace.run("ovsdb-tool", "create", database, env=self._environment)
         server = self._spawn("ovsdb-server", database, f"--remote=punix:{remote}")

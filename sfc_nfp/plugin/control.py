@@ -3,10 +3,12 @@
 import os
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import islice
+from typing import NamedTuple
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.plugin import apps
@@ -18,7 +20,9 @@ PROTOCOL = 2
 TIMEOUT = 5.0
 _HELLO_TIMEOUT = 1.5
 _RETRY = 0.05
-# dataplane/src/control.c: MACs, tag, type; then the fields in the order that `_ask` packs them.
+_IN_FLIGHT = 64
+"""The plug-in's MAX_JOBS. The switch queues 100 packet-ins for a connection."""
+# dataplane/src/control.c: MACs, tag, type; then the fields in the order that `_send` packs them.
 _ETHERNET = struct.Struct("!6s6sHHH")
 _MESSAGE = struct.Struct("<BBBBIHHHH")
 _SHORTEST_FRAME = 64
@@ -59,6 +63,32 @@ class Instance:
         return (self.kind, self.base, self.parameters) == (app.kind, app.base, app.parameters())
 
 
+class _Request(NamedTuple):
+    operation: _Operation
+    base: int = 0
+    code: int = 0
+    parameters: bytes = b""
+
+
+class _Answer(NamedTuple):
+    status: int
+    code: int
+    serial: int
+    base: int
+    gate_count: int
+    parameters: bytes
+    counters: bytes
+
+    @property
+    def values(self) -> list[int]:
+        return [value for (value,) in struct.iter_unpack("<Q", self.counters)]
+
+    def instance(self) -> Instance:
+        app = apps.APPS[self.code]
+        counters = apps.name_counters(app, self.values)
+        return Instance(app.kind, self.base, self.gate_count, self.parameters, counters)
+
+
 class Control:
     """Made by `connect`. Every request is idempotent, so a lost one is simply sent again."""
 
@@ -70,62 +100,91 @@ class Control:
         self._serial = 0
 
     def hello(self) -> None:
-        self._ask(_Operation.HELLO)
+        self._ask([_Request(_Operation.HELLO)])
 
     def create(self, app: App) -> None:
         """An equal instance keeps its state. A different one on the same gates is an error."""
-        self._ask(_Operation.CREATE, app.base, app.code, app.parameters())
+        self.create_all([app])
 
-    def destroy(self, base: int) -> None:
-        """What the instance holds is dropped. It is no error if there is none."""
-        self._ask(_Operation.DESTROY, base)
+    def create_all(self, wanted: Iterable[App]) -> None:
+        """After an error, any of them may exist."""
+        self._ask([_Request(_Operation.CREATE, a.base, a.code, a.parameters()) for a in wanted])
+
+    def destroy(self, *bases: int) -> None:
+        """What an instance holds is dropped. It is no error if there is none."""
+        self._ask([_Request(_Operation.DESTROY, base) for base in bases])
 
     def open(self, base: int) -> None:
         """Let a hold's packets go. It is empty once its `held` counter is 0."""
-        instance = self._ask(_Operation.OPEN, base)
-        if not instance or instance.kind != apps.Hold.kind:
+        [answer] = self._ask([_Request(_Operation.OPEN, base)])
+        if answer.code != apps.Hold.code:
             raise PluginError(f"the plug-in has no hold at gate {base}")
 
-    def instances(self) -> list[Instance]:
+    def instances(self, bases: Iterable[int] | None = None) -> list[Instance]:
+        """All of them, or those that there are at these bases."""
+        if bases is not None:
+            reads = [_Request(_Operation.READ, base) for base in bases]
+            answers = zip(reads, self._ask(reads), strict=True)
+            return [
+                each.instance() for read, each in answers if each.code and each.base == read.base
+            ]
         found: list[Instance] = []
-        while instance := self._ask(_Operation.READ, found[-1].base + 1 if found else 0):
-            found.append(instance)
-        return found
+        while True:
+            [answer] = self._ask([_Request(_Operation.READ, found[-1].base + 1 if found else 0)])
+            if answer.status == _NONE:
+                return found
+            found.append(answer.instance())
 
     def counters(self, base: int) -> Counters | None:
-        instance = self._ask(_Operation.READ, base)
-        return instance.counters if instance and instance.base == base else None
+        return next((instance.counters for instance in self.instances([base])), None)
 
-    def _ask(
-        self, operation: _Operation, base: int = 0, code: int = 0, parameters: bytes = b""
-    ) -> Instance | None:
-        self._serial += 1
-        frame = _ETHERNET.pack(self.mac, self.mac, 0x8100, apps.CONTROL, apps.MARKER_ETH_TYPE)
-        frame += _MESSAGE.pack(
-            PROTOCOL, operation, _OK, code, self._serial, base, 0, len(parameters), 0
-        )
-        answer = self._exchange((frame + parameters).ljust(_SHORTEST_FRAME, b"\0"))
-        _, _, status, code, _, base, gates, size, count = _MESSAGE.unpack_from(answer)
-        if status in _REFUSALS:
-            action = operation.name.lower()
-            raise PluginError(f"the plug-in refused {action} at gate {base}: {_REFUSALS[status]}")
-        if operation not in (_Operation.READ, _Operation.OPEN) or status == _NONE:
-            return None
-        parameters, *values = struct.unpack_from(f"<{size}s{count}Q", answer, _MESSAGE.size)
-        app = apps.APPS[code]
-        return Instance(app.kind, base, gates, parameters, apps.name_counters(app, values))
-
-    def _exchange(self, frame: bytes) -> bytes:
+    def _ask(self, requests: Sequence[_Request]) -> list[_Answer]:
+        """A refusal is raised only once nothing is under way, so that the caller can undo all."""
+        serials = range(self._serial, self._serial + len(requests))
+        self._serial = serials.stop
+        unsent = zip(serials, requests, strict=True)
+        waiting: dict[int, _Request] = {}
+        answers: dict[int, _Answer] = {}
         deadline = time.monotonic() + self._timeout
-        while time.monotonic() < deadline:
-            self._channel.packet_out(self._port, frame)
-            for reply in self._channel.packets_in(_RETRY):
-                answer = reply[_ETHERNET.size :]
-                if reply.startswith(self.mac) and len(answer) >= _MESSAGE.size:
-                    _, _, status, _, serial, *_ = _MESSAGE.unpack_from(answer)
-                    if serial == self._serial and status != _BUSY:
-                        return answer
-        raise PluginError(f"the plug-in does not answer on {PORT}; run `sfc-nfp plugin install`")
+        while len(answers) < len(requests):
+            if time.monotonic() > deadline:
+                advice = "run `sfc-nfp plugin install`"
+                raise PluginError(f"the plug-in does not answer on {PORT}; {advice}")
+            self._send(waiting.items())
+            waiting |= self._send(islice(unsent, _IN_FLIGHT - len(waiting)))
+            for answer in self._answers():
+                if answer.status != _BUSY and answer.serial in waiting:
+                    del waiting[answer.serial]
+                    answers[answer.serial] = answer
+                    deadline = time.monotonic() + self._timeout
+                    waiting |= self._send(islice(unsent, 1))
+                    if not waiting:
+                        break
+        for serial, request in zip(serials, requests, strict=True):
+            if cause := _REFUSALS.get(answers[serial].status):
+                action = request.operation.name.lower()
+                raise PluginError(f"the plug-in refused {action} at gate {request.base}: {cause}")
+        return [answers[serial] for serial in serials]
+
+    def _send(self, numbered: Iterable[tuple[int, _Request]]) -> dict[int, _Request]:
+        sent = dict(numbered)
+        for serial, (operation, base, code, parameters) in sent.items():
+            frame = _ETHERNET.pack(self.mac, self.mac, 0x8100, apps.CONTROL, apps.MARKER_ETH_TYPE)
+            frame += _MESSAGE.pack(
+                PROTOCOL, operation, _OK, code, serial, base, 0, len(parameters), 0
+            )
+            self._channel.packet_out(self._port, (frame + parameters).ljust(_SHORTEST_FRAME, b"\0"))
+        return sent
+
+    def _answers(self) -> Iterator[_Answer]:
+        for reply in self._channel.packets_in(_RETRY):
+            body = reply[_ETHERNET.size :]
+            if reply.startswith(self.mac) and len(body) >= _MESSAGE.size:
+                _, _, status, code, serial, base, gates, size, count = _MESSAGE.unpack_from(body)
+                rest = body[_MESSAGE.size :]
+                yield _Answer(
+                    status, code, serial, base, gates, rest[:size], rest[size:][: 8 * count]
+                )
 
 
 @contextmanager

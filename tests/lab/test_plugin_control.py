@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -110,6 +111,25 @@ def test_a_bad_instance_is_refused(rig: Rig, app: apps.App, cause: str) -> None:
         with pytest.raises(PluginError, match=cause):
             plugin.create(app)
         assert [each.base for each in plugin.instances()] == [100]
+
+
+def resident_kib(rig: Rig) -> int:
+    status = Path(f"/proc/{rig.running.daemon.process.pid}/status").read_text()
+    return int(status.partition("VmRSS:")[2].split()[0])
+
+
+def test_thousands_of_idle_instances_take_little_memory(rig: Rig) -> None:
+    kinds = (Window, Reassembly, partial(Join, branches=(Branch(writes=SOURCE), Branch())))
+    wanted = [kinds[number % 3](base=100 + 5 * number) for number in range(3000)]
+    rig.program(wanted[0], [])
+    before = resident_kib(rig)
+    with control.connect(rig.switch) as plugin:
+        plugin.create_all(wanted)
+        assert resident_kib(rig) - before < 100 * len(wanted)
+        found = plugin.instances([99, 101, *(app.base for app in wanted)])
+        assert all(each.runs(app) for each, app in zip(found, wanted, strict=True))
+        plugin.destroy(*(app.base for app in wanted))
+        assert plugin.instances() == []
 
 
 def test_a_hold_keeps_both_directions_until_it_is_opened(rig: Rig) -> None:
