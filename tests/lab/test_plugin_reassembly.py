@@ -161,10 +161,9 @@ def test_what_the_flows_cannot_judge_reaches_the_function_unchanged(rig: Rig, fa
 
 
 def test_a_full_table_drops_until_its_datagrams_time_out(rig: Rig) -> None:
-    app = offload(rig, Reassembly(max_datagrams=4, ipv4_timeout_us=1_500_000))
+    app = offload(rig, Reassembly(max_datagrams=4, ipv4_timeout_us=1_000_000))
     whole = frame(bytes(2000))
-    rig.wires["left"].send([cut(whole, 1200, identity)[0] for identity in range(4)])
-    rig.wires["left"].send(cut(whole, 1200, 9))
+    rig.wires["left"].send([cut(whole, 1200, identity)[0] for identity in range(6)])
     assert rig.counters(app, lambda now: now["timed_out"] == 4)["table_full"] == 2
     assert rig.wires["right"].drain(0) == []
     rig.wires["left"].send(cut(whole, 1200, 9))

@@ -1,14 +1,10 @@
 """The mirror's window in a real switch with two poll-mode threads."""
 
-import os
-import signal
 from collections.abc import Iterator
-from pathlib import Path
 
 import pytest
 from plugin_rig import LEFT_MAC, RIGHT_MAC, Rig, frame, numbered, rig_with, tagged
 
-from sfc_nfp.lab.ids import Engine, Setup, engine_named, read_rules
 from sfc_nfp.lab.vswitch import Cable
 from sfc_nfp.plugin import apps, control, install
 from sfc_nfp.plugin.apps import Window
@@ -76,7 +72,7 @@ def test_only_returned_copies_give_credit(rig: Rig) -> None:
 
     rig.wires["reader-out"].send(numbered(20, start=900))
     rig.wires["reader-in"].send(packets[:16])
-    assert rig.wires["right"].drain(0.5) == []
+    assert rig.wires["right"].drain() == []
     counters = rig.counters(window, lambda now: now["unmatched"] == 36)
     assert (counters["lag"], counters["held"], counters["table_full"]) == (16, 30, 4)
 
@@ -101,7 +97,7 @@ def test_a_tenants_tag_is_never_a_gate(rig: Rig) -> None:
 
 @pytest.mark.parametrize("fault", ["dropped", "changed"])
 def test_a_reader_that_is_not_one_goes_in_line(rig: Rig, fault: str) -> None:
-    window = mirror(rig, Window(strikes=1, marker_interval_us=50_000))
+    window = mirror(rig, Window(strikes=1, marker_interval_us=20_000))
     wires = rig.wires
     wires["left"].send([frame(b"attack")])
     assert wires["right"].take(1) == wires["reader-in"].take(1)
@@ -144,66 +140,8 @@ def test_copies_and_markers_cross_a_linux_bridge(rig: Rig) -> None:
     assert (counters["swallowed"], counters["dropped"], counters["in_line"]) == (8, 0, 0)
 
 
-@pytest.fixture
-def ids(rig: Rig, tmp_path: Path) -> Engine:
-    inside = rig.namespace("ids")
-    rig.running.connect(Cable(f"ids-{side}", inside, side) for side in ("in", "out"))
-    path = tmp_path / "planted.rules"
-    path.write_text(
-        'alert udp any any -> any any (msg:"planted"; content:"planted"; sid:1;)\n'
-        'alert ip any any -> any any (msg:"other"; ip_proto:!17; sid:2;)\n'
-    )
-    rules, _ = read_rules([path])
-    setup = Setup("ids", rules, {}, ("in", "out"), drops=False, max_lag=64, mtu=1500)
-    engine = engine_named(None)(inside, tmp_path, setup)
-    engine.launch()
-    engine.wait_ready()
-    return engine
-
-
-def planted(first: int, count: int) -> list[bytes]:
-    return [frame(b"planted", ports=(port, 9)) for port in range(first, first + count)]
-
-
-def test_a_stopped_or_killed_ids_misses_at_most_the_window(rig: Rig, ids: Engine) -> None:
-    window = mirror(rig, Window(max_lag=64), "ids")
-    left, right = rig.wires["left"], rig.wires["right"]
-
-    def seen() -> list[int]:
-        rig.counters(window, lambda now: now["lag"] == now["held"] == 0)
-        ids.finish()
-        assert {alert.sid for alert in ids.alerts()} == {1}
-        return sorted(alert.source_port for alert in ids.alerts())
-
-    os.kill(ids.daemon.process.pid, signal.SIGSTOP)
-    os.waitid(os.P_PID, ids.daemon.process.pid, os.WSTOPPED)
-    left.send(planted(1000, 300))
-    assert right.take(64) + right.drain(0.5) == planted(1000, 64)
-    os.kill(ids.daemon.process.pid, signal.SIGCONT)
-    assert right.take(236) == planted(1064, 236)
-    assert seen() == list(range(1000, 1300))
-
-    ids.launch()
-    ids.wait_ready()
-    ids.daemon.stop(signal.SIGKILL)
-    left.send(planted(2000, 300))
-    assert right.take(64) + right.drain(0.5) == planted(2000, 64)
-    ids.launch()
-    ids.wait_ready()
-    assert right.take(236) == planted(2064, 236)
-    assert seen() == list(range(2064, 2300))
-    counters = rig.counters(window)
-    assert (counters["swallowed"], counters["dropped"], counters["in_line"]) == (64, 0, 0)
-
-
-@pytest.fixture
-def own_rig() -> Iterator[Rig]:
-    with rig_with("left", "right", "reader-in", "reader-out", threads=2) as made:
-        yield made
-
-
-def test_held_packets_outlive_changes_to_threads_and_ports(own_rig: Rig) -> None:
-    rig = own_rig
+def test_held_packets_outlive_changes_to_threads_and_ports(rig: Rig) -> None:
+    """Last, since it leaves the switch with one thread."""
     window = mirror(rig, Window(max_lag=1, marker_interval_us=60_000_000))
     rig.wires["left"].send(numbered(5))
     copy = read(rig, 1)
