@@ -61,6 +61,10 @@ class Deployment:
     lab_command: tuple[str, ...] | None = None
     ipsets: tuple[Path, ...] = ()
     refresh: Refresh | None = None
+    workers: int = 1
+    """In each instance."""
+    variability: float = 1.0
+    """Of its service time: the variance over the squared mean."""
     sources: tuple[Path, ...] = ()
     """Every file that was read for it, included ones too."""
 
@@ -72,5 +76,7 @@ class Chain:
     ports: Ports | None
     deployments: Mapping[str, Deployment]
     """By function name."""
+    arrival_rate: float | None = None
+    """Packets per second to size the ports for."""
     files: Files = field(default_factory=Files, compare=False)
     """All that loading it read, from which it can be loaded again."""

@@ -43,6 +43,8 @@ def why_apart(functions: Sequence[Function], policy: Policy, host: Host) -> str 
         return "`moves` does not allow a join"
     if not host.plugin:
         return "a join needs the plug-in"
+    if several := next((each for each in functions if each.instances > 1), None):
+        return f"a join has one instance in each branch, and {several.name} has several"
     routed = [each for each in functions if each.mode is Mode.ROUTED]
     if any(each.vlan for router in routed for each in router.sides.ingress + router.sides.egress):
         return "a router in a join cannot change VLAN tags"

@@ -17,7 +17,7 @@ MAX_FUNCTIONS = 16
 
 KEYS = (
     *("name", "classifier", "ports", "functions", "symmetric"),
-    *("moves", "speculate", "reorder", "shadow"),
+    *("moves", "speculate", "reorder", "shadow", "arrival_rate"),
 )
 
 
@@ -58,6 +58,11 @@ def _read(path: Path) -> Chain:
         policy=Policy(name, functions, classifier, symmetric, moves, speculate, reorder, shadow),
         ports=ports,
         deployments={function.name: deployment for function, deployment in read},
+        arrival_rate=(
+            keys["arrival_rate"].number(1, 1e12, "packets per second")
+            if "arrival_rate" in keys
+            else None
+        ),
     )
 
 

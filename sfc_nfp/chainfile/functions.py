@@ -25,6 +25,7 @@ KEYS = (
     *("name", "kind", "rules", "config", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
     *("mode", "interfaces", "ports", "instances", "authoritative", "best_effort", "max_lag"),
     *("service_rate", "latency", "log", "conntrack", "lab", "refresh", "on_failure"),
+    *("workers", "variability"),
 )
 _ROUTED_KINDS = (
     *("iptables", "nftables", "nginx", "haproxy", "openvpn"),
@@ -52,6 +53,10 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
         lab_command=_lab_command(keys["lab"]) if "lab" in keys else None,
         ipsets=tuple(path.absolute() for path in ipsets),
         refresh=_refresh(keys["refresh"], kind) if "refresh" in keys else None,
+        workers=keys["workers"].integer(1, 1024) if "workers" in keys else 1,
+        variability=(
+            keys["variability"].number(0, 1000, "squared means") if "variability" in keys else 1.0
+        ),
     )
 
     behaviour = None

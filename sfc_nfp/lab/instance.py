@@ -1,6 +1,9 @@
-"""One function of a chain, running in its namespace."""
+"""One instance of a function of a chain, running in its namespace."""
 
+import os
+import signal
 import socket
+from contextlib import ExitStack
 from pathlib import Path
 
 from nfp_analyzer.errors import InputError
@@ -17,13 +20,23 @@ _OUTER, _INNER = "lab-outer", "lab-inner"
 _EXPERIMENTAL_ETHERTYPE = 0x88B5
 _PROBE = (b"\xff" * 6 + b"\x02" * 6 + _EXPERIMENTAL_ETHERTYPE.to_bytes(2)).ljust(60, b"\0")
 _COMMAND_START = 10
+_SILENCE = "table netdev lab_silence"
 _LOADERS = {"iptables": netfilter.load_rules, "nftables": nftables.load_rules}
 
 
 class Instance:
     def __init__(
-        self, function: Function, deployment: Deployment, namespace: Namespace, folder: Path
+        self,
+        function: Function,
+        deployment: Deployment,
+        index: int,
+        namespace: Namespace,
+        folder: Path,
     ) -> None:
+        ports = deployment.instances[index].ports
+        assert ports
+        self.ports = ports
+        self.name = ports.ingress
         self.function = function
         self.deployment = deployment
         self.namespace = namespace
@@ -41,12 +54,12 @@ class Instance:
             self._bridge, self._devices = self._devices[0], ("lab-ingress", "lab-egress")
         self.runs_ids = function.kind == "snort" and not deployment.lab_command
         self._load_rules = _LOADERS.get(function.kind)
+        self._repairs = ExitStack()
         folder.mkdir()
         network.prepare(namespace, speaks_ip=self._routed, forwards=self._routed)
 
     def cables(self) -> list[Cable]:
-        ports = self.deployment.instances[0].ports
-        assert ports
+        ports = self.ports
         cables = [
             Cable(str(port), self.namespace, device, side.mac)
             for port, device, side in zip(
@@ -72,7 +85,7 @@ class Instance:
             self.ids = engine(self.namespace, self.folder, self._ids_setup(switch))
             self.ids.launch()
         if command:
-            self.command = self._spawn(command)
+            self._start_command()
 
     def wait_ready(self, switch: VSwitch) -> None:
         if self.ids:
@@ -90,6 +103,47 @@ class Instance:
             self.program.daemon.check()
         if self.command and self.command.process.poll():
             self.command.check()
+
+    def kill(self) -> None:
+        """End its IDS or command, or silence a kernel function. It forgets its connections."""
+        if self.ids:
+            self.ids.daemon.stop()
+            self._repairs.callback(self.ids.wait_ready)
+            self._repairs.callback(self.ids.launch)
+        elif self.command:
+            self.command.stop()
+            self._repairs.callback(self._start_command)
+        else:
+            self._silence()
+            self._repairs.callback(self.reset_netfilter)
+
+    def hang(self) -> None:
+        """Stop its IDS or command, or silence a kernel function. Its links stay up."""
+        if daemon := self.ids.daemon if self.ids else self.command:
+            os.killpg(daemon.process.pid, signal.SIGSTOP)
+            self._repairs.callback(os.killpg, daemon.process.pid, signal.SIGCONT)
+        else:
+            self._silence()
+
+    def unplug(self, switch: VSwitch) -> None:
+        """Take its links down at the switch's end, which leaves it its routes."""
+        veths = [switch.veth(cable.port) for cable in self.cables()]
+        switch.namespace.ip(f"link set dev {each} down" for each in veths)
+        self._repairs.callback(switch.namespace.ip, [f"link set dev {each} up" for each in veths])
+
+    def revive(self) -> None:
+        """Undo `kill`, `hang` and `unplug`."""
+        self._repairs.close()
+
+    def _silence(self) -> None:
+        chains = (
+            f'chain c{at} {{ type filter hook ingress device "{cable.device}" priority -500; '
+            "policy drop; }; "
+            for at, cable in enumerate(self.cables())
+        )
+        self.namespace.run("nft", "-f", "-", stdin=f"{_SILENCE} {{ {''.join(chains)}}}")
+        # Reloading the function's rules may have removed the table already.
+        self._repairs.callback(self.namespace.run, "nft", f"delete {_SILENCE}", check=False)
 
     def reset_netfilter(self) -> None:
         if self._load_rules:
@@ -119,11 +173,13 @@ class Instance:
         self.namespace.run("ethtool", "-K", str(side.name), *OFFLOADS_OFF)
         self.namespace.ip([f"link set dev {side.name} up"])
 
-    def _spawn(self, command: tuple[str, ...]) -> Daemon:
+    def _start_command(self) -> None:
+        command = self.deployment.lab_command
+        assert command
         folder = Path(self.function.origin.file).absolute().parent
         program = str(folder / command[0]) if "/" in command[0] else command[0]
         try:
-            return self.namespace.spawn(
+            self.command = self.namespace.spawn(
                 *(program, *command[1:]),
                 log=self.folder / "command.log",
                 env=dict(zip(("LAB_INGRESS", "LAB_EGRESS"), self._devices, strict=False)),

@@ -47,7 +47,7 @@ class Lab:
         progress: Callable[[str], None] = lambda _: None,
     ) -> None:
         options = options or SwitchOptions()
-        ports = options.ports + 2 * len(chain.policy.functions)
+        ports = options.ports + 2 * sum(each.instances for each in chain.policy.functions)
         self.options = replace(options, mtu=wiring.mtu_of(chain, options.mtu), ports=ports)
         self.chain = wiring.wire(chain, self.options.mtu)
         """The chain as the lab builds it, with all that an exact offload needs filled in."""
@@ -58,7 +58,8 @@ class Lab:
             each: endpoints.choose(self.chain.policy, each, clients.get(each), servers.get(each))
             for each in Family
         }
-        self.functions: dict[str, Instance] = {}
+        self.instances: dict[str, list[Instance]] = {}
+        """By function."""
         self.ids_name: str | None = None
         """Which IDS runs the Snort rules, with its version."""
         self._ids = ids
@@ -75,6 +76,15 @@ class Lab:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+
+    @property
+    def functions(self) -> dict[str, Instance]:
+        """The first instance of each."""
+        return {name: instances[0] for name, instances in self.instances.items()}
+
+    @property
+    def all_instances(self) -> list[Instance]:
+        return [each for instances in self.instances.values() for each in instances]
 
     def target(self, family: Family = Family.IPV4) -> Address:
         """The address by which the client reaches the server."""
@@ -122,7 +132,7 @@ class Lab:
         for engine in self.engines:
             engine.daemon.stop()
             engine.launch()
-        for instance in self.functions.values():
+        for instance in self.all_instances:
             instance.reset_netfilter()
         self.switch.appctl("dpctl/flush-conntrack")
         for engine in self.engines:
@@ -140,7 +150,7 @@ class Lab:
 
     def forget_neighbours(self) -> None:
         """Drop the seeded entries, so that ARP and neighbour discovery must cross the chain."""
-        functions = (each.namespace for each in self.functions.values())
+        functions = (each.namespace for each in self.all_instances)
         for namespace in (self.client.namespace, self.server.namespace, *functions):
             network.forget_neighbours(namespace)
         self._routed_for = None
@@ -148,12 +158,12 @@ class Lab:
     def check(self) -> None:
         """Raise if the switch or a function has died."""
         self.vswitch.daemon.check()
-        for instance in self.functions.values():
+        for instance in self.all_instances:
             instance.check()
 
     @property
     def engines(self) -> list[Engine]:
-        return [each.ids for each in self.functions.values() if each.ids]
+        return [each.ids for each in self.all_instances if each.ids]
 
     @property
     def _upstreams(self) -> set[Address]:
@@ -171,13 +181,10 @@ class Lab:
         self.client = self._end(stack, CLIENT, (each.client for each in self.endpoints.values()))
         self.server = self._end(stack, SERVER, (each.server for each in self.endpoints.values()))
         for function in self.chain.policy.functions:
-            self.functions[function.name] = Instance(
-                function,
-                self.chain.deployments[function.name],
-                stack.enter_context(Namespace(function.name)),
-                self.vswitch.folder / f"function-{function.name}",
-            )
-        instances = self.functions.values()
+            self.instances[function.name] = [
+                self._instance(stack, function, index) for index in range(function.instances)
+            ]
+        instances = self.all_instances
         engine = engine_named(self._ids) if any(each.runs_ids for each in instances) else None
         ends = (self.client, self.server)
         cables = [Cable(e.namespace.name, e.namespace, END_DEVICE, e.interface.mac) for e in ends]
@@ -201,6 +208,13 @@ class Lab:
                 name = each.setup.function
                 self.notes.append(f"{name}: {self.ids_name} could not load {refused} of its rules")
 
+    def _instance(self, stack: ExitStack, function: Function, index: int) -> Instance:
+        name = f"{function.name}+{index}" if index else function.name
+        namespace = stack.enter_context(Namespace(name))
+        deployment = self.chain.deployments[function.name]
+        folder = self.vswitch.folder / f"function-{name}"
+        return Instance(function, deployment, index, namespace, folder)
+
     def _end(self, stack: ExitStack, name: str, addresses: Iterable[Address]) -> End:
         namespace = stack.enter_context(Namespace(name))
         network.prepare(namespace, speaks_ip=True)
@@ -218,16 +232,17 @@ class Lab:
         for index, function in enumerate(functions):
             if function.mode is not Mode.ROUTED:
                 continue
-            namespace, later = self.functions[function.name].namespace, functions[index + 1 :]
+            later = functions[index + 1 :]
             before = wiring.next_hop(functions[:index], Direction.REVERSE, client)
             after = wiring.next_hop(later, Direction.FORWARD, server)
             downstream = [address.ip for each in later for address in each.sides.addresses]
             downstream += [far for each in self.endpoints.values() for far in each.far_side]
             downstream += self._upstreams
             downstream += [each for f in later for each in addresses_of(f, "listener")]
-            network.route_across(namespace, function.sides, before, after, downstream)
-            network.seed_neighbour(namespace, function.sides.ingress[0], before)
-            network.seed_neighbour(namespace, function.sides.egress[0], after)
+            for each in self.instances[function.name]:
+                network.route_across(each.namespace, function.sides, before, after, downstream)
+                network.seed_neighbour(each.namespace, function.sides.ingress[0], before)
+                network.seed_neighbour(each.namespace, function.sides.egress[0], after)
         self._routed_for = names
 
 

@@ -68,7 +68,8 @@ def wire(chain: Chain, mtu: int) -> Chain:
         )
         deployments[function.name] = replace(deployment, instances=instances)
     policy = replace(chain.policy, functions=routed(functions))
-    return Chain(chain.origin, policy, Ports(CLIENT, SERVER, chain.origin), deployments)
+    ends = Ports(CLIENT, SERVER, chain.origin)
+    return replace(chain, policy=policy, ports=ends, deployments=deployments)
 
 
 def routed(functions: Sequence[Function]) -> tuple[Function, ...]:

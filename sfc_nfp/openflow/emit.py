@@ -25,6 +25,7 @@ from sfc_nfp.openflow.pipeline import (
     hop_id,
     parse_group,
 )
+from sfc_nfp.openflow.probe import probe_flows
 from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Program, Zone
 from sfc_nfp.openflow.site import Site, at
 from sfc_nfp.openflow.timeouts import TIMEOUTS, timeout_policy
@@ -65,6 +66,9 @@ class _Emitter:
         for site in self.sites.values():
             self._hop(site)
         flows += [flow for site in self.sites.values() for flow in site.flows]
+        for function in self.plan.policy.functions:
+            for member in self.bindings.functions[function.name]:
+                flows += probe_flows(self.chain, function, member.ports)
         zones = [zone for site in self.sites.values() for zone in self._zones(site)]
         return Program(tuple(flows), self.groups, tuple(zones), self.apps)
 

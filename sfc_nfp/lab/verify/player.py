@@ -77,7 +77,7 @@ class _Wait:
 
 def play(lab: Lab, conversations: Sequence[Conversation]) -> Run:
     """Each IDS is ended to get its last alerts, so `lab.reset` must follow."""
-    for instance in lab.functions.values():
+    for instance in lab.all_instances:
         keep_fragments(instance.namespace)
     with ExitStack() as stack:
         wires = [stack.enter_context(_wire(end)) for end in (lab.client, lab.server)]
