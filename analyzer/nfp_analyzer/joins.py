@@ -45,6 +45,8 @@ def why_apart(functions: Sequence[Function], policy: Policy, host: Host) -> str 
         return "a join needs the plug-in"
     if several := next((each for each in functions if each.instances > 1), None):
         return f"a join has one instance in each branch, and {several.name} has several"
+    if optional := next((each for each in functions if each.bypass), None):
+        return f"{optional.name} may be bypassed, and a join waits for every branch"
     routed = [each for each in functions if each.mode is Mode.ROUTED]
     if any(each.vlan for router in routed for each in router.sides.ingress + router.sides.egress):
         return "a router in a join cannot change VLAN tags"

@@ -97,6 +97,11 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
             else None
         ),
     )
+    if function.bypass and mode is Mode.ROUTED:
+        raise keys["on_failure"].error(
+            f"{name} is routed: its neighbours send frames to its MAC, so nothing past it would "
+            "take them; give it a standby instance"
+        )
     return function, deployment
 
 

@@ -171,6 +171,9 @@ class Counter(IntEnum):
     AMBIGUOUS = 10
     UNCLASSIFIED = 11
     SHORTCUT = 12
+    NO_INSTANCE = 20
+    COLLIDED = 21
+    ADOPTED = 22
 
 
 FURTHER_TAG = ("dl_type=0x8100", "dl_type=0x88a8")

@@ -2,9 +2,12 @@
 
 import hashlib
 
+from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Mode
 from nfp_analyzer.plan import Move, Plan
 from sfc_nfp.chain import Chain
+from sfc_nfp.openflow.ends import resolution
+from sfc_nfp.openflow.probe import questions
 from sfc_nfp.openflow.program import Allocation, Bindings, Program
 from sfc_nfp.switch import allocate
 from sfc_nfp.switch.record import AppRecord, FunctionRecord, InstanceRecord, Record
@@ -15,7 +18,7 @@ def describe(
 ) -> Record:
     ends, functions = allocate.wiring(chain)
 
-    sides = {each.name: each.sides for each in chain.policy.functions}
+    declared = {each.name: each for each in chain.policy.functions}
     offloads = {hop.function.name: hop.offload for hop in plan.hops}
 
     def function(name: str) -> FunctionRecord:
@@ -30,9 +33,19 @@ def describe(
             tuple(sorted({reason.move.value for reason in reasons if reason.move})),
             offload.files if offload else (),
             str(log) if offload and log else None,
-            _digest(sides[name]),
+            _digest(declared[name].sides),
+            questions(declared[name]),
+            declared[name].refreshed and offload is not None,
+            declared[name].bypass,
         )
 
+    numbers = {
+        port: bound.number
+        for name, instances in functions.items()
+        for ports, member in zip(instances, bindings.functions[name], strict=True)
+        for port, bound in zip(allocate.names(ports), member.ports, strict=True)
+    }
+    numbers.update(zip(allocate.names(ends), (each.number for each in bindings.ends), strict=True))
     return Record(
         chain.policy.name,
         allocation.chain,
@@ -47,6 +60,9 @@ def describe(
             name: AppRecord(app.base, app.gate_count, app.parameters().hex())
             for name, app in program.apps.items()
         },
+        tuple(resolution(plan.policy, way) for way in Direction),
+        numbers,
+        _digest(sorted(program.flows)),
     )
 
 

@@ -40,6 +40,11 @@ class FunctionRecord:
     log: str | None
     sides: str
     """A digest of its interfaces."""
+    questions: tuple[str, str]
+    """What a health probe asks each side."""
+    leased: bool
+    """The switch runs its rules only while they are refreshed."""
+    bypass: bool
 
     @property
     def ports(self) -> tuple[str, ...]:
@@ -74,6 +79,12 @@ class Record:
     zones: tuple[Zone, ...]
     groups: tuple[int, ...]
     apps: Mapping[str, AppRecord]
+    resolution: tuple[tuple[str, ...], ...]
+    """By direction: what `ends.resolution` gave."""
+    numbers: Mapping[str, int]
+    """The OpenFlow number that each of its ports had."""
+    flows: str
+    """A digest of its flows."""
 
     def same_as(self, other: "Record | None") -> bool:
         """Unlike `==`, this minds the order of the functions."""
@@ -115,6 +126,9 @@ def decode(key: str, text: str) -> Record:
                     tuple(each["files"]),
                     each["log"],
                     each["sides"],
+                    tuple(each["questions"]),
+                    each["leased"],
+                    each["bypass"],
                 )
                 for name, each in stored["functions"].items()
             },
@@ -122,6 +136,9 @@ def decode(key: str, text: str) -> Record:
             tuple(Zone(**each) for each in stored["zones"]),
             tuple(stored["groups"]),
             {name: AppRecord(**each) for name, each in stored["apps"].items()},
+            tuple(map(tuple, stored["resolution"])),
+            stored["numbers"],
+            stored["flows"],
         )
     except (ValueError, KeyError, TypeError, zlib.error) as error:
         raise SwitchError(f"external_ids:{key} is damaged: {error}") from error

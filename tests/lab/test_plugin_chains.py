@@ -31,7 +31,7 @@ MIRRORED = {
         functions: [{{name: ids, kind: snort, rules: ids.rules, max_lag: {MAX_LAG}}}]
     """,
     # The second rule would match a marker, if the IDS took it for IP.
-    "ids.rules": PLANTED + 'alert ip any any -> any any (ip_proto:!17; ip_proto:!6; sid:2;)\n',
+    "ids.rules": PLANTED + "alert ip any any -> any any (ip_proto:!17; ip_proto:!6; sid:2;)\n",
 }
 FIREWALL = """*filter
 -A FORWARD -p udp --dport 9 -j DROP

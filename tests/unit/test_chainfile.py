@@ -204,6 +204,7 @@ REFUSED = [
     (SEVENTEEN, 19, "at most 16"),
     (one("kind: iptable"), 3, "did you mean 'iptables'?"),
     (one("on_failure: bypas"), 3, "did you mean 'bypass'?"),
+    (one("kind: nat, on_failure: bypass"), 3, "give it a standby"),
     (one("instances: 2"), 3, "expected a list"),
     (one("instances: []"), 3, "one that is not a standby"),
     (one("instances: [{standby: true}]"), 3, "not a standby"),
