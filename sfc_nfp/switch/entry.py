@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 from nfp_analyzer.errors import InputError
 
@@ -69,6 +70,18 @@ def fields(value: Entry | Version | FunctionEntry) -> dict[str, object]:
     return {name: getattr(value, name) for name in value.__slots__}
 
 
+def _version(stored: dict[str, Any]) -> Version:
+    previous = None if stored["previous"] is None else int(stored["previous"])
+    digests = (str(stored[key]) for key in ("manifest", "content", "source"))
+    return Version(int(stored["number"]), previous, *digests)
+
+
+def _function(stored: dict[str, Any]) -> FunctionEntry:
+    rules = None if stored["rules"] is None else str(stored["rules"])
+    moves = tuple(map(str, stored["moves"]))
+    return FunctionEntry(str(stored["name"]), str(stored["role"]), moves, rules, stored["doubted"])
+
+
 def decode(line: bytes) -> Entry | None:
     """None for a line that a crash has torn, or that is damaged."""
     try:
@@ -81,11 +94,8 @@ def decode(line: bytes) -> Entry | None:
             str(stored["who"]),
             str(stored["cause"]),
             tuple(map(str, stored["changes"])),
-            tuple(
-                FunctionEntry(**{**each, "moves": tuple(each["moves"])})
-                for each in stored["functions"]
-            ),
-            Version(**stored["version"]) if stored["version"] else None,
+            tuple(map(_function, stored["functions"])),
+            _version(stored["version"]) if stored["version"] else None,
             stored["new"],
             stored["deleted"],
         )

@@ -17,6 +17,7 @@ from itertools import islice
 from pathlib import Path
 
 from nfp_analyzer.errors import InputError
+from nfp_analyzer.source import Files
 from sfc_nfp.chain import Chain
 from sfc_nfp.switch.apply import Change
 from sfc_nfp.switch.client import Switch
@@ -178,12 +179,13 @@ def _applied(
         previous = last.previous
     else:
         previous = last.number if last else None
+    path = Path(chain.origin.file).absolute()
     changes = [
         *([f"back to version {restored.number}"] if restored else []),
-        *islice(_file_changes(journal, last, chain), _MOST_CHANGES),
+        *islice(_file_changes(journal, last, path, files), _MOST_CHANGES),
         *changes,
     ]
-    manifest = journal.save(Path(chain.origin.file).absolute(), files)
+    manifest = journal.save(path, files)
     version = Version(last.number + 1 if last else 1, previous, manifest, content, chain.digest)
     return replace(entry, changes=tuple(changes), version=version, new=True)
 
@@ -217,30 +219,31 @@ def _function_changes(old: Sequence[FunctionEntry], new: Sequence[FunctionEntry]
             yield f"{name}: " + " → ".join("+".join(f.moves) or "serial" for f in pair)
 
 
-def _file_changes(journal: Journal, last: Version | None, chain: Chain) -> Iterator[str]:
+def _file_changes(
+    journal: Journal, last: Version | None, path: Path, files: Files
+) -> Iterator[str]:
     if last is None:
-        yield f"from {Path(chain.origin.file).absolute()}"
+        yield f"from {path}"
         return
     # Damage to the version before must not keep this one from being saved.
     with suppress(HistoryError):
         manifest = journal.manifest(last.manifest)
-        path = Path(chain.origin.file).absolute()
         if path != manifest.chain:
             yield f"from {path}"
         old = {_seen_from(manifest.chain, each): d for each, d in manifest.digests.items()}
-        for each, data in chain.files.contents.items():
+        for each, data in files.contents.items():
             name = _seen_from(path, each)
             digest, name = old.pop(name, None), name or path.name
             if digest is None:
                 yield f"{name}: new file"
-            elif digest != chain.files.digest([each]):
+            elif digest != files.digest([each]):
                 yield f"{name}: {_line_changes(journal.read(digest), data)}"
         yield from (f"{name}: no longer read" for name in old)
 
 
 def _seen_from(chain: Path, path: Path) -> str:
     """Empty for the chain file itself, which stays the same file under another name."""
-    return "" if path == chain else str(path).removeprefix(f"{chain.parent}/")
+    return "" if path == chain else str(path).removeprefix(str(chain).removesuffix(chain.name))
 
 
 def _line_changes(old: bytes, new: bytes) -> str:

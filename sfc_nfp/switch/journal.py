@@ -26,7 +26,7 @@ KEPT = {"version": 50, "reload": 20, "refresh": 100, "event": 200}
 TRIM_EVERY = 16
 
 _LOG = "log"
-_TAIL_BYTES = 16 << 10
+_TAIL_BYTES = _BUFFER_BYTES = 16 << 10
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
@@ -97,7 +97,7 @@ class Journal:
         return self._save(json.dumps(stored).encode())
 
     def append(self, entry: Entry) -> None:
-        with open(self.folder / _LOG, "a+b", opener=_private) as log:
+        with open(self._path(_LOG), "a+b", _BUFFER_BYTES, opener=_private) as log:
             end = log.seek(0, os.SEEK_END)
             torn = end and os.pread(log.fileno(), 1, end - 1) != b"\n"
             log.write(b"\n" * torn + entry.encode() + b"\n")
@@ -107,9 +107,13 @@ class Journal:
         if entry.serial % TRIM_EVERY == 0:
             self._trim()
 
+    def _path(self, name: str) -> str:
+        """Joining with pathlib costs more than writing a small file."""
+        return f"{self.folder}/{name}"
+
     def _log(self, last_bytes: int | None = None) -> bytes:
         try:
-            with open(self.folder / _LOG, "rb") as log:
+            with open(self._path(_LOG), "rb", 0) as log:
                 if last_bytes:
                     log.seek(max(0, log.seek(0, os.SEEK_END) - last_bytes))
                 return log.read()
@@ -122,7 +126,8 @@ class Journal:
     def _intact(self, digest: str) -> bytes | None:
         if _DIGEST.fullmatch(str(digest)):
             with suppress(FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error):
-                data = gzip.decompress((self.folder / f"{digest}.gz").read_bytes())
+                with open(self._path(f"{digest}.gz"), "rb", 0) as packed:
+                    data = gzip.decompress(packed.read())
                 if hashlib.sha256(data).hexdigest() == digest:
                     return data
         return None
@@ -131,16 +136,16 @@ class Journal:
         digest = hashlib.sha256(data).hexdigest()
         if self._intact(digest) is None:
             packed = gzip.compress(data, compresslevel=3, mtime=0)
-            _write(self.folder / f"{digest}.gz", packed, sync=self.sync)
+            _write(self._path(f"{digest}.gz"), packed, sync=self.sync)
         return digest
 
     def _trim(self) -> None:
         entries = self._lines()
         kept = _kept(entries)
         if len(kept) < len(entries):
-            draft = self.folder / f"{_LOG}.new"
+            draft = self._path(f"{_LOG}.new")
             _write(draft, b"".join(entry.encode() + b"\n" for entry in kept), sync=True)
-            draft.replace(self.folder / _LOG)
+            os.replace(draft, self._path(_LOG))
         if sum(entry.new for entry in kept) < sum(entry.new for entry in entries):
             self._sweep(kept)
 
@@ -181,8 +186,8 @@ def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _write(path: Path, data: bytes, *, sync: bool) -> None:
-    with open(path, "wb", opener=_private) as stream:
+def _write(path: str, data: bytes, *, sync: bool) -> None:
+    with open(path, "wb", _BUFFER_BYTES, opener=_private) as stream:
         stream.write(data)
         stream.flush()
         if sync:
