@@ -167,14 +167,18 @@ def _applied(
     doubts = [
         {each.name for each in state if each.doubted} for state in (before.functions, functions)
     ]
-    if last and last.content == content and doubts[0] == doubts[1] and not restored:
+    same = last is not None and last.content == content and doubts[0] == doubts[1]
+    if last and same and not restored:
         if not (change.changed or before.deleted):
             return None
-        return replace(entry, changes=(*changes, f"programs version {last.number} again"))
+        changes.append(f"programs version {last.number} again")
+        # The files' rules have displaced live ones, and a supervisor follows only new versions.
+        if not any(each.refreshed for each in chain.policy.functions):
+            return replace(entry, changes=tuple(changes))
 
     if restored:
         previous = restored.previous
-    elif last and not change.changed and not unnoted:
+    elif last and (same or not (change.changed or unnoted)):
         # A rollback that changed no flow would be of no use to anyone.
         previous = last.previous
     else:
