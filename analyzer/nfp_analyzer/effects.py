@@ -36,7 +36,9 @@ def tracks(behaviour: Behaviour) -> bool:
 
 def rule_footprint(behaviour: Behaviour, direction: Direction) -> Footprint:
     """The footprint of all the rules together, on packets that go in `direction`."""
-    rules = [rule for rule in behaviour.rules() if rule.matches]
+    # An IDS's rules share a few headers and actions.
+    alike = {(id(r.matches), id(r.action), not r.unknown): r for r in behaviour.rules()}
+    rules = [rule for rule in alike.values() if rule.matches]
     actions = {rule.action for rule in rules}
     remembers = tracks(behaviour)
     stateful = remembers or any(isinstance(action, Effect | Log) for action in actions)

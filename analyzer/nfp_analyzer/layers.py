@@ -139,6 +139,18 @@ def layered(behaviour: Behaviour) -> list[Layered]:
     return found
 
 
+def _unrepeated(rules: Sequence[Rule]) -> Iterator[Rule]:
+    """Without those that open a way which is open already: an IDS's rules share a few headers."""
+    seen: set[Hashable] = set()
+    for rule in rules:
+        if isinstance(rule.action, Accept | Drop) and not rule.marked:
+            key = id(rule.matches), type(rule.action), not rule.unknown
+            if key in seen:
+                continue
+            seen.add(key)
+        yield rule
+
+
 def _is_final(result: Hashable) -> bool:
     return result.sure if isinstance(result, Leave) else isinstance(result, Translate | Unsettled)
 
@@ -175,7 +187,7 @@ class _Cutter:
             )
         else:
             rules = table.chains[name]
-        steps = [step for rule in rules if (step := self.step(rule))]
+        steps = [step for rule in _unrepeated(rules) if (step := self.step(rule))]
         # Steps at the end are idle if they can do only what follows anyway.
         idle = {ROOT: {End.ACCEPT}, table.entry: {self.policy}}.get(name, set())
         while steps and self.outcomes(steps[-1]) <= idle:

@@ -23,25 +23,21 @@ def members(bits: int) -> Iterator[int]:
         bits ^= lowest
 
 
-class _AtMost:
-    """The positions whose key is at most a value. Those without a key always are."""
-
-    def __init__(self, keyed: list[tuple[int, int]], everything: int) -> None:
-        keyed.sort()
-        step = len(keyed) // _THRESHOLDS + 1
-        self.keys: list[int] = []
-        sets, bits, count = [], 0, step
-        for index, (key, position) in enumerate(keyed):
-            if count >= step and (not index or key != keyed[index - 1][0]):
-                self.keys.append(key)
-                sets.append(bits)
-                count = 0
-            bits |= 1 << position
-            count += 1
-        self.sets = [each | everything ^ bits for each in (*sets, bits)]
-
-    def __call__(self, value: int) -> int:
-        return self.sets[bisect_right(self.keys, value)]
+def _at_most(keyed: list[tuple[int, int]], everything: int) -> tuple[list[int], list[int]]:
+    """`sets[bisect_right(keys, value)]` has the positions with no key, or one at most `value`."""
+    keyed.sort()
+    step = len(keyed) // _THRESHOLDS + 1
+    keys: list[int] = []
+    sets, bits, count = [], 0, step
+    for index, (key, position) in enumerate(keyed):
+        if count >= step and (not index or key != keyed[index - 1][0]):
+            keys.append(key)
+            sets.append(bits)
+            count = 0
+        bits |= 1 << position
+        count += 1
+    keyless = everything ^ bits
+    return keys, [each | keyless for each in (*sets, bits)]
 
 
 class MatchIndex:
@@ -56,28 +52,31 @@ class MatchIndex:
                 starts[field].append((values[0][0], position))
                 ends[field].append((-values[-1][1], position))
         self._fields = {
-            field: (_AtMost(starts[field], self._all), _AtMost(ends[field], self._all), field.top)
+            field: (*_at_most(starts[field], self._all), *_at_most(ends[field], self._all))
             for field in starts
         }
+        self._every = {field: ((0, field.top),) for field in starts}
 
     def at(self, packet: Packet) -> int:
         bits = self._all
-        for field, (starting, ending, _) in self._fields.items():
+        for field, (lows, starting, highs, ending) in self._fields.items():
             value = packet.get(field, 0)
-            bits &= starting(value) & ending(-value)
+            bits &= starting[bisect_right(lows, value)] & ending[bisect_right(highs, -value)]
         return bits
 
     def holding(self, match: Match) -> int:
         bits = self._all
-        for field, (starting, ending, top) in self._fields.items():
-            values = match.get(field) or ((0, top),)
-            bits &= starting(values[0][0]) & ending(-values[-1][1])
+        for field, (lows, starting, highs, ending) in self._fields.items():
+            values = match.get(field) or self._every[field]
+            bits &= starting[bisect_right(lows, values[0][0])]
+            bits &= ending[bisect_right(highs, -values[-1][1])]
         return bits
 
     def meeting(self, match: Match) -> int:
         bits = self._all
         for field, values in match.items():
-            if field in self._fields:
-                starting, ending, _ = self._fields[field]
-                bits &= starting(values[-1][1]) & ending(-values[0][0])
+            if found := self._fields.get(field):
+                lows, starting, highs, ending = found
+                bits &= starting[bisect_right(lows, values[-1][1])]
+                bits &= ending[bisect_right(highs, -values[0][0])]
         return bits

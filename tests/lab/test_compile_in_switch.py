@@ -88,10 +88,13 @@ def test_snort_rules(switch, tmp_path):
         "drop tcp any any -> any 23 (sid:1;)\n"
         'drop tcp any any -> any 80 (content:"x"; sid:2;)\n'
         'alert tcp any any -> any 25 (content:"x"; sid:3;)\n'
+        'drop tcp any any -> any 80 (content:"y"; sid:4;)\n'
+        'drop tcp any any -> any 21 (content:"x"; sid:5;)\n'
+        "drop tcp any any -> any 21 (sid:6;)\n"
     )
     load(switch, path)
-    verdicts = [judged(switch, f"tcp,tp_dst={port}")[0] for port in (23, 80, 25)]
-    assert verdicts == ["drop", "unknown", "accept"]
+    verdicts = [judged(switch, f"tcp,tp_dst={port}")[0] for port in (23, 80, 25, 21)]
+    assert verdicts == ["drop", "unknown", "accept", "drop"]
 
 
 @pytest.mark.skipif("SFC_NFP_CORPUS" not in os.environ, reason="SFC_NFP_CORPUS is not set")

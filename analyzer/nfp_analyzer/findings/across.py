@@ -47,6 +47,8 @@ class Across:
         if not all(listing in self._exposed for listing, _ in uses):
             return None
         listing, step = uses[-1]
+        if step.witness and self._paths.lets_by(listing, step.witness):
+            return None
         inspects = listing.function.role in INSPECTORS
         try:
             if inspects:

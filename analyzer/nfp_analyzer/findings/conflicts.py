@@ -40,12 +40,13 @@ class Conflicts:
         self._dead = {listing: bits for each in rulesets for listing, bits in each.dead.items()}
         self._unrouted = cache(paths.unrouted)
         self._specific = cache(self._specific_entries)
+        self._has_upstream = cache(self._meets_others)
 
     def leads(self, rules: Sequence[Uses]) -> Iterator[Lead]:
         """One for each rule that overrides others, at the first of those."""
         by_winner: dict[Citation, list[_Clash]] = defaultdict(list)
         pairs: set[frozenset[Citation]] = set()
-        for uses in rules:
+        for uses in (each for each in rules if each[0][0].function.role not in INSPECTORS):
             for look in (self._in_table, self._upstream):
                 with suppress(TooIntricateError):
                     found = (
@@ -73,6 +74,11 @@ class Conflicts:
         )
         return named & listing.sure & ~self._dead.get(listing, 0) & below(listing.understood)
 
+    def _meets_others(self, listing: Listing) -> bool:
+        lanes = self._paths.lanes(listing, {})
+        others = (other for _, _, stages in lanes for other in _same_header(stages, listing))
+        return any(map(self._specific, others))
+
     def _rivals(
         self, listing: Listing, step: Step, box: Box, allowed: int
     ) -> Iterator[tuple[Step, Box]]:
@@ -98,7 +104,7 @@ class Conflicts:
                         yield _Clash((listing, rival), (listing, step), shared, refuters)
 
     def _upstream(self, listing: Listing, step: Step) -> Iterator[_Clash]:
-        if len(self._paths.policy.functions) == 1:
+        if not self._has_upstream(listing):
             return
         for whole in step.boxes:
             for _, box, stages in self._paths.lanes(listing, whole):

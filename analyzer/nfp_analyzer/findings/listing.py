@@ -8,6 +8,7 @@ Sets of entries are the bits of an integer.
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 from nfp_analyzer.behaviour import (
@@ -50,6 +51,8 @@ class Step:
     """The earlier returns that would have led past it."""
     end: int = 0
     """Of a return: the position at which a packet goes on."""
+    witness: Point | None = None
+    """A packet that its table lets get this far, if one has been found."""
 
     @property
     def sure(self) -> bool:
@@ -99,20 +102,26 @@ class Listing:
         self.doing: dict[Action, int] = defaultdict(int)
         self._under: dict[Step | None, int] = defaultdict(int)
         self.every = self.sure = below(len(self.entries))
-        for step in self.steps:
-            bits = step.bits
-            self.doing[step.action] |= bits
-            if not step.sure:
+        for (action, sure, understood, doubts), alike in groupby(self.steps, self._kind):
+            run = list(alike)
+            bits = below(run[-1].start + len(run[-1].boxes)) ^ below(run[0].start)
+            self.doing[action] |= bits
+            if not sure:
                 self.sure ^= bits
-            elif step.start < self.understood:
-                self._under[step.doubts[-1] if step.doubts else None] |= bits
+            elif understood:
+                self._under[doubts[-1] if doubts else None] |= bits
         self.accepts, self.drops = self._of(Accept), self._of(Drop)
         self.translations, self._returns = self._of(Translate), self._of(Return)
         self.verdicts = self.accepts | self.drops | self.translations
         self.felt = self.every & ~(self._of(Count, Jump, Return) & self.sure)
         """A packet that meets any other leaves no trace but a count."""
         # An IDS may still alert on a packet that another of its rules drops.
-        self._final = self.accepts if function.role in INSPECTORS else self.verdicts
+        final = self.accepts if function.role in INSPECTORS else self.verdicts
+        # The last step stops no other.
+        self._final = final & below(self.steps[-1].start if self.steps else 0)
+
+    def _kind(self, step: Step) -> tuple[Action, bool, bool, tuple[Step, ...]]:
+        return step.action, step.sure, step.start < self.understood, step.doubts
 
     def _of(self, *kinds: type) -> int:
         return sum(bits for action, bits in self.doing.items() if isinstance(action, kinds))
@@ -170,6 +179,10 @@ class Listing:
             self._last = point, self.index.at(point)
         return self._last[1]
 
+    def may_divert(self, point: Point) -> bool:
+        gone = self.drops | self.translations
+        return bool(gone and gone & self._at(point))
+
     def cite(self, step: Step) -> Citation:
         via, jump = [], step.parent
         while jump:
@@ -186,6 +199,8 @@ class Listing:
         return bits
 
     def stoppers(self, step: Step) -> int:
+        if not (self._final or step.unless):
+            return 0
         return (self._final & below(step.start) | step.unless) & self.sure_for(step)
 
     def stopped(self, step: Step) -> Refuter:

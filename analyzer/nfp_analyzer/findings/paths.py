@@ -19,6 +19,7 @@ from nfp_analyzer.findings.listing import Listing, Step
 from nfp_analyzer.findings.search import (
     EVERY,
     MAX_STEPS,
+    ORDINARY,
     Box,
     Point,
     Refutation,
@@ -30,7 +31,7 @@ from nfp_analyzer.findings.search import (
 )
 from nfp_analyzer.footprint import ROLES
 from nfp_analyzer.function import Function, Mode
-from nfp_analyzer.match import Match, Packet, one_of, overlap
+from nfp_analyzer.match import Match, Packet, fits, one_of, overlap
 from nfp_analyzer.plan import Citation, Policy
 from nfp_analyzer.reorder import INSPECTORS, wrapped
 from nfp_analyzer.routing import own_addresses
@@ -38,6 +39,7 @@ from nfp_analyzer.routing import own_addresses
 _ANYTHING = frozenset[str](WRITABLE_HEADER | {Field.CT_STATE, Field.NW_TTL})
 _ORIGINATING = frozenset({"vpn", "proxy", "load-balancer", "opaque"})
 _FIELDS = frozenset(Field)
+_CHANGING = (Field.DIRECTION, Field.CT_STATE, Field.TCP_FLAGS, Field.NW_TTL, Field.VLAN)
 
 
 class Wrap(NamedTuple):
@@ -210,6 +212,19 @@ class Paths:
             if self._first(ways, claim.own + claim.related, causes):
                 return True
         return False
+
+    def lets_by(self, listing: Listing, packet: Point) -> bool:
+        """Whether it is a plain first packet, which nothing on its way drops or translates.
+
+        That is much quicker to see than `may_arrive`, and is so for most rules.
+        """
+        direction, family = Direction.FORWARD, Family(packet[Field.FAMILY])
+        if any(packet[field] != ORDINARY[field] for field in _CHANGING):
+            return False
+        return not any(
+            stage.wraps or (stage.listing and stage.listing.may_divert(packet))
+            for stage in self.before(listing, direction, family)
+        ) and any(fits(match, packet) for match in self._claims[direction].own)
 
     def example(
         self,

@@ -43,9 +43,10 @@ def review(plan: Plan, per_kind: int | None = None) -> Review:
     across = Across(paths)
     leads = [*order.leads(paths), *(lead for each in rulesets for lead in each.leads)]
     reported = {lead.subject for lead in leads if lead.kind != "order"}
+    origins = {subject.origin for subject in reported}
     reached = []
     for uses in (uses for each in rulesets for uses in each.live):
-        if uses[0][0].cite(uses[0][1]) in reported:
+        if uses[0][1].rule.origin in origins and uses[0][0].cite(uses[0][1]) in reported:
             continue
         if lead := across.lead(uses):
             leads.append(lead)

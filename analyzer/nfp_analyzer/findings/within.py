@@ -13,7 +13,7 @@ from nfp_analyzer.behaviour import Accept, Drop, Translate
 from nfp_analyzer.findings.leads import Lead, Story, distinct, places
 from nfp_analyzer.findings.listing import Cause, Listing, Step, below
 from nfp_analyzer.findings.paths import Arrival, Paths
-from nfp_analyzer.findings.search import Refuter, TooIntricateError
+from nfp_analyzer.findings.search import Point, Refuter, TooIntricateError
 from nfp_analyzer.function import Function
 from nfp_analyzer.match import fits
 from nfp_analyzer.plan import Citation
@@ -60,22 +60,29 @@ class Ruleset:
         if step.parent not in self._dead:
             if not listing.stoppers(step):
                 return
-            found = self._proof(step, [listing.stopped(step)])
-            if found is None:
+            found = self._search(step, [listing.stopped(step)])
+            if not isinstance(found, list):
+                step.witness = found
                 return
             causes[step] = found
         self._dead.add(step)
         self.needless[listing] |= step.bits
 
-    def _proof(self, step: Step, refuters: Sequence[Refuter]) -> list[Cause] | None:
-        """What rules out every packet that fits the step, if that can be shown."""
+    def _search(self, step: Step, refuters: Sequence[Refuter]) -> list[Cause] | Point | None:
+        """What rules out every packet that fits the step, or a packet that nothing rules out."""
         causes: list[Cause] = []
         try:
-            spared = any(self._paths.searcher.find(box, refuters, causes) for box in step.boxes)
+            for box in step.boxes:
+                if spared := self._paths.searcher.find(box, refuters, causes):
+                    return spared
         except TooIntricateError:
             self.left_open += 1
             return None
-        return None if spared else causes
+        return causes
+
+    def _proof(self, step: Step, refuters: Sequence[Refuter]) -> list[Cause] | None:
+        found = self._search(step, refuters)
+        return found if isinstance(found, list) else None
 
     def _unreached(self, uses: Uses, causes: dict[Step, list[Cause]]) -> Lead:
         agreed = all(
