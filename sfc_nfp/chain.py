@@ -80,3 +80,9 @@ class Chain:
     """Packets per second to size the ports for."""
     files: Files = field(default_factory=Files, compare=False)
     """All that loading it read, from which it can be loaded again."""
+
+    @property
+    def digest(self) -> str:
+        """Of the files that it was read from, less those that a refresh replaces."""
+        live = {path for each in self.deployments.values() if each.refresh for path in each.sources}
+        return self.files.digest(path for path in self.files.contents if path not in live)

@@ -1,56 +1,95 @@
-"""`apply`: program a running switch with a chain."""
+"""`apply`: program a running switch with chains."""
 
 import argparse
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from nfp_analyzer.offload import COULD_COLLIDE
 from sfc_nfp import chainfile, settings
 from sfc_nfp.cli import bridge, output
-from sfc_nfp.switch.apply import Change, apply
+from sfc_nfp.switch.apply import Change, apply_all
+from sfc_nfp.switch.history import Cause, History
 
 _SHOWN_FLOWS = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("chain", type=Path, metavar="CHAIN", help="a chain file")
-    parser.add_argument("--dry-run", action="store_true", help="only show the flows that change")
+    add = parser.add_argument
+    add("chains", type=Path, nargs="+", metavar="CHAIN", help="chain files, applied as one change")
+    add("--dry-run", action="store_true", help="only show the flows that change")
+    add(
+        "--force",
+        action="store_true",
+        help="go on where open connections may break, or a function does not answer",
+    )
     bridge.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    chain = chainfile.load(args.chain)
+    chains = [chainfile.load(path) for path in args.chains]
     options = settings.load(args)
-    change = apply(bridge.switch(options), chain, host=options.host(), dry_run=args.dry_run)
-    costs = [each for each in change.plan.findings if each.kind == "no-plugin"]
-    if costs:
-        output.warn(str(change.no_plugin))
-    for finding in costs:
-        output.warn(f"{finding.function}: {finding.message}")
-    if args.format == "json":
-        output.print_json(
-            {
-                "name": chain.policy.name,
-                "bridge": options.bridge,
-                "dry_run": args.dry_run,
-                "changed": change.changed,
-                "flows": len(change.program.flows),
-                "added": change.added,
-                "removed": change.removed,
-            }
-        )
-    else:
-        _print(change, f"{chain.policy.name} on {options.bridge}", args.dry_run)
+    switch = bridge.switch(options)
+    changes = apply_all(switch, chains, host=options.host(), dry_run=args.dry_run, force=args.force)
+    if not args.dry_run:
+        history = History(switch, options.state_path, warn=output.warn)
+        history.note_all(zip(chains, changes, strict=True), Cause.APPLY)
+    report(changes, options.bridge, args)
     return 0
 
 
+def report(changes: Sequence[Change], bridge_name: str, args: argparse.Namespace) -> None:
+    """Several chains give a JSON list."""
+    for warning in dict.fromkeys(each for change in changes for each in _warnings(change)):
+        output.warn(warning)
+    if args.format == "json":
+        documents = [_document(each, bridge_name, args.dry_run) for each in changes]
+        output.print_json(documents if len(changes) > 1 else documents[0])
+        return
+    for each in changes:
+        _print(each, f"{each.record.name} on {bridge_name}", args.dry_run)
+
+
+def _warnings(change: Change) -> Iterator[str]:
+    plan = change.plan
+    costs = [each for each in plan.findings if each.kind == "no-plugin"]
+    if costs:
+        yield str(change.no_plugin)
+    for finding in costs:
+        yield f"{finding.function}: {finding.message}"
+    for name in sorted(plan.host.untracked):
+        yield f"{name} is not offloaded: {COULD_COLLIDE}"
+    for name, count in change.draining.items():
+        yield (
+            f"{name}: the switch carries {count:,} open connection(s) until they end; "
+            "`run`, or a later `apply`, then completes the change"
+        )
+    for name, function in change.record.functions.items():
+        if function.leased:
+            yield f"{name} has `refresh`, so it is offloaded only while `run` rereads its rules"
+
+
+def _document(change: Change, bridge_name: str, dry_run: bool) -> dict[str, object]:
+    return {
+        "name": change.record.name,
+        "bridge": bridge_name,
+        "dry_run": dry_run,
+        "changed": change.changed,
+        "flows": len(change.program.flows),
+        "added": change.difference.added,
+        "removed": change.difference.removed,
+        "draining": change.draining,
+    }
+
+
 def _print(change: Change, what: str, dry_run: bool) -> None:
-    lines = [f"- {flow}" for flow in change.removed] + [f"+ {flow}" for flow in change.added]
-    if dry_run or len(lines) <= _SHOWN_FLOWS:
-        for line in lines:
+    added, removed = change.difference.added, change.difference.removed
+    if dry_run or len(added) + len(removed) <= _SHOWN_FLOWS:
+        for line in [f"- {flow}" for flow in removed] + [f"+ {flow}" for flow in added]:
             output.print_line(line)
     for sentence in change.plan.gives_up:
         output.print_line(sentence)
     if not change.changed:
         output.print_line(f"{what}: unchanged")
         return
-    counts = f"{len(change.added):,} flows added, {len(change.removed):,} removed"
+    counts = f"{len(added):,} flows added, {len(removed):,} removed"
     output.print_line(f"{what}: {counts}{' (dry run: nothing was changed)' if dry_run else ''}")

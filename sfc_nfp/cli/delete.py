@@ -5,6 +5,7 @@ import argparse
 from sfc_nfp import settings
 from sfc_nfp.cli import bridge, output
 from sfc_nfp.switch.apply import delete
+from sfc_nfp.switch.history import History
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,8 +14,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    switch = bridge.switch(settings.load(args))
+    options = settings.load(args)
+    switch = bridge.switch(options)
     delete(switch, args.name)
+    History(switch, options.state_path, warn=output.warn).deleted(args.name)
     if args.format == "json":
         output.print_json({"name": args.name, "bridge": switch.bridge, "deleted": True})
     else:

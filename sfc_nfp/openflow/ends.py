@@ -17,7 +17,6 @@ from nfp_analyzer.notation import joined, spell_matches
 from nfp_analyzer.overlaps import overlaps
 from nfp_analyzer.plan import Claim, Policy
 from sfc_nfp.openflow.pipeline import (
-    BOTH_DIRECTIONS,
     FURTHER_TAG,
     HOP,
     MAX_CHAINS,
@@ -27,7 +26,6 @@ from sfc_nfp.openflow.pipeline import (
     Table,
     cookie,
     hop_id,
-    transient_cookie,
 )
 from sfc_nfp.openflow.program import Flow
 from sfc_nfp.plugin.apps import control_flow
@@ -76,13 +74,6 @@ def resolution(policy: Policy, direction: Direction) -> tuple[str, ...]:
             else:
                 return ()
     return tuple(dict.fromkeys(matches))
-
-
-def closing_flow(chain: int, seconds: int) -> str:
-    """Drops what enters the chain at either end, for at most so long."""
-    start = HOP.has(hop_id(chain, START, Direction.FORWARD), BOTH_DIRECTIONS)
-    flow = Flow(Table.ONWARD, 100, start, "", transient_cookie(chain, START))
-    return f"hard_timeout={seconds},{flow}"
 
 
 def shared_flows(ends: Sequence[End], ring: int | None) -> list[Flow]:

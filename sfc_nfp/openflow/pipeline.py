@@ -227,9 +227,10 @@ def transient_cookie(chain: int, slot: int) -> int:
     return cookie(chain, slot) | _TRANSIENT
 
 
-def written_cookies(chain: int) -> str:
-    """Matches the chain's program."""
-    return f"cookie={cookie(chain, 0):#x}/{0xFFFFFF << 40 | _TRANSIENT:#x}"
+def written_cookies(chain: int | None) -> str:
+    """Matches the chain's program, or every chain's."""
+    mask = 0xFFF << 52 if chain is None else 0xFFFFFF << 40
+    return f"cookie={cookie(chain or 0, 0):#x}/{mask | _TRANSIENT:#x}"
 
 
 def read_cookie(value: int) -> tuple[int, int, Counter | RuleId]:

@@ -1,19 +1,20 @@
 """Fits a chain among the others on a bridge: its ports, its traffic, and its numbers."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from itertools import count
 
 from nfp_analyzer.errors import InputError
-from nfp_analyzer.fields import Direction
-from nfp_analyzer.match import both
 from nfp_analyzer.notation import spell_matches
-from nfp_analyzer.plan import Plan
+from nfp_analyzer.overlaps import overlaps
+from nfp_analyzer.plan import Claim
 from sfc_nfp.chain import Chain, Ports
-from sfc_nfp.openflow.pipeline import MAX_CHAINS
+from sfc_nfp.openflow.pipeline import MAX_CHAINS, SLOTS
 from sfc_nfp.openflow.program import Allocation, Bindings, Member, Pair
-from sfc_nfp.plugin.apps import FIRST_GATE, GATE_LIMIT, PORT, App
+from sfc_nfp.plugin.apps import FIRST_GATE, PORT, App
 from sfc_nfp.switch.bridge import Bridge
-from sfc_nfp.switch.record import Record
+from sfc_nfp.switch.drain import FIRST_HOLD
+from sfc_nfp.switch.record import Holdings, Record
 
 
 def names(ports: Ports) -> tuple[str, str]:
@@ -36,100 +37,126 @@ def wiring(chain: Chain) -> tuple[Ports, dict[str, tuple[Ports, ...]]]:
     return chain.ports, functions
 
 
-def bind(chain: Chain, bridge: Bridge, bridge_name: str) -> Bindings:
-    ends, functions = wiring(chain)
-    others = [each for each in bridge.records.values() if each.name != chain.policy.name]
-    # A returning packet is known by its port alone, so a function's ports are its own.
-    taken = {PORT: "the plug-in"} | {
-        port: f"function {name} of chain {other.name}"
-        for other in others
-        for name, function in other.functions.items()
-        for port in function.ports
-    }
-    shared = {port: f"chain {other.name}" for other in others for port in other.ports}
+def slots(chain: Chain, old: Record | None) -> dict[str, int]:
+    """A function keeps its slot, and with it its state, under its name or else on its ports.
 
-    def pair(ports: Ports, user: str, used: Mapping[str, str]) -> Pair:
-        for name in filter(None, (ports.ingress, ports.egress)):
-            if name not in bridge.ports:
-                raise InputError(f"bridge {bridge_name} has no working port {name}", ports.origin)
-            if owner := taken.get(name) or used.get(name):
-                raise InputError(f"port {name} already belongs to {owner}", ports.origin)
-            taken[name] = user
-        return Pair(*(bridge.ports[name] for name in names(ports)))
-
-    def members(name: str) -> tuple[Member, ...]:
-        old = bridge.records.get(chain.policy.name)
-        before = old.functions[name].instances if old and name in old.functions else ()
-        ids = {each.ports: each.id for each in before}
-        for ports in functions[name]:
-            ids.setdefault(names(ports), _free(ids.values(), 1))
-        return tuple(
-            Member(ids[names(ports)], pair(ports, f"function {name}", shared), e.weight, e.standby)
-            for ports, e in zip(functions[name], chain.deployments[name].instances, strict=True)
-        )
-
-    return Bindings(
-        pair(ends, "this chain", {}),
-        {name: members(name) for name in functions},
-        {name: chain.deployments[name].conntrack for name in functions},
-        bridge.ports.get(PORT),
-    )
-
-
-def refuse_overlap(chain: Chain, plan: Plan, others: Iterable[Record]) -> None:
-    ends, _ = wiring(chain)
-    for other in others:
-        for direction in Direction:
-            for port, claim in zip(other.ports, other.claims, strict=True):
-                shared = (
-                    both(plan.claims[direction].own, claim.own)
-                    if port == names(ends)[direction]
-                    else ()
-                )
-                if shared:
-                    example = spell_matches(shared[:1])[0]
-                    cause = f"chain {other.name} already takes {example} from port {port}"
-                    raise InputError(f"{cause}; narrow a classifier", chain.origin)
-
-
-def allocate(chain: Chain, bridge: Bridge, apps: Mapping[str, App]) -> Allocation:
-    """Whatever has not changed keeps its number, and with it its state."""
-    old = bridge.records.get(chain.policy.name)
-    ids = bridge.ids_elsewhere | {record.id for record in bridge.records.values()}
-    chain_id = old.id if old else _free(ids, 1)
-    if chain_id > MAX_CHAINS:
-        raise InputError(f"a switch holds at most {MAX_CHAINS:,} chains", chain.origin)
-
+    A new one gets none that the old program has, which runs beside the new until it has drained.
+    """
     _, functions = wiring(chain)
     before = old.functions if old else {}
-    slots = {name: before[name].slot for name in functions if name in before}
-    for name in functions:
-        slots.setdefault(name, _free(slots.values(), 0))
+    renamed = {each.ports: each.slot for name, each in before.items() if name not in functions}
+    used = {each.slot for each in before.values()}
+    found = {}
+    for name, instances in functions.items():
+        ports = tuple(port for each in instances for port in names(each))
+        found[name] = before[name].slot if name in before else renamed.get(ports, _free(used, 0))
+        used.add(found[name])
+    if max(used, default=0) >= SLOTS:
+        cause = f"the old and the new chain may have {SLOTS} functions in all; remove some first"
+        raise InputError(cause, chain.origin)
+    return found
 
-    blocks = sorted(
-        (app.base, app.gate_count) for each in bridge.records.values() for app in each.apps.values()
-    )
-    gates = {}
-    for name, app in apps.items():
-        running = old.apps.get(name) if old else None
-        if running and running.parameters == app.parameters().hex():
-            gates[name] = running.base
-            continue
-        gates[name] = _free_block(blocks, app.gate_count)
-        if gates[name] + app.gate_count > GATE_LIMIT:
-            raise InputError("the plug-in has no gates left for this chain", chain.origin)
-        blocks = sorted([*blocks, (gates[name], app.gate_count)])
-    return Allocation(chain_id, slots, gates)
+
+class Occupancy:
+    """What the chains on a bridge have taken, those that are just being placed included."""
+
+    def __init__(self, bridge: Bridge, bridge_name: str) -> None:
+        self._bridge, self._bridge_name = bridge, bridge_name
+        records = bridge.records.values()
+        self._functions = {
+            port: (record.name, name)
+            for record in records
+            for name, function in record.functions.items()
+            for port in function.ports
+        }
+        self._ends: dict[str, set[str]] = defaultdict(set)
+        for record in records:
+            for port in record.ports:
+                self._ends[port].add(record.name)
+        ids = bridge.ids_elsewhere | {record.id for record in records}
+        self._ids = (number for number in count(1) if number not in ids)
+        self._gates = bytearray(b"\1" * FIRST_GATE).ljust(FIRST_HOLD, b"\0")
+        for holdings in (*map(Holdings.of, records), *bridge.leftovers.values()):
+            for base, length in holdings.blocks:
+                self._gates[base : base + length] = b"\1" * length
+
+    def bind(self, chain: Chain) -> Bindings:
+        ends, functions = wiring(chain)
+        own = chain.policy.name
+        old = self._bridge.records.get(own)
+        kept = {each.slot: each for each in old.functions.values()} if old else {}
+
+        def members(name: str, slot: int) -> tuple[Member, ...]:
+            ids = {each.ports: each.id for each in (kept[slot].instances if slot in kept else ())}
+            for ports in functions[name]:
+                ids.setdefault(names(ports), _free(ids.values(), 1))
+            return tuple(
+                Member(ids[names(ports)], self._pair(ports, own, name), e.weight, e.standby)
+                for ports, e in zip(functions[name], chain.deployments[name].instances, strict=True)
+            )
+
+        return Bindings(
+            self._pair(ends, own, None),
+            {name: members(name, slot) for name, slot in slots(chain, old).items()},
+            {name: chain.deployments[name].conntrack for name in functions},
+            self._bridge.ports.get(PORT),
+        )
+
+    def _pair(self, ports: Ports, chain: str, function: str | None) -> Pair:
+        """A returning packet is known by its port alone, so a function's ports are its own."""
+        for port in names(ports):
+            if port not in self._bridge.ports:
+                raise InputError(
+                    f"bridge {self._bridge_name} has no working port {port}", ports.origin
+                )
+            other, user = self._functions.get(port, (chain, ""))
+            owner = "the plug-in" if port == PORT else None
+            if other != chain:
+                owner = f"function {user} of chain {other}"
+            elif function and (sharing := self._ends[port] - {chain}):
+                owner = f"chain {min(sharing)}"
+            if owner:
+                raise InputError(f"port {port} already belongs to {owner}", ports.origin)
+            if function:
+                self._functions[port] = chain, function
+            else:
+                self._ends[port].add(chain)
+        return Pair(*(self._bridge.ports[port] for port in names(ports)))
+
+    def allocate(
+        self, chain: Chain, slots: Mapping[str, int], apps: Mapping[str, App]
+    ) -> Allocation:
+        """Whatever has not changed keeps its number, and with it its state."""
+        old = self._bridge.records.get(chain.policy.name)
+        chain_id = old.id if old else next(self._ids)
+        if chain_id > MAX_CHAINS:
+            raise InputError(f"a switch holds at most {MAX_CHAINS:,} chains", chain.origin)
+        gates = {}
+        for name, app in apps.items():
+            running = old.apps.get(name) if old else None
+            if running and running.parameters == app.parameters().hex():
+                gates[name] = running.base
+                continue
+            base = gates[name] = self._gates.find(bytes(app.gate_count))
+            if base < 0:
+                raise InputError("the plug-in has no gates left for this chain", chain.origin)
+            self._gates[base : base + app.gate_count] = b"\1" * app.gate_count
+        return Allocation(chain_id, slots, gates)
+
+
+def refuse_overlap(chains: Mapping[str, Chain], records: Mapping[str, Record]) -> None:
+    """`chains` are those that change. The records are of all."""
+    by_port: dict[str, list[tuple[str, Claim]]] = defaultdict(list)
+    for record in records.values():
+        for port, claim in zip(record.ports, record.claims, strict=True):
+            by_port[port].append((record.name, claim))
+    for port, sharing in by_port.items():
+        for found in overlaps([claim.own for _, claim in sharing]):
+            if chain := chains.get(sharing[found.owner][0]):
+                example = spell_matches([found.shared])[0]
+                cause = f"chain {sharing[found.rival][0]} already takes {example} from port {port}"
+                raise InputError(f"{cause}; narrow a classifier", chain.origin)
 
 
 def _free(used: Collection[int], first: int) -> int:
     return next(number for number in count(first) if number not in used)
-
-
-def _free_block(blocks: Iterable[tuple[int, int]], size: int) -> int:
-    base = FIRST_GATE
-    for start, length in blocks:
-        if start - base >= size:
-            break
-        base = start + length
-    return base

@@ -1,86 +1,109 @@
-"""Puts a chain on a bridge, or takes it off, in one atomic bundle.
+"""Puts chains on a bridge, or takes one off, in one atomic bundle.
 
 What the new flows need is made before the bundle and undone if it fails. What only the old flows
-needed is removed after it.
+needed is removed after it, once they have drained.
 """
 
 import fcntl
-import json
 import os
-import re
-import tempfile
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
 
+from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.plan import Host, Plan
-from nfp_analyzer.planner import plan as make_plan
 from sfc_nfp.chain import Chain
-from sfc_nfp.openflow import apps, pipeline
+from sfc_nfp.openflow import apps
 from sfc_nfp.openflow.emit import emit
-from sfc_nfp.openflow.ends import End, closing_flow, shared_flows
+from sfc_nfp.openflow.ends import End, shared_flows
+from sfc_nfp.openflow.pipeline import SHARED, Table
 from sfc_nfp.openflow.program import Bindings, Flow, Program
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
-from sfc_nfp.switch import allocate, bridge, conntrack, instances, logger
+from sfc_nfp.switch import allocate, bridge, drain, flows, handover, instances, logger, resources
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.describe import describe
-from sfc_nfp.switch.record import KEY_PREFIX, Record
+from sfc_nfp.switch.flows import Difference
+from sfc_nfp.switch.record import Record
+from sfc_nfp.switch.update import Update, leftover_commands
 
-DRAIN_SECONDS = 0.2
-_LONGEST_CLOSURE = 120
-_LONGEST_ARGUMENT = 128_000
+_SHORTEST_CLOSURE = 30
+_FLOWS_A_SECOND = 1000
+"""Far fewer than any switch takes, so that a closure never times out before its bundle is in."""
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
     plan: Plan
     program: Program
-    added: tuple[str, ...]
-    removed: tuple[str, ...]
-    """Flows, as the switch spells them."""
+    old: Record | None
+    record: Record
+    difference: Difference
+    """The first chain's includes that of the flows which all chains share."""
     changed: bool
     no_plugin: str | None
     """Why the plan does without the plug-in."""
+    draining: Mapping[str, int] = field(default_factory=dict)
+    """Connections that the switch still carries for functions that are no longer offloaded."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    switch: Switch
+    host: Host
+    dry_run: bool
+    force: bool
+    fresh: Collection[str]
 
 
 def apply(
-    switch: Switch, chain: Chain, *, host: Host | None = None, dry_run: bool = False
+    switch: Switch,
+    chain: Chain,
+    *,
+    host: Host | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    fresh: Collection[str] = (),
 ) -> Change:
-    allocate.wiring(chain)
-    with _only_writer(switch):
-        found = bridge.read(switch)
-        _refuse_foreign_flows(switch, found)
-        bindings = allocate.bind(chain, found, switch.bridge)
-        host = host or Host()
-        no_plugin = (control.obstacle(switch) or _ring_too_small(bindings)) if host.plugin else None
-        plan = make_plan(chain.policy, replace(host, plugin=host.plugin and not no_plugin))
-        old = found.records.get(chain.policy.name)
-        allocate.refuse_overlap(chain, plan, (r for r in found.records.values() if r is not old))
-        allocation = allocate.allocate(chain, found, apps.wanted(plan, bindings))
-        program = emit(plan, bindings, allocation)
-        new = describe(chain, plan, bindings, allocation, program)
+    return apply_all(switch, [chain], host=host, dry_run=dry_run, force=force, fresh=fresh)[0]
 
-        flows = [*program.flows, *_shared(found, {**found.records, new.name: new}.values())]
-        added, removed = _difference(switch, new.id, flows)
-        changed = bool(added or removed) or not new.same_as(old)
-        if not dry_run:
-            with ExitStack() as undo:
-                _prepare(switch, found, old, new, program, undo)
-                if changed:
-                    with (
-                        _drained(switch, new.id) if _reroutes(old, new) else nullcontext(),
-                        instances.held(switch, old, new) as groups,
-                    ):
-                        _commit(switch, old, new, added, removed, {**program.groups, **groups})
-                undo.pop_all()
-            _release(switch, found, old, new)
-            logger.start(switch, new)
-    return Change(plan, program, added, removed, changed, no_plugin)
+
+def apply_all(
+    switch: Switch,
+    chains: Sequence[Chain],
+    *,
+    host: Host | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    fresh: Collection[str] = (),
+) -> list[Change]:
+    """`force` goes on where the switch cannot show that open connections and packets are safe.
+
+    `fresh` names the functions whose rules have just been reread, which keep their leases.
+    """
+    _refuse_repeats(chains)
+    request = _Request(switch, host or Host(), dry_run, force, fresh)
+    with _only_writer(switch):
+        changes = dict(enumerate(_step(request, chains)))
+        if dry_run:
+            return list(changes.values())
+        # A function that has got all its connections back can take its place in the plan.
+        emptied = {}
+        for at, change in changes.items():
+            if carried := handover.await_hand_back(switch, change.old, change.record):
+                changes[at] = replace(change, draining={f: n for f, n in carried.items() if n})
+                if not all(carried.values()):
+                    emptied[at] = chains[at]
+        for at, last in zip(emptied, _step(request, list(emptied.values())), strict=True):
+            first = changes[at]
+            difference = first.difference.then(last.difference)
+            changes[at] = replace(
+                last, old=first.old, difference=difference, changed=True, draining=first.draining
+            )
+    return list(changes.values())
 
 
 def delete(switch: Switch, name: str) -> None:
@@ -88,9 +111,9 @@ def delete(switch: Switch, name: str) -> None:
         found = bridge.read(switch)
         old = find(found, switch, name)
         rest = [record for record in found.records.values() if record is not old]
-        _commit(switch, old, None, *_difference(switch, old.id, _shared(found, rest)), {})
-        _release(switch, found, old, None)
-        _store(switch, found, old, None)
+        own, shared = flows.differences(switch, {old.id: (), SHARED: _shared(found, rest)}).values()
+        switch.bundle([*own.commands(), *shared.commands(), *leftover_commands(old, None)])
+        resources.remove(switch, found, old)
         instances.forget(switch, name)
 
 
@@ -98,6 +121,16 @@ def find(found: Bridge, switch: Switch, name: str) -> Record:
     if name not in found.records:
         raise SwitchError(f"bridge {switch.bridge} has no chain {name}")
     return found.records[name]
+
+
+def _refuse_repeats(chains: Iterable[Chain]) -> None:
+    first: dict[str, Chain] = {}
+    for chain in chains:
+        allocate.wiring(chain)
+        name = chain.policy.name
+        if name in first:
+            raise InputError(f"the chain {name} is also in {first[name].origin}", chain.origin)
+        first[name] = chain
 
 
 @contextmanager
@@ -111,19 +144,56 @@ def _only_writer(switch: Switch) -> Iterator[None]:
         os.close(folder)
 
 
-def _flow_count(switch: Switch, *match: str) -> int:
-    return int(re.findall(r"flow_count=(\d+)", switch.ofctl("dump-aggregate", *match))[0])
+def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
+    if not chains:
+        return []
+    switch = request.switch
+    found = bridge.read(switch)
+    flows.refuse_foreign(switch, secure=found.secure)
+    updates = list(_updates(request, found, chains))
+    differences = flows.differences(switch, {u.new.id: u.program.flows for u in updates})
+    updates = [replace(each, difference=differences[each.new.id]) for each in updates]
+    shared = Difference()
+    if not all(map(_changes_inside, updates)):
+        records = {**found.records, **{each.new.name: each.new for each in updates}}
+        allocate.refuse_overlap({each.new.name: each.chain for each in updates}, records)
+        shared = flows.differences(switch, {SHARED: _shared(found, records.values())})[SHARED]
+    if not request.dry_run:
+        with resources.provided(switch, found, updates) as keep:
+            _commit(request, found, updates, shared, keep)
+        for each in updates:
+            logger.start(switch, each.new)
+    extras = [shared, *[Difference()] * (len(updates) - 1)]
+    return [
+        Change(
+            u.plan,
+            u.program,
+            u.old,
+            u.new,
+            u.difference.then(more),
+            u.changed or bool(more),
+            u.no_plugin,
+        )
+        for u, more in zip(updates, extras, strict=True)
+    ]
 
 
-def _refuse_foreign_flows(switch: Switch, found: Bridge) -> None:
-    foreign = _flow_count(switch) - _flow_count(switch, pipeline.ALL_COOKIES)
-    if foreign and not found.secure:
-        # The switch's own default, which goes when the bridge is made secure.
-        foreign -= _flow_count(switch, "table=0,cookie=0/-1,out_port=NORMAL") == 1
-    if foreign:
-        raise SwitchError(
-            f"bridge {switch.bridge} holds {foreign} flow(s) that sfc-nfp did not write; "
-            "chains need a bridge of their own"
+def _updates(request: _Request, found: Bridge, chains: Iterable[Chain]) -> Iterator[Update]:
+    switch, host = request.switch, request.host
+    occupancy = allocate.Occupancy(found, switch.bridge)
+    ring = found.ports.get(PORT)
+    obstacle = cache(lambda: control.obstacle(switch, ring.number if ring else None))
+    for chain in chains:
+        old = found.records.get(chain.policy.name)
+        bindings, slots = occupancy.bind(chain), allocate.slots(chain, old)
+        no_plugin = (obstacle() or _ring_too_small(bindings)) if host.plugin else None
+        here = replace(host, plugin=host.plugin and not no_plugin)
+        plan = handover.plan(switch, found, chain.policy, here, slots, force=request.force)
+        allocation = occupancy.allocate(chain, slots, apps.wanted(plan, bindings))
+        program = emit(plan, bindings, allocation)
+        new = describe(chain, plan, bindings, allocation, program)
+        yield Update(
+            chain, plan, program, old, new, no_plugin, interrupted=new.name in found.leftovers
         )
 
 
@@ -133,10 +203,33 @@ def _ring_too_small(bindings: Bindings) -> str | None:
     return None
 
 
+def _changes_inside(update: Update) -> bool:
+    """The chain's ends stay as they are, so the other chains need not be looked at."""
+    old, new, difference = update.old, update.new, update.difference
+    return (
+        old is not None
+        and bool(difference and difference.programmed and not update.interrupted)
+        and _ends(old) == _ends(new)
+    )
+
+
+def _ends(record: Record) -> object:
+    numbers = [record.numbers[port] for port in record.ports]
+    return record.ports, numbers, record.claims, record.routed, record.resolution
+
+
 def _shared(found: Bridge, records: Iterable[Record]) -> list[Flow]:
     numbers = {name: port.number for name, port in found.ports.items()}
     ends = [
-        End(record.id, way, numbers[near], numbers.get(far), record.claims[way], record.routed)
+        End(
+            record.id,
+            way,
+            numbers[near],
+            numbers.get(far),
+            record.claims[way],
+            record.routed,
+            record.resolution[way],
+        )
         for record in sorted(records, key=lambda record: record.id)
         for way in Direction
         for near, far in [(record.ports[way], record.ports[way.opposite])]
@@ -145,126 +238,64 @@ def _shared(found: Bridge, records: Iterable[Record]) -> list[Flow]:
     return shared_flows(ends, numbers.get(PORT))
 
 
-def _difference(
-    switch: Switch, chain: int, flows: Iterable[Flow]
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The flows to add and to remove. Those that stay keep their counters."""
-    cookies = map(pipeline.written_cookies, (chain, pipeline.SHARED))
-    present = "".join(switch.ofctl("dump-flows", "--no-stats", each) for each in cookies)
-    with tempfile.TemporaryDirectory() as folder:
-        old, new = Path(folder, "old"), Path(folder, "new")
-        old.write_text(present)
-        new.write_text("".join(f"{flow}\n" for flow in flows))
-        lines = switch.diff_flows(old, new)
-    added, removed = (tuple(line[1:] for line in lines if line[0] == sign) for sign in "+-")
-    return added, removed
-
-
-def _store(switch: Switch, found: Bridge, old: Record | None, new: Record | None) -> None:
-    commands = conntrack.timeout_commands(found, old.zones if old else (), new.zones if new else ())
-    if new:
-        entry = f"external_ids:{json.dumps(KEY_PREFIX + new.name)}={json.dumps(new.encode())}"
-        if len(entry) > _LONGEST_ARGUMENT:
-            raise SwitchError(f"the classifier of chain {new.name} is too long to record")
-        switch.vsctl(*commands, "--", "set", "Bridge", switch.bridge, entry)
-    elif old:
-        key = json.dumps(KEY_PREFIX + old.name)
-        switch.vsctl(*commands, "--", "remove", "Bridge", switch.bridge, "external_ids", key)
-
-
-def _prepare(
-    switch: Switch,
+def _commit(
+    request: _Request,
     found: Bridge,
-    old: Record | None,
-    new: Record,
-    program: Program,
-    undo: ExitStack,
+    updates: Sequence[Update],
+    shared: Difference,
+    keep: resources.Keep,
 ) -> None:
-    logger.check(new)
-    if not found.secure:
-        switch.vsctl("set-fail-mode", switch.bridge, "secure")
-        undo.callback(switch.vsctl, "del-fail-mode", switch.bridge)
-    if new.zones:
-        conntrack.list_datapath(switch, found)
-    if not new.same_as(old):
-        _store(switch, found, old, new)
-        undo.callback(_store, switch, found, new, old)
-    undo.callback(conntrack.set_limits, switch, found, old.zones if old else ())
-    undo.callback(_release, switch, found, new, old)
-    conntrack.set_limits(switch, found, new.zones)
-    if program.apps:
-        with control.connect(switch) as plugin:
-            for app in program.apps.values():
-                plugin.create(app)
+    switch = request.switch
+    updates = [each for each in updates if each.changed]
+    held = {each.new.name: each for each in updates if each.needs_hold()}
+    retiring = {u.new.name: [] if u.new.name in held else u.old_generation() for u in updates}
+    commands = shared.commands()
+    for each in updates:
+        commands += each.transient_commands(request.fresh)
+        commands += each.difference.commands(spared=set(retiring[each.new.name]))
+    with ExitStack() as stack:
+        if held:
+            seconds = _SHORTEST_CLOSURE + len(commands) // _FLOWS_A_SECOND
+            plugin = all(each.plan.host.plugin for each in held.values())
+            stack.enter_context(
+                drain.closed(
+                    switch, found, [u.new for u in held.values()], plugin=plugin, seconds=seconds
+                )
+            )
+            for each in held.values():
+                _empty(request, found, each)
+        with instances.held(switch, [(each.old, each.new) for each in updates]) as live:
+            groups = {n: group for each in updates for n, group in each.program.groups.items()}
+            groups |= live
+            switch.bundle(
+                [*(f"group add_or_mod group_id={n},{g}" for n, g in groups.items()), *commands]
+            )
+        keep()
+    _retire(switch, found, updates, retiring)
 
 
-def _reroutes(old: Record | None, new: Record) -> bool:
-    """Whether a packet that is inside a function would come out onto another way."""
-
-    def way(record: Record) -> object:
-        functions = [(name, each.ports) for name, each in record.functions.items()]
-        return functions, record.copying
-
-    return old is not None and way(old) != way(new)
-
-
-@contextmanager
-def _drained(switch: Switch, chain: int) -> Iterator[None]:
-    """Drop what enters the chain, so that it is empty until the change has spread."""
-    switch.ofctl("add-flow", closing_flow(chain, _LONGEST_CLOSURE))
-    try:
-        switch.await_revalidation()
-        time.sleep(DRAIN_SECONDS)
-        yield
-        for _ in range(2):  # The first round may have begun before the change.
-            switch.await_revalidation()
-    finally:
-        switch.ofctl(
-            "del-flows", f"cookie={pipeline.transient_cookie(chain, pipeline.START):#x}/-1"
+def _empty(request: _Request, found: Bridge, update: Update) -> None:
+    assert update.old, "only a running chain is held"
+    silent = drain.flush(request.switch, found, update.old)
+    staying = {port for each in update.new.functions.values() for port in each.ports}
+    if not request.force and (stuck := [port for port in silent if port in staying]):
+        raise InputError(
+            f"the function on port {stuck[0]} does not answer, and what it still holds could come "
+            "out past another function; repair it, or use --force if it is empty",
+            update.chain.origin,
         )
 
 
-def _commit(
-    switch: Switch,
-    old: Record | None,
-    new: Record | None,
-    added: Sequence[str],
-    removed: Sequence[str],
-    groups: Mapping[int, str],
+def _retire(
+    switch: Switch, found: Bridge, updates: Iterable[Update], retiring: Mapping[str, Sequence[str]]
 ) -> None:
-    lines = [f"flow delete_strict {flow.partition(' cookie=')[0]}" for flow in removed]
-    if old:
-        lines += [
-            f"flow delete cookie={pipeline.transient_cookie(old.id, function.slot):#x}/-1"
-            for name, function in old.functions.items()
-            if not (new and name in new.functions and new.functions[name].wiring == function.wiring)
-        ]
-        lines += [f"group delete group_id={each}" for each in old.groups if each not in groups]
-    lines += [f"group add_or_mod group_id={number},{group}" for number, group in groups.items()]
-    lines += [f"flow add {flow}" for flow in added]
-    switch.ofctl("bundle", "-", stdin="\n".join(lines))
-
-
-def _release(switch: Switch, found: Bridge, gone: Record | None, kept: Record | None) -> None:
-    """Free what `gone` had and `kept` has not."""
-    if gone is None:
-        return
-    logger.stop(switch, gone, kept)
-    staying = _zone_owners(kept).items() if kept else set()
-    lost = [zone for zone, owner in _zone_owners(gone).items() if (zone, owner) not in staying]
-    conntrack.release(switch, found, lost)
-    conntrack.set_limits(
-        switch, found, [z for z in (kept.zones if kept else ()) if z.number in lost]
-    )
-    bases = {app.base for app in gone.apps.values()}
-    bases -= {app.base for app in kept.apps.values()} if kept else set()
-    if bases:
-        # A plug-in that is no longer there has no instances either.
-        with suppress(control.PluginError), control.connect(switch) as plugin:
-            for base in bases:
-                plugin.destroy(base)
-
-
-def _zone_owners(record: Record) -> dict[int, str]:
-    owners = {pipeline.zone(record.id, each.slot): name for name, each in record.functions.items()}
-    return {zone.number: owners[zone.number & ~1] for zone in record.zones}
+    if any(retiring.values()):
+        switch.settle()
+    commands = []
+    for each in updates:
+        if each.old:
+            going = retiring[each.new.name]
+            if any(flows.place(flow)[0] == Table.PORTS for flow in going):
+                drain.flush(switch, found, each.old)
+            commands += [*map(flows.deletion, going), *leftover_commands(each.old, each.new)]
+    switch.bundle(commands)

@@ -1,82 +1,107 @@
-"""A snapshot of one bridge in the switch's database."""
+"""One bridge in the switch's database: a snapshot of it, and changes to its `external_ids`."""
 
-import json
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from sfc_nfp.openflow.program import Port
 from sfc_nfp.switch.client import Switch, SwitchError
-from sfc_nfp.switch.record import KEY_PREFIX, Record, decode
+from sfc_nfp.switch.record import KEY_PREFIX, LEFTOVER_PREFIX, Holdings, Record, decode
+
+Operation: TypeAlias = dict[str, Any]
 
 _COLUMNS = {
-    "Bridge": "name,ports,fail_mode,datapath_type,external_ids",
-    "Port": "_uuid,interfaces",
-    "Interface": "_uuid,name,ofport,mtu",
-    "Open_vSwitch": "datapaths,other_config",
+    "Bridge": ["_uuid", "name", "ports", "fail_mode", "datapath_type", "external_ids"],
+    "Port": ["_uuid", "interfaces"],
+    "Interface": ["_uuid", "name", "ofport", "mtu"],
+    "Open_vSwitch": ["other_config"],
 }
+_ROOT = {"table": "Open_vSwitch", "where": []}
+_POLL = 0.002
 
 
 @dataclass(frozen=True, slots=True)
 class Bridge:
+    uuid: str
     secure: bool
     datapath: str
-    datapath_listed: bool
-    """The database has the row that holds this datapath's conntrack timeouts."""
     ports: Mapping[str, Port]
     """Those that are up."""
     records: Mapping[str, Record]
+    leftovers: Mapping[str, Holdings]
+    """Of the chains whose last update has not ended."""
     ids_elsewhere: frozenset[int]
     """Of the chains on other bridges, which share the conntrack zones."""
 
 
 def read(switch: Switch) -> Bridge:
     switch.require()
-    commands = (("--", f"--columns={columns}", "list", name) for name, columns in _COLUMNS.items())
-    output = switch.vsctl("--format=json", *(word for command in commands for word in command))
-    bridges, ports, interfaces, [root] = (list(_rows(line)) for line in output.splitlines())
+    selects = ({"op": "select", "table": t, "where": [], "columns": c} for t, c in _COLUMNS.items())
+    bridges, ports, interfaces, [root] = (each["rows"] for each in switch.transact(*selects))
     row = next((each for each in bridges if each["name"] == switch.bridge), None)
     if row is None:
         raise SwitchError(f"the switch has no bridge {switch.bridge}")
-    if root["other_config"].get("vlan-limit", "1") != "1":
+    if dict(root["other_config"][1]).get("vlan-limit", "1") != "1":
         # With two tags parsed, pushing a third loses one, and cached flows ignore the second.
         raise SwitchError("chains need Open vSwitch's default of other_config:vlan-limit=1")
-    ours = {
-        uuid for port in ports if port["_uuid"][0] in row["ports"] for uuid in port["interfaces"]
-    }
-    datapath = row["datapath_type"] or "system"
+    own = set(_uuids(row["ports"]))
+    ours = {u for port in ports if port["_uuid"][1] in own for u in _uuids(port["interfaces"])}
     return Bridge(
+        row["_uuid"][1],
         row["fail_mode"] == "secure",
-        datapath,
-        datapath in root["datapaths"],
+        row["datapath_type"] or "system",
         {
-            each["name"]: Port(each["ofport"], each["mtu"] or 1500)
+            each["name"]: Port(each["ofport"], _number(each["mtu"]) or 1500)
             for each in interfaces
-            if each["_uuid"][0] in ours and each["ofport"] and each["ofport"] > 0
+            if each["_uuid"][1] in ours and _number(each["ofport"]) > 0
         },
         {record.name: record for record in _records(row)},
+        {
+            key.removeprefix(LEFTOVER_PREFIX): Holdings.decode(key, text)
+            for key, text in _entries(row, LEFTOVER_PREFIX)
+        },
         frozenset(r.id for other in bridges if other is not row for r in _records(other)),
     )
 
 
-def _rows(table: str) -> Iterator[dict[str, Any]]:
-    document = json.loads(table)
-    for row in document["data"]:
-        yield dict(zip(document["headings"], map(_value, row), strict=True))
+def _uuids(cell: list[Any]) -> list[str]:
+    """OVSDB writes a set of one as its member."""
+    return [uuid for _, uuid in (cell[1] if cell[0] == "set" else [cell])]
 
 
-def _value(cell: Any) -> Any:
-    """OVSDB writes a set of one as its member. UUIDs come out as lists, like sets of them."""
-    match cell:
-        case ["uuid", uuid]:
-            return [uuid]
-        case ["set", members]:
-            return [uuid for _, uuid in members]
-        case ["map", pairs]:
-            return dict(pairs)
-    return cell
+def _number(cell: object) -> int:
+    return cell if isinstance(cell, int) else 0
+
+
+def _entries(row: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
+    return ((key, text) for key, text in row["external_ids"][1] if key.startswith(prefix))
 
 
 def _records(row: Mapping[str, Any]) -> list[Record]:
-    stored = row["external_ids"].items()
-    return [decode(key, text) for key, text in stored if key.startswith(KEY_PREFIX)]
+    return [decode(key, text) for key, text in _entries(row, KEY_PREFIX)]
+
+
+def write(
+    switch: Switch, found: Bridge, entries: Mapping[str, str | None], settings: Sequence[Operation]
+) -> None:
+    """Set `external_ids`, or remove those that are None. Waits until the settings are in force."""
+    if not entries:
+        return
+    mutations = [
+        ["external_ids", "delete", ["set", list(entries)]],
+        ["external_ids", "insert", ["map", [each for each in entries.items() if each[1]]]],
+    ]
+    where = [["_uuid", "==", ["uuid", found.uuid]]]
+    mutation = {"op": "mutate", "table": "Bridge", "where": where, "mutations": mutations}
+    if not settings:
+        switch.transact(mutation)
+        return
+    serials = {"op": "select", **_ROOT, "columns": ["cur_cfg", "next_cfg"]}
+    count = {"op": "mutate", **_ROOT, "mutations": [["next_cfg", "+=", 1]]}
+    wanted = switch.transact(mutation, *settings, count, serials)[-1]["rows"][0]["next_cfg"]
+    deadline = time.monotonic() + switch.timeout
+    while switch.transact(serials)[0]["rows"][0]["cur_cfg"] < wanted:
+        if time.monotonic() > deadline:
+            raise SwitchError(f"ovs-vswitchd did not take its settings within {switch.timeout} s")
+        time.sleep(_POLL)

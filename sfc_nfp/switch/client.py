@@ -1,16 +1,25 @@
-"""Runs Open vSwitch's own tools against one bridge of one switch."""
+"""Talks to one bridge of one switch, through its sockets and Open vSwitch's own tools."""
 
 import os
+import select
 import shutil
+import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nfp_analyzer.errors import InputError
+from sfc_nfp.switch import rpc
+
+_OPENFLOW = ("--protocols=OpenFlow15", "--no-names")
+_ROUNDS = 3
+_PROD_AFTER = 0.003
+_NO_FLOW = "table=253,cookie=0x5fc/-1"
 
 
 class SwitchError(InputError):
@@ -29,6 +38,11 @@ class Switch:
     def ofctl(self, command: str, *args: str, stdin: str | None = None) -> str:
         """The bridge is put in after `command`."""
         return self._run("ovs-ofctl", [*_OPENFLOW, command, self._target, *args], stdin)
+
+    def bundle(self, commands: Iterable[str]) -> None:
+        """All of them or none. They are as in a file for `ovs-ofctl bundle`."""
+        if text := "\n".join(commands):
+            self.ofctl("bundle", "-", stdin=text)
 
     @contextmanager
     def monitor(self) -> Iterator[Iterable[str]]:
@@ -54,12 +68,55 @@ class Switch:
     def _target(self) -> str:
         return f"unix:{self.rundir / self.bridge}.mgmt"
 
-    def appctl(self, *args: str) -> str:
-        return self._run("ovs-appctl", ["--target=ovs-vswitchd", *args])
+    def appctl(self, command: str, *args: str) -> str:
+        with self._request(self._control, command, args) as connection:
+            return str(_result(rpc.answer(connection)) or "")
 
-    def await_revalidation(self) -> None:
-        """Until the end of a round, in which cached flows follow the tables and report counts."""
-        self.appctl("revalidator/wait")
+    def transact(self, *operations: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """One OVSDB transaction, and each operation's result."""
+        with self._request(
+            self.rundir / "db.sock", "transact", ["Open_vSwitch", *operations]
+        ) as connection:
+            results: list[dict[str, Any]] = _result(rpc.answer(connection))
+        for each in results:
+            if each and "error" in each:
+                raise SwitchError(f"the database refused: {each.get('details') or each['error']}")
+        return results
+
+    def settle(self) -> None:
+        """Wait until cached flows follow the tables, and have reported their counts.
+
+        One round of revalidation may be under way, and the next passes over flows that were cached
+        during it. Left alone, rounds are 500 ms apart; any flow-mod starts one at once.
+        """
+        for _ in range(_ROUNDS):
+            with self._request(self._control, "revalidator/wait", ()) as connection:
+                while not select.select([connection], [], [], _PROD_AFTER)[0]:
+                    self.ofctl("del-flows", _NO_FLOW)
+                if rpc.answer(connection)["error"]:
+                    # It cannot wait on a host with both kinds of datapath.
+                    self.appctl("revalidator/purge")
+                    return
+
+    @property
+    def _control(self) -> Path:
+        try:
+            process = (self.rundir / "ovs-vswitchd.pid").read_text().strip()
+        except FileNotFoundError:
+            raise SwitchError(f"ovs-vswitchd is not running in {self.rundir}") from None
+        return self.rundir / f"ovs-vswitchd.{process}.ctl"
+
+    @contextmanager
+    def _request(self, path: Path, method: str, params: Sequence[Any]) -> Iterator[socket.socket]:
+        try:
+            with rpc.request(path, method, params, self.timeout) as connection:
+                yield connection
+        except TimeoutError:
+            raise SwitchError(
+                f"{path}: the switch did not answer within {self.timeout} s"
+            ) from None
+        except OSError as error:
+            raise SwitchError(f"{path}: {error.strerror or error}") from error
 
     def diff_flows(self, old: Path, new: Path) -> list[str]:
         """Lines that start with - or +. Two spellings of one flow count as the same."""
@@ -100,4 +157,7 @@ class Switch:
         return done.stdout
 
 
-_OPENFLOW = ("--protocols=OpenFlow15", "--no-names")
+def _result(answer: Mapping[str, Any]) -> Any:
+    if answer.get("error"):
+        raise SwitchError(str(answer["error"]).strip())
+    return answer["result"]

@@ -18,7 +18,12 @@ def describe(
 ) -> Record:
     ends, functions = allocate.wiring(chain)
 
-    declared = {each.name: each for each in chain.policy.functions}
+    wired = [(ends, bindings.ends)] + [
+        (ports, member.ports)
+        for name, members in bindings.functions.items()
+        for ports, member in zip(functions[name], members, strict=True)
+    ]
+    written = {each.name: each for each in chain.policy.functions}
     offloads = {hop.function.name: hop.offload for hop in plan.hops}
 
     def function(name: str) -> FunctionRecord:
@@ -33,43 +38,49 @@ def describe(
             tuple(sorted({reason.move.value for reason in reasons if reason.move})),
             offload.files if offload else (),
             str(log) if offload and log else None,
-            _digest(declared[name].sides),
-            questions(declared[name]),
-            declared[name].refreshed and offload is not None,
-            declared[name].bypass,
+            _digest(written[name].sides),
+            questions(written[name]),
+            offload is not None,
+            offload is not None and offload.draining,
+            offload is not None and written[name].refreshed,
+            written[name].bypass,
         )
 
-    numbers = {
-        port: bound.number
-        for name, instances in functions.items()
-        for ports, member in zip(instances, bindings.functions[name], strict=True)
-        for port, bound in zip(allocate.names(ports), member.ports, strict=True)
-    }
-    numbers.update(zip(allocate.names(ends), (each.number for each in bindings.ends), strict=True))
     return Record(
         chain.policy.name,
         allocation.chain,
         allocate.names(ends),
         plan.claims,
         any(function.mode is Mode.ROUTED for function in chain.policy.functions),
-        {name: function(name) for name in functions},
-        _copying(plan),
+        tuple(resolution(plan.policy, way) for way in Direction),
+        {each.name: function(each.name) for each in plan.policy.functions},
+        _copying(plan, allocation),
         program.zones,
         tuple(program.groups),
         {
             name: AppRecord(app.base, app.gate_count, app.parameters().hex())
             for name, app in program.apps.items()
         },
-        tuple(resolution(plan.policy, way) for way in Direction),
-        numbers,
+        {
+            name: port.number
+            for ports, pair in wired
+            for name, port in zip(allocate.names(ports), pair, strict=True)
+        },
         _digest(sorted(program.flows)),
+        chain.digest,
     )
 
 
-def _copying(plan: Plan) -> str:
+def _copying(plan: Plan, allocation: Allocation) -> str:
     hops = [
-        (hop.rest is Move.MIRROR, hop.copies, [b.returns for b in hop.branches])
+        (
+            allocation.slots[hop.function.name],
+            hop.direction,
+            hop.copies,
+            [b.returns for b in hop.branches],
+        )
         for hop in plan.hops
+        if hop.rest is Move.MIRROR or hop.copies or hop.branches
     ]
     return _digest(hops)
 

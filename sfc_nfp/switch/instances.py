@@ -6,7 +6,7 @@ groups alone. So a change needs no plan, and waits for an update only while that
 
 import fcntl
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -73,7 +73,9 @@ def set_drained(switch: Switch, chain: str, function: str, instance: str, draine
 
 
 @contextmanager
-def held(switch: Switch, old: Record | None, new: Record) -> Iterator[Mapping[int, str]]:
+def held(
+    switch: Switch, updates: Sequence[tuple[Record | None, Record]]
+) -> Iterator[Mapping[int, str]]:
     """Keeps the states still while an update commits these groups in place of its program's."""
     yield {}
 

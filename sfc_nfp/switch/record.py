@@ -4,7 +4,7 @@ import base64
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from nfp_analyzer.fields import Field
@@ -15,6 +15,7 @@ from sfc_nfp.switch.client import SwitchError
 
 FORMAT = 1
 KEY_PREFIX = "sfc-nfp-chain-"
+LEFTOVER_PREFIX = "sfc-nfp-updating-"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +42,13 @@ class FunctionRecord:
     sides: str
     """A digest of its interfaces."""
     questions: tuple[str, str]
-    """What a health probe asks each side."""
+    """What a probe asks each of its sides."""
+    carried: bool
+    """The switch runs its rules."""
+    draining: bool
+    """It does so only for the connections that it already has."""
     leased: bool
-    """The switch runs its rules only while they are refreshed."""
+    """It does so only while the rules are fresh."""
     bypass: bool
 
     @property
@@ -72,6 +77,8 @@ class Record:
     claims: tuple[Claim, ...]
     """Like `ports`, by direction."""
     routed: bool
+    resolution: tuple[tuple[str, ...], ...]
+    """By direction, the ARP and neighbour discovery meant for the nearest router."""
     functions: Mapping[str, FunctionRecord]
     """In chain order."""
     copying: str
@@ -79,12 +86,12 @@ class Record:
     zones: tuple[Zone, ...]
     groups: tuple[int, ...]
     apps: Mapping[str, AppRecord]
-    resolution: tuple[tuple[str, ...], ...]
-    """By direction: what `ends.resolution` gave."""
     numbers: Mapping[str, int]
     """The OpenFlow number that each of its ports had."""
     flows: str
     """A digest of its flows."""
+    source: str = field(default="", compare=False)
+    """`Chain.digest` of what was applied."""
 
     def same_as(self, other: "Record | None") -> bool:
         """Unlike `==`, this minds the order of the functions."""
@@ -96,9 +103,37 @@ class Record:
         return json.dumps({"format": FORMAT, **stored, "claims": packed}, separators=(",", ":"))
 
 
+@dataclass(frozen=True, slots=True)
+class Holdings:
+    """Conntrack zones, and blocks of gates as (base, length)."""
+
+    zones: frozenset[int] = frozenset()
+    blocks: frozenset[tuple[int, int]] = frozenset()
+
+    @staticmethod
+    def of(record: Record) -> "Holdings":
+        blocks = frozenset((app.base, app.gate_count) for app in record.apps.values())
+        return Holdings(frozenset(zone.number for zone in record.zones), blocks)
+
+    def __or__(self, other: "Holdings") -> "Holdings":
+        return Holdings(self.zones | other.zones, self.blocks | other.blocks)
+
+    def encode(self) -> str:
+        return json.dumps({"zones": sorted(self.zones), "blocks": sorted(self.blocks)})
+
+    @staticmethod
+    def decode(key: str, text: str) -> "Holdings":
+        try:
+            stored = json.loads(text)
+            blocks = frozenset((base, length) for base, length in stored["blocks"])
+            return Holdings(frozenset(stored["zones"]), blocks)
+        except (ValueError, KeyError, TypeError) as error:
+            raise SwitchError(f"external_ids:{key} is damaged: {error}") from error
+
+
 def _matches(stored: list[dict[str, list[list[int]]]]) -> tuple[Match, ...]:
     return tuple(
-        {Field(field): tuple((low, high) for low, high in values) for field, values in each.items()}
+        {Field(name): tuple((low, high) for low, high in values) for name, values in each.items()}
         for each in stored
     )
 
@@ -115,6 +150,7 @@ def decode(key: str, text: str) -> Record:
             tuple(stored["ports"]),
             tuple(Claim(_matches(c["own"]), _matches(c["related"])) for c in claims),
             stored["routed"],
+            tuple(map(tuple, stored["resolution"])),
             {
                 name: FunctionRecord(
                     each["slot"],
@@ -126,7 +162,9 @@ def decode(key: str, text: str) -> Record:
                     tuple(each["files"]),
                     each["log"],
                     each["sides"],
-                    tuple(each["questions"]),
+                    (each["questions"][0], each["questions"][1]),
+                    each["carried"],
+                    each["draining"],
                     each["leased"],
                     each["bypass"],
                 )
@@ -136,9 +174,9 @@ def decode(key: str, text: str) -> Record:
             tuple(Zone(**each) for each in stored["zones"]),
             tuple(stored["groups"]),
             {name: AppRecord(**each) for name, each in stored["apps"].items()},
-            tuple(map(tuple, stored["resolution"])),
             stored["numbers"],
             stored["flows"],
+            stored["source"],
         )
     except (ValueError, KeyError, TypeError, zlib.error) as error:
         raise SwitchError(f"external_ids:{key} is damaged: {error}") from error

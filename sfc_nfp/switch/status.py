@@ -36,7 +36,7 @@ def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
     """A counter starts again when an update replaces its flow."""
     found = bridge.read(switch)
     records = [find(found, switch, name)] if name else list(found.records.values())
-    switch.await_revalidation()
+    switch.settle()
     flows: Tally[int] = Tally()
     packets: _Packets = defaultdict(Tally)
     for cookie, counted in _FLOW.findall(switch.ofctl("dump-flows", pipeline.ALL_COOKIES)):

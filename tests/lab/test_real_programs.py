@@ -76,7 +76,7 @@ def forwarded(lab: Lab, function: str) -> int:
 def untouched(lab: Lab, function: str, to: tuple[str, int]) -> tuple[tuple[str, int], int]:
     """What arrives, and how many of 20 packets visit the function once neighbours are known."""
     arrived = echo(lab, to)
-    lab.switch.appctl("revalidator/wait")
+    lab.switch.settle()
     before = forwarded(lab, function)
     assert [echo(lab, to) for _ in range(10)] == [arrived] * 10
     return arrived, forwarded(lab, function) - before

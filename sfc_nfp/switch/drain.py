@@ -1,0 +1,115 @@
+"""Empties a chain of the packets inside it, while new ones wait at its entry."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from sfc_nfp.openflow import hold
+from sfc_nfp.plugin import control
+from sfc_nfp.plugin.apps import GATE_LIMIT, PORT, Hold
+from sfc_nfp.switch import flows, probe
+from sfc_nfp.switch.bridge import Bridge
+from sfc_nfp.switch.client import Switch, SwitchError
+from sfc_nfp.switch.record import Record
+
+MAX_HOLDS = 64
+FIRST_HOLD = GATE_LIMIT - MAX_HOLDS * Hold.gate_count
+"""A switch has one writer at a time, so these gates serve every update."""
+PATIENCE = 2.0
+"""Seconds for a function to answer, or a queue to empty."""
+UNPROBED = 0.2
+"""Seconds allowed for a function that cannot be probed."""
+_MARGIN = 0.02
+"""For a function with several queues, of which a probe passes one."""
+_POLL = 0.002
+
+
+@contextmanager
+def closed(
+    switch: Switch, found: Bridge, records: Sequence[Record], *, plugin: bool, seconds: int
+) -> Iterator[None]:
+    """No packet enters the chains until the block has ended and cached flows follow its change."""
+    if len(records) > MAX_HOLDS:
+        raise SwitchError(f"one `apply` can reroute at most {MAX_HOLDS} chains")
+    ring = found.ports[PORT].number if plugin else 0
+    bases = range(FIRST_HOLD, GATE_LIMIT, Hold.gate_count)
+    holds = {
+        each.id: Hold(base=base) if plugin else None
+        for each, base in zip(records, bases, strict=False)
+    }
+    with ExitStack() as stack:
+        stack.callback(switch.bundle, [each for chain in holds for each in hold.removal(chain)])
+        if plugin:
+            connection = stack.enter_context(control.connect(switch, port=ring))
+            for app in filter(None, holds.values()):
+                connection.destroy(app.base)
+                connection.create(app)
+                stack.callback(connection.destroy, app.base)
+            stack.callback(_release, switch, connection, holds, bases[: len(holds)])
+        stack.callback(switch.settle)
+        switch.bundle(
+            each for chain, app in holds.items() for each in hold.closing(chain, app, ring, seconds)
+        )
+        switch.settle()
+        yield
+
+
+def _release(
+    switch: Switch, plugin: control.Control, chains: Collection[int], bases: Sequence[int]
+) -> None:
+    for base in bases:
+        plugin.open(base)
+    _wait(lambda: not any(_counted(plugin, base, "held") for base in bases), 5 * PATIENCE)
+    switch.bundle(map(hold.opening, chains))
+    switch.settle()
+
+
+def _counted(plugin: control.Control, base: int, *names: str) -> bool:
+    counters = plugin.counters(base) or {}
+    return any(counters.get(name) for name in names)
+
+
+def _wait(done: Callable[[], bool], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not done() and time.monotonic() < deadline:
+        time.sleep(_POLL)
+
+
+def flush(switch: Switch, found: Bridge, record: Record) -> list[str]:
+    """Wait until what had entered the chain has left it.
+
+    Returns the instances that did not answer, and so may still hold packets.
+    """
+    if flows.unused(switch, record.id):
+        return []
+    targets = {
+        probe.Target(
+            (found.ports[each.ports[0]].number, found.ports[each.ports[1]].number),
+            function.questions,
+        ): each.name
+        for function in record.functions.values()
+        for each in function.instances
+        if len(set(each.ports)) == 2 and all(port in found.ports for port in each.ports)
+    }
+    probed = {target for target in targets if all(target.questions)}
+    answering = probed
+    time.sleep(UNPROBED * (len(probed) < len(targets)))
+    # Each round moves a packet on by a function, and one that is refused comes back through them.
+    for _ in range(2 * len(record.functions)):
+        _windows_empty(switch, found, record)
+        answering = probe.passes(switch, answering, PATIENCE)
+    time.sleep(_MARGIN)
+    return sorted(targets[each] for each in probed - answering)
+
+
+def _windows_empty(switch: Switch, found: Bridge, record: Record) -> None:
+    """A join is not asked: it keeps a packet that a branch has dropped until that times out."""
+    bases = [app.base for name, app in record.apps.items() if "/window" in name]
+    if bases and PORT in found.ports:
+        with (
+            suppress(control.PluginError),
+            control.connect(switch, port=found.ports[PORT].number) as plugin,
+        ):
+            _wait(
+                lambda: not any(_counted(plugin, base, "held", "lag") for base in bases), PATIENCE
+            )

@@ -1,0 +1,129 @@
+"""What a bridge's flow tables hold, and how that differs from a program."""
+
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sfc_nfp.openflow import pipeline
+from sfc_nfp.openflow.pipeline import Counter, Table
+from sfc_nfp.openflow.program import Flow
+from sfc_nfp.switch.client import Switch, SwitchError
+
+_COOKIE = re.compile(r"cookie=(0x\w+)")
+_TABLE = re.compile(r"table=(\d+)[ ,]")
+_FEW_CHAINS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """Flows, as the switch spells them. Those that stay keep their counters."""
+
+    added: Sequence[str] = ()
+    removed: Sequence[str] = ()
+    programmed: bool = False
+    """The switch had flows of this chain."""
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.removed)
+
+    def then(self, later: "Difference") -> "Difference":
+        """The two, one after the other, as one."""
+
+        def net(first: Sequence[str], undone: Sequence[str]) -> list[str]:
+            gone = set(undone)
+            return [flow for flow in first if flow not in gone]
+
+        return Difference(
+            net(self.added, later.removed) + net(later.added, self.removed),
+            net(self.removed, later.added) + net(later.removed, self.added),
+            self.programmed,
+        )
+
+    def commands(self, spared: Collection[str] = ()) -> list[str]:
+        """For a bundle. A flow that only changes its actions goes on counting."""
+        replaced = {_identity(flow) for flow in self.added} if self.removed else set()
+        going = (f for f in self.removed if f not in spared and _identity(f) not in replaced)
+        return [*map(deletion, going), *(f"flow add {flow}" for flow in self.added)]
+
+
+def _identity(flow: str) -> str:
+    return flow.partition(" actions=")[0]
+
+
+def key(flow: str) -> str:
+    """Its table, priority and match."""
+    return flow.partition(" cookie=")[0]
+
+
+def deletion(flow: str) -> str:
+    return f"flow delete_strict {key(flow)}"
+
+
+def _cookie(flow: str) -> int:
+    found = _COOKIE.search(flow)
+    return int(found[1], 16) if found else 0
+
+
+def place(flow: str) -> tuple[int, int]:
+    """Its table and slot."""
+    table = _TABLE.search(flow.partition("actions=")[0])
+    return int(table[1]) if table else Table.PORTS, pipeline.read_cookie(_cookie(flow))[1]
+
+
+def differences(switch: Switch, programs: Mapping[int, Iterable[Flow]]) -> dict[int, Difference]:
+    """By chain id, like the programs."""
+    few = len(programs) <= _FEW_CHAINS
+    cookies = map(pipeline.written_cookies, programs if few else [None])
+    dumps = (switch.ofctl("dump-flows", "--no-stats", each) for each in cookies)
+    present = _by_chain(line for dump in dumps for line in dump.splitlines())
+    wanted = {chain: list(map(str, flows)) for chain, flows in programs.items()}
+    known = [chain for chain in wanted if chain in present]
+    lines = []
+    if known:
+        with tempfile.TemporaryDirectory() as folder:
+            old, new = Path(folder, "old"), Path(folder, "new")
+            for path, flows in ((old, present), (new, wanted)):
+                path.write_text("".join(f"{flow}\n" for chain in known for flow in flows[chain]))
+            lines = switch.diff_flows(old, new)
+    added, removed = (_by_chain(line[1:] for line in lines if line[0] == sign) for sign in "+-")
+    return {
+        chain: Difference(added[chain], removed[chain], True)
+        if chain in present
+        else Difference(flows)
+        for chain, flows in wanted.items()
+    }
+
+
+def _by_chain(flows: Iterable[str]) -> defaultdict[int, list[str]]:
+    grouped = defaultdict(list)
+    for flow in flows:
+        grouped[pipeline.read_cookie(_cookie(flow))[0]].append(flow)
+    return grouped
+
+
+def _total(switch: Switch, what: str, *match: str) -> int:
+    return int(re.findall(rf"{what}_count=(\d+)", switch.ofctl("dump-aggregate", *match))[0])
+
+
+def unused(switch: Switch, chain: int) -> bool:
+    """The chain is programmed, and no packet has entered it since."""
+    entry = f"cookie={pipeline.cookie(chain, counter=Counter.ENTERED):#x}/-1"
+    return not _total(switch, "packet", entry) and _total(switch, "flow", entry) > 0
+
+
+def refuse_foreign(switch: Switch, *, secure: bool) -> None:
+    for _ in range(2):  # A learned or timed flow may come or go between the two counts.
+        foreign = _total(switch, "flow") - _total(switch, "flow", pipeline.ALL_COOKIES)
+        if not foreign:
+            return
+    if not secure:
+        # The switch's own default, which goes when the bridge is made secure.
+        foreign -= _total(switch, "flow", "table=0,cookie=0/-1,out_port=NORMAL") == 1
+    if foreign > 0:
+        raise SwitchError(
+            f"bridge {switch.bridge} holds {foreign} flow(s) that sfc-nfp did not write; "
+            "chains need a bridge of their own"
+        )

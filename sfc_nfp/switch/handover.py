@@ -1,0 +1,79 @@
+"""Plans a chain around its open connections, which stay with whoever holds their state."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+
+from nfp_analyzer import planner
+from nfp_analyzer.plan import Host, Plan, Policy
+from sfc_nfp.openflow.pipeline import zone
+from sfc_nfp.switch import bridge, conntrack, flows
+from sfc_nfp.switch.bridge import Bridge
+from sfc_nfp.switch.client import Switch
+from sfc_nfp.switch.record import Record
+
+HAND_BACK_SECONDS = 0.3
+_POLL = 0.02
+_plans: dict[str, tuple[Policy, dict[Host, Plan]]] = {}
+"""For the last policy of each name, so that a restarted switch gets its program at once."""
+
+
+def plan(
+    switch: Switch,
+    found: Bridge,
+    policy: Policy,
+    host: Host,
+    slots: Mapping[str, int],
+    *,
+    force: bool,
+) -> Plan:
+    """`force` plans as for a chain with no connections."""
+    fresh, old = _planned(policy, host), found.records.get(policy.name)
+    if old is None or force:
+        return fresh
+    before = {each.slot: each for each in old.functions.values()}
+    zones = {each.number for each in old.zones}
+    carried, untracked = set(), set()
+    for name, offload in {hop.function.name: hop.offload for hop in fresh.hops}.items():
+        function, number = before.get(slots[name]), zone(old.id, slots[name])
+        if function and number in zones and not (offload and offload.stateful):
+            if not function.draining or conntrack.carried(switch, found, number):
+                carried.add(name)
+        elif function and number not in zones and offload and offload.picks_ports:
+            untracked.add(name)
+    if untracked:
+        switch.settle()
+        if flows.unused(switch, old.id):
+            untracked.clear()
+    return _planned(
+        policy, replace(host, carried=frozenset(carried), untracked=frozenset(untracked))
+    )
+
+
+def _planned(policy: Policy, host: Host) -> Plan:
+    known, plans = _plans.get(policy.name, (None, {}))
+    if known is not policy:
+        _, plans = _plans[policy.name] = policy, {}
+    if host not in plans:
+        if policy.shadow:
+            policy = replace(policy, moves=frozenset(), speculate=False, reorder=False)
+        plans[host] = planner.plan(policy, host)
+    return plans[host]
+
+
+def await_hand_back(switch: Switch, old: Record | None, new: Record) -> dict[str, int]:
+    """How many connections the switch has left, for each function that is draining."""
+    zones = {name: zone(new.id, f.slot) for name, f in new.functions.items() if f.draining}
+    if not zones:
+        return {}
+    found = bridge.read(switch)
+    began = {f.slot for f in new.functions.values() if f.draining}
+    began -= {f.slot for f in old.functions.values() if f.draining} if old else set()
+    deadline = time.monotonic() + HAND_BACK_SECONDS * bool(began)
+    if began:
+        switch.settle()
+    while True:
+        left = {name: conntrack.carried(switch, found, number) for name, number in zones.items()}
+        if not any(left.values()) or time.monotonic() >= deadline:
+            return left
+        time.sleep(_POLL)

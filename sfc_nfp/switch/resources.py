@@ -1,0 +1,95 @@
+"""What a program needs besides its flows: its record, conntrack zones, apps and loggers.
+
+While an update runs, the database also lists what the old program had. So if the update is killed,
+the next one knows not to trust the record, and what to free.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TypeAlias
+
+from sfc_nfp.plugin import control
+from sfc_nfp.plugin.apps import PORT
+from sfc_nfp.switch import bridge, conntrack, logger
+from sfc_nfp.switch.bridge import Bridge
+from sfc_nfp.switch.client import Switch
+from sfc_nfp.switch.record import KEY_PREFIX, LEFTOVER_PREFIX, Holdings, Record
+from sfc_nfp.switch.update import Update
+
+Keep: TypeAlias = Callable[[], object]
+_Swap: TypeAlias = tuple[Record | None, Record | None]
+
+
+@contextmanager
+def provided(switch: Switch, found: Bridge, updates: Sequence[Update]) -> Iterator[Keep]:
+    """All is undone unless the block calls `keep`. If it does, what was replaced is freed."""
+    for each in updates:
+        logger.check(each.new)
+    stored = [u for u in updates if u.changed or (u.old and u.old.source != u.new.source)]
+    swaps = [(each.old, each.new) for each in stored]
+    had = {u.new.name: _holdings(found, u.old) for u in stored if u.old}
+    with ExitStack() as undo:
+        if not found.secure:
+            switch.vsctl("set-fail-mode", switch.bridge, "secure")
+            undo.callback(switch.vsctl, "del-fail-mode", switch.bridge)
+        _store(switch, found, swaps, had)
+        undone = [(new, old) for old, new in swaps]
+        undo.callback(_store, switch, found, undone, {n: found.leftovers.get(n) for n in had})
+        undo.callback(
+            conntrack.set_limits, switch, found, [z for old, _ in swaps if old for z in old.zones]
+        )
+        undo.callback(_free, switch, found, [(Holdings.of(new), old) for old, new in swaps])
+        conntrack.set_limits(switch, found, [zone for each in updates for zone in each.new.zones])
+        if wanted := [app for each in updates for app in each.program.apps.values()]:
+            with control.connect(switch, port=found.ports[PORT].number) as plugin:
+                plugin.create_all(wanted)
+        yield undo.pop_all
+    for old, new in swaps:
+        if old:
+            logger.stop(switch, old, new)
+    _free(switch, found, [(had[new.name], new) for old, new in swaps if old])
+    _store(switch, found, [], dict.fromkeys(had))
+
+
+def remove(switch: Switch, found: Bridge, record: Record) -> None:
+    logger.stop(switch, record, None)
+    _free(switch, found, [(_holdings(found, record), None)])
+    _store(switch, found, [(record, None)], {record.name: None})
+
+
+def _holdings(found: Bridge, record: Record) -> Holdings:
+    return Holdings.of(record) | found.leftovers.get(record.name, Holdings())
+
+
+def _store(
+    switch: Switch, found: Bridge, swaps: Sequence[_Swap], leftovers: Mapping[str, Holdings | None]
+) -> None:
+    entries = {
+        LEFTOVER_PREFIX + name: each.encode() if each else None for name, each in leftovers.items()
+    }
+    for old, new in swaps:
+        entries |= {
+            KEY_PREFIX + each.name: new.encode() if new else None for each in (old, new) if each
+        }
+    before, after = (
+        [z for swap in swaps for r in [swap[side]] if r for z in r.zones] for side in (0, 1)
+    )
+    bridge.write(switch, found, entries, conntrack.timeout_operations(switch, found, before, after))
+
+
+def _free(switch: Switch, found: Bridge, pairs: Iterable[tuple[Holdings, Record | None]]) -> None:
+    """What each of the holdings has, and its record does not."""
+    zones: set[int] = set()
+    bases: set[int] = set()
+    for had, record in pairs:
+        kept = Holdings.of(record) if record else Holdings()
+        zones |= had.zones - kept.zones
+        bases |= {base for base, _ in had.blocks} - {base for base, _ in kept.blocks}
+    conntrack.release(switch, found, zones)
+    if bases and PORT in found.ports:
+        # A plug-in that is no longer there has no instances either.
+        with (
+            suppress(control.PluginError),
+            control.connect(switch, port=found.ports[PORT].number) as plugin,
+        ):
+            plugin.destroy(*bases)

@@ -1,0 +1,130 @@
+"""One chain's way from the program that the switch has to the next, and what that way needs.
+
+A bundle is atomic in the tables, but a packet inside a function does not know which program sent it
+there: it takes the old program up to that function and the new one after it. That is as good as one
+of the two if the chain changes in one place only. Then the old generation's flows stay beside the
+new until it has drained. Any other update holds new packets back while the chain empties.
+"""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from nfp_analyzer.plan import Plan
+from sfc_nfp.chain import Chain
+from sfc_nfp.openflow import hold, owners
+from sfc_nfp.openflow.pipeline import Table, read_cookie, transient_cookie, zone
+from sfc_nfp.openflow.program import Program
+from sfc_nfp.switch import flows
+from sfc_nfp.switch.flows import Difference
+from sfc_nfp.switch.record import FunctionRecord, Record
+
+_KEYED_BY_ARRIVAL = (Table.PORTS, Table.RECEIVED)
+_LONGEST_TIMEOUT = 65_535
+
+
+@dataclass(frozen=True, slots=True)
+class Update:
+    chain: Chain
+    plan: Plan
+    program: Program
+    old: Record | None
+    new: Record
+    no_plugin: str | None
+    """Why the plan does without the plug-in."""
+    difference: Difference = field(default_factory=Difference)
+    interrupted: bool = False
+    """An earlier update never ended, so `old` may not be what the switch runs."""
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.difference) or self.interrupted or not self.new.same_as(self.old)
+
+    def needs_hold(self) -> bool:
+        if self.old is None or not self.difference.programmed or not self.difference:
+            return False
+        old, new = _by_slot(self.old), _by_slot(self.new)
+        kept = [slot for slot in old if slot in new]
+        before, after = _roles(self.old), _roles(self.new)
+        places = bool(new.keys() - old.keys()) + bool(old.keys() - new.keys())
+        places += len(
+            self._rules_changed(self.difference.removed) | self._rules_added() & old.keys()
+        )
+        return (
+            self.interrupted
+            or places > 1
+            or kept != [slot for slot in new if slot in old]
+            or any(before[port] != after[port] for port in before.keys() & after.keys())
+            or _copying(self.old) != _copying(self.new)
+        )
+
+    def _rules_changed(self, listed: Collection[str]) -> set[int]:
+        """Of the functions whose rules the switch runs in both programs."""
+        running = {slot for slot, each in _by_slot(self.new).items() if each.carried}
+        return {slot for table, slot in map(flows.place, listed) if table == Table.RULES} & running
+
+    def _rules_added(self) -> set[int]:
+        before = _by_slot(self.old).items() if self.old else ()
+        return self._rules_changed(self.difference.added) & {
+            s for s, each in before if each.carried
+        }
+
+    def old_generation(self) -> list[str]:
+        """The removed flows that only a packet already on its way can reach."""
+        if not self.difference.removed:
+            return []
+        used = {(flow.table, read_cookie(flow.cookie)[1]) for flow in self.program.flows}
+        replaced = set(map(flows.key, self.difference.added))
+        return [
+            flow
+            for flow in self.difference.removed
+            for place in [flows.place(flow)]
+            if flows.key(flow) not in replaced
+            and (place not in used or place[0] in _KEYED_BY_ARRIVAL)
+        ]
+
+    def transient_commands(self, fresh: Collection[str]) -> Iterator[str]:
+        """For the flows that are not the program's. `fresh` names functions just reread."""
+        if not self.difference.programmed:
+            return
+        old, chain = _by_slot(self.old) if self.old else {}, self.new.id
+        ruled = self._rules_changed([*self.difference.added, *self.difference.removed])
+        stateful = {each.number for each in self.old.zones} if self.old else set()
+        zones = {each.number: each for each in self.new.zones}
+        for name, function in self.new.functions.items():
+            slot, cookie = function.slot, f"cookie={transient_cookie(chain, function.slot):#x}/-1"
+            if slot in old and old[slot].wiring != function.wiring:
+                yield f"flow delete {cookie}"
+            elif slot in ruled and name not in fresh:
+                yield f"flow delete table={Table.LEASE.value},{cookie}"
+            number = zone(chain, slot)
+            if slot in old and number in zones and number not in stateful:
+                seconds = min(zones[number].timeouts["udp_multiple"], _LONGEST_TIMEOUT)
+                yield from (f"flow add {flow}" for flow in owners.grace(chain, slot, seconds))
+
+
+def leftover_commands(old: Record, new: Record | None) -> Iterator[str]:
+    """Remove the groups and learned flows that only `old` has a use for."""
+    for slot in _by_slot(old).keys() - (_by_slot(new) if new else {}).keys():
+        yield f"flow delete cookie={transient_cookie(old.id, slot):#x}/-1"
+    for group in set(old.groups) - set(new.groups if new else ()):
+        yield f"group delete group_id={group}"
+    if new is None:
+        yield from hold.removal(old.id)
+
+
+def _by_slot(record: Record) -> dict[int, FunctionRecord]:
+    return {function.slot: function for function in record.functions.values()}
+
+
+def _roles(record: Record) -> dict[str, tuple[int | None, int]]:
+    """For each port, its function's slot and its side."""
+    pairs = [
+        (None, record.ports),
+        *((f.slot, each.ports) for f in record.functions.values() for each in f.instances),
+    ]
+    return {port: (slot, side) for slot, ports in pairs for side, port in enumerate(ports)}
+
+
+def _copying(record: Record) -> object:
+    """Which packets that leave the functions are copies, and which apps wait for them."""
+    return record.copying, {app for name, app in record.apps.items() if "/reassembly" not in name}
