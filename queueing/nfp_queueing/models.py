@@ -3,10 +3,13 @@
 With arrival rate λ, service rate µ and c servers, the offered load is a = λ/µ and the utilisation
 is ρ = λ/(cµ). State n has weight a^n/n! up to c, and ρ^(n-c) a^c/c! beyond. Those overflow a float
 from about 170 servers on, so everything here is derived from Erlang's B, summed as logarithms.
+
+Other service times scale the wait by (1 + variability) / 2 (Allen and Cunneen). For one server
+that is the Pollaczek–Khinchine formula, and exact.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,11 +26,23 @@ class Load:
 
     arrival_rate: float
     service_rate: float
+    variability: float = 1.0
+    """Of the service time: its variance over its squared mean. 0: constant. 1: exponential."""
 
     def __post_init__(self) -> None:
         for name, rate in (("arrival", self.arrival_rate), ("service", self.service_rate)):
             if not 1e-12 <= rate <= 1e15:
                 raise ModelError(f"the {name} rate must be from 1e-12 to 1e15, not {rate:g}")
+        if not 0 <= self.variability <= 1000:
+            raise ModelError(f"the variability must be from 0 to 1000, not {self.variability:g}")
+
+    def part(self, share: float) -> "Load":
+        return replace(self, arrival_rate=self.arrival_rate * share)
+
+    @property
+    def stretch(self) -> float:
+        """The wait, as a multiple of that with exponential service."""
+        return (1 + self.variability) / 2
 
     @property
     def offered(self) -> float:
@@ -50,6 +65,15 @@ class SteadyState:
     """Waiting, over all queues; those being served are not counted."""
     mean_wait_s: float
 
+    def wait_percentile(self, percent: float) -> float:
+        """Seconds. Those who wait at all wait for an exponential time."""
+        if not 0 <= percent < 100:
+            raise ModelError(f"a percentile must be from 0 to below 100, not {percent:g}")
+        beyond = 1 - percent / 100
+        if self.p_wait <= beyond:
+            return 0.0
+        return self.mean_wait_s / self.p_wait * math.log(self.p_wait / beyond)
+
 
 def mmc(load: Load, servers: int) -> SteadyState:
     """M/M/c: all servers take from one queue."""
@@ -65,11 +89,15 @@ def split_mm1(load: Load, servers: int) -> SteadyState:
 
 
 def mmck_loss(load: Load, servers: int, capacity: int) -> float:
-    """M/M/c/K: the share of arrivals that find all `capacity` places taken, servers included."""
+    """M/M/c/K: the share of arrivals that find all `capacity` places taken, servers included.
+
+    With a variability above 1, each waiting place counts for less, as the queue is that much
+    longer. One below 1 earns nothing, since the same scaling would then understate the loss.
+    """
     _check_servers(servers)
     if capacity < servers:
         raise ModelError(f"{servers} servers need at least as many places, not {capacity}")
-    waiting = capacity - servers
+    waiting = (capacity - servers) / max(1.0, load.stretch)
     log_b = _log_erlang_b(load.offered, servers)
     if not waiting:
         return math.exp(log_b)
@@ -83,7 +111,7 @@ def mmck_loss(load: Load, servers: int, capacity: int) -> float:
 
 
 def _steady_state(load: Load, servers: int, queues: int, p_wait: float) -> SteadyState:
-    mean_queue = queues * p_wait * load.offered / (servers - load.offered)
+    mean_queue = queues * p_wait * load.stretch * load.offered / (servers - load.offered)
     return SteadyState(
         servers, load.offered / servers, p_wait, mean_queue, mean_queue / load.arrival_rate
     )

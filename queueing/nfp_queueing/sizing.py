@@ -26,6 +26,9 @@ class Dispatch(StrEnum):
     RSS = "rss"
     """Each connection is tied to one server's queue."""
 
+    def state(self, load: Load, servers: int) -> SteadyState:
+        return mmc(load, servers) if self is Dispatch.SHARED else split_mm1(load, servers)
+
 
 @dataclass(frozen=True, slots=True)
 class Sizing:
@@ -48,22 +51,19 @@ def size(
     loss: float = DEFAULT_LOSS,
 ) -> Sizing:
     """Without `servers`, the fewest whose mean wait is within `wait`, or else one service time."""
-    if wait is not None and not 0 < wait < math.inf:
-        raise ModelError(f"the waiting time must be more than 0 seconds, not {wait:g}")
+    target = _target(load, wait)
     if not 0 < loss < 1:
         raise ModelError(f"the loss must be between 0 and 1, not {loss:g}")
-    model = mmc if dispatch is Dispatch.SHARED else split_mm1
     if servers is None:
-        target = wait or 1 / load.service_rate
         servers = _least(
             range(load.fewest_servers, MAX_SERVERS + 1),
-            lambda count: model(load, count).mean_wait_s <= target,
+            lambda count: dispatch.state(load, count).mean_wait_s <= target,
             f"a mean wait of {target:g} s takes more than {MAX_SERVERS} servers",
         )
-    state = model(load, servers)
+    state = dispatch.state(load, servers)
 
     queues = 1 if dispatch is Dispatch.SHARED else servers
-    share = Load(load.arrival_rate / queues, load.service_rate)
+    share = load.part(1 / queues)
     sharing = servers // queues
     capacity = _least(
         range(sharing, _MAX_CAPACITY),
@@ -72,6 +72,24 @@ def size(
     )
     ring_size = 1 << (capacity - 1).bit_length()
     return Sizing(state, queues, capacity, ring_size, mmck_loss(share, sharing, ring_size))
+
+
+def fewest_pools(load: Load, dispatch: Dispatch, servers: int, wait: float | None = None) -> int:
+    """How many pools of `servers`, each with an equal share of the load, meet `wait`."""
+    target = _target(load, wait)
+
+    def suffice(pools: int) -> bool:
+        each = load.part(1 / pools)
+        return each.offered < servers and dispatch.state(each, servers).mean_wait_s <= target
+
+    failure = f"a mean wait of {target:g} s takes more than {MAX_SERVERS} instances"
+    return _least(range(1, MAX_SERVERS + 1), suffice, failure)
+
+
+def _target(load: Load, wait: float | None) -> float:
+    if wait is not None and not 0 < wait < math.inf:
+        raise ModelError(f"the waiting time must be more than 0 seconds, not {wait:g}")
+    return wait or 1 / load.service_rate
 
 
 def _least(candidates: range, suffices: Callable[[int], bool], failure: str) -> int:
