@@ -1,54 +1,39 @@
 """`size`: the queue model for a pair of rates or for a chain, and the settings that follow."""
 
 import argparse
-from dataclasses import asdict, dataclass
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nfp_analyzer.errors import InputError
-from nfp_analyzer.footprint import ROLES
-from nfp_analyzer.function import Function
+from nfp_analyzer.plan import Plan
+from nfp_analyzer.planner import plan as make_plan
+from nfp_queueing.delay import Delay
 from nfp_queueing.models import Load, ModelError
-from nfp_queueing.sizing import DEFAULT_LOSS, Dispatch, Sizing, size
-from sfc_nfp import chainfile
-from sfc_nfp.cli import output
+from nfp_queueing.sizing import DEFAULT_LOSS, Dispatch
+from sfc_nfp import chainfile, chart, settings
+from sfc_nfp.chain import Chain
+from sfc_nfp.cli import bridge, output, queues, summary
+from sfc_nfp.prediction import Loaded
+from sfc_nfp.sizing import demand, needs, ports, rates
+from sfc_nfp.sizing.demand import Demand, Station, Traffic
+from sfc_nfp.sizing.needs import NOVA_QUEUE, Need, Targets
+from sfc_nfp.sizing.outlook import Outlook
+from sfc_nfp.switch import bridge as database
+from sfc_nfp.switch.client import Switch, SwitchError
 
 _ASSUMED_UTILISATION = 0.8
-# Limits of DPDK's default build, of OVS's n_rxq_desc and of Nova's rx_queue_size.
-_MAX_CORES = 128
-_DESCRIPTORS = (64, 4096)
-_VIRTIO_QUEUE = (256, 1024)
-
-_HEADINGS = {Dispatch.SHARED: "one queue (M/M/c)", Dispatch.RSS: "RSS (c × M/M/1)"}
-_FIGURES = {
-    "servers": "servers",
-    "utilisation": "utilisation",
-    "p_wait": "probability of waiting",
-    "mean_queue": "mean queue, packets",
-    "mean_wait_s": "mean wait, s",
-    "ring_size": "ring size, per queue",
-    "p_loss": "loss with that ring",
-}
-
-
-@dataclass(frozen=True, slots=True)
-class _Report:
-    load: Load
-    dispatch: Dispatch
-    sizings: dict[Dispatch, Sizing | None]
-    """None: the targets are out of that model's reach. Never so for `dispatch`."""
-
-    @property
-    def chosen(self) -> Sizing:
-        sizing = self.sizings[self.dispatch]
-        assert sizing
-        return sizing
+_SHOWN_CLASSES = 3
+"""For each direction."""
+_LONGEST_INTERVAL = 3600
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("chain", nargs="?", type=Path, metavar="CHAIN", help="size each function with service_rate")
-    add("--arrival-rate", type=float, metavar="L", help="packets per second")
+    add("--arrival-rate", type=float, metavar="L", help="packets per second; default: as counted")
     add("--service-rate", type=float, metavar="M", help="packets per second for one server")
+    add("--variability", type=float, metavar="V", help="of the service time; default: 1")
     add("--servers", type=int, metavar="C", help="default: the fewest that meet --wait")
     add("--wait", type=float, metavar="S", help="mean wait in seconds; default: one service time")
     add("--loss", type=float, metavar="P", default=DEFAULT_LOSS, help="default: %(default)g")
@@ -57,144 +42,201 @@ def configure(parser: argparse.ArgumentParser) -> None:
         choices=[each.value for each in Dispatch],
         help="how packets reach servers; default: rss for a stateful function, else shared",
     )
-    output.add_format(parser)
+    add("--interval", type=float, metavar="S", default=2, help="seconds to count for; default: 2")
+    add("--plot", type=Path, metavar="FILE", help="draw latency against load: .svg, .png or .pdf")
+    add("--apply", action="store_true", help="set the switch's queues and threads; stops ports")
+    add("--shrink", action="store_true", help="let --apply lower a setting too")
+    bridge.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    reports = _size_chain(args) if args.chain else {"": _size_rates(args)}
-    if args.format == "table":
-        for name, report in reports.items():
-            _print(name, report)
-    elif args.chain:
-        busiest = max(reports, key=lambda name: reports[name].chosen.state.utilisation)
-        functions = [{"name": name, **_document(report)} for name, report in reports.items()]
+    _check(args)
+    targets = Targets(args.wait, args.loss, args.servers, args.dispatch and Dispatch(args.dispatch))
+    return _size_chain(args, targets) if args.chain else _size_rates(args, targets)
+
+
+def _check(args: argparse.Namespace) -> None:
+    if args.chain and (args.service_rate, args.variability) != (None, None):
+        raise InputError("with a chain file, each function's service_rate and variability are used")
+    if not args.chain and None in (args.arrival_rate, args.service_rate):
+        raise InputError("give a chain file, or both --arrival-rate and --service-rate")
+    if not args.chain and (args.plot or args.apply):
+        raise InputError("--plot and --apply need a chain file")
+    if args.shrink and not args.apply:
+        raise InputError("--shrink needs --apply")
+    if args.arrival_rate is not None and not 0 < args.arrival_rate < math.inf:
+        raise InputError(f"the arrival rate must be above 0, not {args.arrival_rate:g}")
+    if not 0 < args.interval <= _LONGEST_INTERVAL:
+        raise InputError(f"--interval takes up to {_LONGEST_INTERVAL} seconds, and more than 0")
+    if args.plot:
+        chart.check(args.plot)
+
+
+def _size_rates(args: argparse.Namespace, targets: Targets) -> int:
+    station = Station("", args.service_rate, 1 if args.variability is None else args.variability)
+    try:
+        load = Load(args.arrival_rate, station.service_rate, station.variability)
+        need = needs.need(station, load, targets)
+    except ModelError as error:
+        raise InputError(str(error)) from error
+    if args.format == "json":
+        output.print_json(queues.document(need, targets))
+    else:
+        queues.show(need, targets)
+    return _verdict([need], targets)
+
+
+def _size_chain(args: argparse.Namespace, targets: Targets) -> int:
+    chain, options = chainfile.load(args.chain), settings.load(args)
+    wanted, switch = demand.of(chain), bridge.switch(options)
+    if not wanted.stations:
+        raise InputError("no function has a service_rate; `calibrate` measures it", chain.origin)
+    if args.apply:
+        _require_ports(chain, wanted, switch)
+    traffic, source = _traffic(args, chain, wanted, switch)
+    found = [_need(chain, each, traffic, targets) for each in wanted.stations]
+    outlook = Outlook(make_plan(chain.policy, options.host()), found, traffic, targets.dispatch)
+    if args.plot:
+        chart.save(outlook.plot(), args.plot)
+    applied = _apply(switch, found, wanted, options.core_budget, args) if args.apply else {}
+
+    if args.format == "json":
+        busiest = max(found, key=lambda each: each.sizing.state.utilisation)
         output.print_json(
-            {**_figures(reports[busiest].chosen), "busiest": busiest, "functions": functions}
+            {
+                **queues.figures(busiest.sizing),
+                "busiest": busiest.station.name,
+                "arrival_rate": traffic.rate,
+                "arrival_rate_from": source,
+                "functions": [_function_document(each, targets) for each in found],
+                "latency": _latency_document(outlook.plan, outlook.loaded()),
+                **applied,
+            }
         )
     else:
-        output.print_json(_document(reports[""]))
+        for each in found:
+            queues.show(each, targets)
+        _print_latency(outlook.plan, outlook.loaded(), traffic)
+        for step in applied.get("applied", ()):
+            output.print_line(f"set {step}")
+        if args.apply and not any(applied.values()):
+            output.print_line(f"{switch.bridge}: unchanged")
+    if unrated := [each.name for each in chain.policy.functions if not each.service_rate]:
+        output.warn(f"not sized, for lack of a service_rate: {', '.join(unrated)}")
+    for text in filter(None, (each.shortfall() for each in found if not targets.servers)):
+        output.warn(text)
+    return _verdict(found, targets) or int(bool(applied.get("undone")))
 
+
+def _require_ports(chain: Chain, wanted: Demand, switch: Switch) -> None:
+    if not wanted.ends:
+        raise InputError("--apply needs the chain's `ports`", chain.origin)
+    present = database.read(switch).ports
+    for name in (*wanted.ends, *(port for each in wanted.stations for port in each.ports)):
+        if name not in present:
+            raise SwitchError(f"bridge {switch.bridge} has no working port {name}")
+
+
+def _traffic(
+    args: argparse.Namespace, chain: Chain, wanted: Demand, switch: Switch
+) -> tuple[Traffic, str]:
+    """The load to size for, and where it came from."""
+    if args.arrival_rate:
+        return Traffic(args.arrival_rate), "option"
+    try:
+        counted = rates.measure(switch, chain.policy.name, args.interval)
+        why_not = f"no packet entered in {args.interval:g} s"
+    except SwitchError as error:
+        counted, why_not = None, str(error)
+    if counted and counted.rate >= (wanted.arrival_rate or 0):
+        output.progress(f"{counted.rate:,.0f} packets a second are entering {chain.policy.name}")
+        return counted, "counters"
+    if wanted.arrival_rate:
+        return Traffic(wanted.arrival_rate), "chain"
+    if args.apply:
+        raise InputError(f"--apply needs a load: give --arrival-rate ({why_not})")
+    rate = _ASSUMED_UTILISATION * min(each.capacity for each in wanted.stations)
+    output.warn(
+        f"no --arrival-rate, and {why_not}: sizing for {rate:g} packets a second, "
+        f"{_ASSUMED_UTILISATION:.0%} of what the slowest function serves"
+    )
+    return Traffic(rate), "assumed"
+
+
+def _need(chain: Chain, station: Station, traffic: Traffic, targets: Targets) -> Need:
+    try:
+        return needs.need(station, needs.load_of(station, traffic.at(station.name)), targets)
+    except ModelError as error:
+        origin = next(each.origin for each in chain.policy.functions if each.name == station.name)
+        raise InputError(f"{station.name}: {error}", origin) from error
+
+
+def _apply(
+    switch: Switch, found: Sequence[Need], wanted: Demand, budget: int, args: argparse.Namespace
+) -> dict[str, list[str]]:
+    tuning = ports.propose(switch, needs.by_port(found, wanted.ends), budget, shrink=args.shrink)
+    undone = ports.carry_out(switch, tuning.steps)
+    for note in tuning.notes:
+        output.warn(note)
+    for step, why in undone.items():
+        output.error(f"{step} was undone: {why}")
+    done = [step for step in map(str, tuning.steps) if step not in undone]
+    return {"applied": done, "undone": list(undone)}
+
+
+def _verdict(found: Sequence[Need], targets: Targets) -> int:
     status = 0
-    for name, report in reports.items():
-        subject = f"{name}: " if name else ""
-        if report.chosen.ring_size > _VIRTIO_QUEUE[1]:
+    for each in found:
+        subject = f"{each.station.name}: " if each.station.name else ""
+        if each.sizing.ring_size > NOVA_QUEUE[1]:
             output.warn(
-                f"{subject}a ring of {report.chosen.ring_size} is more than a vhost-user port "
-                f"({_VIRTIO_QUEUE[1]}) takes; a physical port takes {_DESCRIPTORS[1]}"
+                f"{subject}a ring of {each.sizing.ring_size} is more than a vhost-user port "
+                f"({NOVA_QUEUE[1]}) takes; a physical port takes {ports.DESCRIPTORS[1]}"
             )
-        if args.wait and report.chosen.state.mean_wait_s > args.wait:
-            output.error(f"{subject}the mean wait is over {args.wait:g} s")
+        if targets.wait and each.sizing.state.mean_wait_s > targets.wait:
+            output.error(f"{subject}the mean wait is over {targets.wait:g} s")
             status = 1
     return status
 
 
-def _size_rates(args: argparse.Namespace) -> _Report:
-    if args.arrival_rate is None or args.service_rate is None:
-        raise InputError("give a chain file, or both --arrival-rate and --service-rate")
-    try:
-        return _report(Load(args.arrival_rate, args.service_rate), Dispatch.SHARED, args)
-    except ModelError as error:
-        raise InputError(str(error)) from error
+def _function_document(need: Need, targets: Targets) -> dict[str, object]:
+    station = need.station
+    present = {"workers": station.workers, "weights": station.weights}
+    own = {"name": station.name, **present, "overloaded": need.overloaded}
+    return own | queues.document(need, targets)
 
 
-def _size_chain(args: argparse.Namespace) -> dict[str, _Report]:
-    if args.service_rate is not None:
-        raise InputError("with a chain file, each function's service_rate is used")
-    chain = chainfile.load(args.chain)
-    functions = chain.policy.functions
-    rated = [(each, each.service_rate) for each in functions if each.service_rate]
-    if not rated:
-        raise InputError("no function has a service_rate", chain.origin)
-    arrival_rate = args.arrival_rate
-    if arrival_rate is None:
-        arrival_rate = _ASSUMED_UTILISATION * min(rate for _, rate in rated)
-        output.warn(
-            f"no --arrival-rate: sizing for {arrival_rate:g} packets a second, "
-            f"{_ASSUMED_UTILISATION:.0%} of what one worker of the slowest function serves"
-        )
-    reports = {}
-    for function, rate in rated:
-        try:
-            reports[function.name] = _report(Load(arrival_rate, rate), _dispatch(function), args)
-        except ModelError as error:
-            raise InputError(f"{function.name}: {error}", function.origin) from error
-    if unrated := [each.name for each in functions if not each.service_rate]:
-        output.warn(f"not sized, for lack of a service_rate: {', '.join(unrated)}")
-    return reports
+def _seconds(delay: Delay | None) -> dict[str, float] | None:
+    if delay is None:
+        return None
+    return {"mean_s": delay.mean, "p50_s": delay.percentile(50), "p99_s": delay.percentile(99)}
 
 
-def _dispatch(function: Function) -> Dispatch:
-    """A connection must stay with the worker that holds its state."""
-    footprint = function.declared or ROLES[function.role]
-    return Dispatch.RSS if footprint.stateful else Dispatch.SHARED
+def _latency_document(plan: Plan, cases: Mapping[str, Loaded]) -> dict[str, object]:
+    document: dict[str, object] = {}
+    for case, loaded in cases.items():
+        classes = [_seconds(loaded.planned(each)) for each in plan.classes]
+        document[case.replace(" ", "_")] = {
+            "serial": _seconds(loaded.serial()),
+            "plan": classes[0] if classes else None,
+            "classes": classes,
+        }
+    return document
 
 
-def _report(load: Load, default: Dispatch, args: argparse.Namespace) -> _Report:
-    chosen = Dispatch(args.dispatch or default)
-    sizings: dict[Dispatch, Sizing | None] = {}
-    for dispatch in Dispatch:
-        try:
-            sizings[dispatch] = size(
-                load, dispatch, servers=args.servers, wait=args.wait, loss=args.loss
-            )
-        except ModelError:
-            if dispatch is chosen:
-                raise
-            sizings[dispatch] = None
-    return _Report(load, chosen, sizings)
+def _print_latency(plan: Plan, cases: Mapping[str, Loaded], traffic: Traffic) -> None:
+    def cells(delay: Delay | None) -> list[str]:
+        values = _seconds(delay)
+        return [f"{x * 1e6:,.0f}" for x in values.values()] if values else ["overloaded", "", ""]
 
-
-def _figures(sizing: Sizing) -> dict[str, float]:
-    return asdict(sizing.state) | {
-        "queues": sizing.queues,
-        "capacity": sizing.capacity,
-        "ring_size": sizing.ring_size,
-        "p_loss": sizing.p_loss,
-    }
-
-
-def _settings(sizing: Sizing) -> dict[str, int | str | None]:
-    """None where no value of the setting is enough."""
-
-    def ring(limits: tuple[int, int]) -> int | None:
-        return max(sizing.ring_size, limits[0]) if sizing.ring_size <= limits[1] else None
-
-    cores_but_the_first = (1 << sizing.queues + 1) - 2
-    return {
-        "instances": sizing.state.servers,
-        "n_rxq": sizing.queues,
-        "n_rxq_desc": ring(_DESCRIPTORS),
-        "pmd-cpu-mask": hex(cores_but_the_first) if sizing.queues < _MAX_CORES else None,
-        "hw:vif_multiqueue_enabled": str(sizing.queues > 1).lower(),
-        "rx_queue_size": ring(_VIRTIO_QUEUE),
-    }
-
-
-def _document(report: _Report) -> dict[str, object]:
-    return {
-        **_figures(report.chosen),
-        **asdict(report.load),
-        "dispatch": report.dispatch,
-        "settings": _settings(report.chosen),
-        **{str(each): sizing and _figures(sizing) for each, sizing in report.sizings.items()},
-    }
-
-
-def _print(name: str, report: _Report) -> None:
-    columns = [_figures(sizing) if sizing else {} for sizing in report.sizings.values()]
+    rows = []
+    for case, loaded in cases.items():
+        rows.append([case, "serial", "every function in turn", *cells(loaded.serial())])
+        for number, each in summary.main_classes(plan, _SHOWN_CLASSES).items():
+            way = f"plan, class {number} ({each.direction.name.lower()})"
+            rows.append(["", way, summary.waits_for(each), *cells(loaded.planned(each))])
     output.print_table(
-        ["", *(_HEADINGS[each] for each in report.sizings)],
-        [[label, *(_cell(each.get(key)) for each in columns)] for key, label in _FIGURES.items()],
-        title=f"{name + ': ' if name else ''}{report.load.arrival_rate:g} packets a second, "
-        f"{report.load.service_rate:g} for each server",
+        ["workers", "way", "waits for", "mean µs", "p50 µs", "p99 µs"],
+        rows,
+        title=f"Predicted time in functions, one way, at {traffic.rate:,.0f} packets a second",
     )
-    output.print_table(
-        [f"settings for {_HEADINGS[report.dispatch]}", ""],
-        [[setting, _cell(value)] for setting, value in _settings(report.chosen).items()],
-    )
-
-
-def _cell(value: float | str | None) -> str:
-    if value is None:
-        return "out of range"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
