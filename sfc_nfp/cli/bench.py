@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from nfp_analyzer.errors import InputError
+from sfc_nfp import chart
 from sfc_nfp.cli import output
 from sfc_nfp.lab.bench.samples import Result, Series
 
@@ -20,7 +21,8 @@ _BENCHMARKS = {
     "scale": "1,000 chains on one bridge",
 }
 _MODULES = {"compile": "compiling"}
-"""In `sfc_nfp.lab.bench`, where it is not the benchmark's name. Each has `ROUNDS` and `run`."""
+"""In `sfc_nfp.lab.bench`, where it is not the benchmark's name. Each has `ROUNDS` and `run`,
+and some have `plot`."""
 _MAX_ROUNDS = 100
 _COLUMNS = {
     "p50_us": "p50 µs",
@@ -41,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--chain", type=Path, help="for latency: measure this chain, not the generated one")
     add("--seed", type=int, default=1, help="for rules and traffic; default: %(default)s")
     add("--rounds", type=int, help="default: the benchmark's own")
+    add("--plot", type=Path, metavar="FILE", help="for paper and queueing: .svg, .png or .pdf")
     output.add_format(parser)
 
 
@@ -55,6 +58,10 @@ def run(args: argparse.Namespace) -> int:
     rounds = benchmark.ROUNDS if args.rounds is None else args.rounds
     if not 1 <= rounds <= _MAX_ROUNDS:
         raise InputError(f"--rounds takes 1 to {_MAX_ROUNDS}")
+    if args.plot:
+        if not hasattr(benchmark, "plot"):
+            raise InputError(f"bench {args.name} has no plot")
+        chart.check(args.plot)
     if args.name == "latency":
         result = benchmark.run(args.chain, rounds, args.seed, output.progress)
     elif args.chain:
@@ -64,14 +71,20 @@ def run(args: argparse.Namespace) -> int:
 
     if args.format == "json":
         output.print_json(result.document())
-        return 0
+    else:
+        _print(result)
+    if args.plot:
+        chart.save(benchmark.plot(result), args.plot)
+    return 0
+
+
+def _print(result: Result) -> None:
     output.print_table(["", ""], list(result.machine.items()), title="Machine")
     print_runs(result)
     figures = [[name, _figure(name, value)] for name, value in result.figures.items()]
     output.print_table(["", ""], figures, title="Figures")
     for note in result.notes:
         output.print_line(note)
-    return 0
 
 
 def print_runs(result: Result) -> None:
@@ -90,13 +103,16 @@ def print_runs(result: Result) -> None:
 
 def _cells(series: Series, names: list[str]) -> list[str]:
     rounds, coverage = series.rounds(), series.coverage
-    cells = [f"{median(rounds[name]):,.0f}" for name in names]
+    cells = [f"{median(rounds[name]):,.0f}" if name in rounds else "" for name in names]
     if len(series.samples) > 1:
         cells[0] += f" ({min(rounds[names[0]]):,.0f}–{max(rounds[names[0]]):,.0f})"
-    return [*cells, f"{coverage.matched} of {coverage.planted}" if coverage.planted else "no IDS"]
+    absent = "no IDS" if all(cells) else ""  # A row from the model has gaps, and no coverage.
+    return [*cells, f"{coverage.matched} of {coverage.planted}" if coverage.planted else absent]
 
 
 def _figure(name: str, value: float) -> str:
     if name.endswith("coverage"):
         return f"{math.floor(value * 10_000) / 10_000:.4f}"  # never rounded up to a target
-    return f"{value:,.0f}" if value >= 1000 else f"{value:.2f}"
+    if value >= 1000 or isinstance(value, int):
+        return f"{value:,.0f}"
+    return f"{value:.2g}" if 0 < value < 0.1 else f"{value:.2f}"
