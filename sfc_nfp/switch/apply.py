@@ -56,7 +56,7 @@ class _Request:
     host: Host
     dry_run: bool
     force: bool
-    fresh: Collection[str]
+    fresh: Mapping[str, Collection[str]]
 
 
 def apply(
@@ -68,7 +68,8 @@ def apply(
     force: bool = False,
     fresh: Collection[str] = (),
 ) -> Change:
-    return apply_all(switch, [chain], host=host, dry_run=dry_run, force=force, fresh=fresh)[0]
+    reread = {chain.policy.name: fresh}
+    return apply_all(switch, [chain], host=host, dry_run=dry_run, force=force, fresh=reread)[0]
 
 
 def apply_all(
@@ -78,14 +79,14 @@ def apply_all(
     host: Host | None = None,
     dry_run: bool = False,
     force: bool = False,
-    fresh: Collection[str] = (),
+    fresh: Mapping[str, Collection[str]] | None = None,
 ) -> list[Change]:
     """`force` goes on where the switch cannot show that open connections and packets are safe.
 
-    `fresh` names the functions whose rules have just been reread, which keep their leases.
+    `fresh` names each chain's functions whose rules have just been reread, which keep their leases.
     """
     _refuse_repeats(chains)
-    request = _Request(switch, host or Host(), dry_run, force, fresh)
+    request = _Request(switch, host or Host(), dry_run, force, fresh or {})
     with _only_writer(switch):
         changes = dict(enumerate(_step(request, chains)))
         if dry_run:
@@ -251,7 +252,7 @@ def _commit(
     retiring = {u.new.name: [] if u.new.name in held else u.old_generation() for u in updates}
     commands = shared.commands()
     for each in updates:
-        commands += each.transient_commands(request.fresh)
+        commands += each.transient_commands(request.fresh.get(each.new.name, ()))
         commands += each.difference.commands(spared=set(retiring[each.new.name]))
     with ExitStack() as stack:
         if held:
