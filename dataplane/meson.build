@@ -25,6 +25,7 @@ apps = files(
   'src/join_state.c',
   'src/packet.c',
   'src/reassembly.c',
+  'src/segment.c',
   'src/store.c',
   'src/window.c',
 )
@@ -44,6 +45,7 @@ else
   shared_library(
     'sfc_nfp',
     'src/attach.c',
+    'src/intake.c',
     link_with: core,
     link_args: '-Wl,-z,nodelete',
     dependencies: [dpdk, threads],

@@ -5,8 +5,11 @@
  * transmit queue. The port has one receive queue, whose callback drains the other rings too. So
  * apps run on one thread at a time and need no lock, packets leave in one order, and a change in
  * the number of poll-mode threads needs no change to the port.
+ *
+ * On a switch with userspace TSO, the port has the device that intake.c describes instead.
  */
 #include "control.h"
+#include "intake.h"
 
 #include <pthread.h>
 #include <rte_cycles.h>
@@ -24,6 +27,7 @@ static struct control control;
 static struct host host = {.control = &control};
 static struct rte_ring *rings[MAX_RINGS];
 static const struct rte_eth_rxtx_callback *_Atomic hook;
+static _Atomic uint16_t hooked_port;
 
 static uint64_t clock_ns(void)
 {
@@ -65,10 +69,18 @@ static uint16_t poll_rings(uint16_t port, uint16_t queue, struct rte_mbuf **buff
     return outbox_take(&host.outbox, buffers, most);
 }
 
-static bool is_ours(uint16_t port)
+static uint16_t poll_intake(uint16_t port, uint16_t queue, struct rte_mbuf **buffers,
+                            uint16_t count, uint16_t most, void *token)
 {
-    uint16_t ours = 0;
-    return !rte_eth_dev_get_port_by_name(DEVICE, &ours) && ours == port;
+    (void)queue;
+    if (!intake_is_current(token))
+        return count;
+    uint64_t now = clock_ns();
+    /* Only a device that was wrongly given a real sub-device receives any. */
+    rte_pktmbuf_free_bulk(buffers, count);
+    intake_poll(&host, port, now);
+    host_tick(&host, now);
+    return outbox_take(&host.outbox, buffers, most);
 }
 
 /* No thread polls the port by now. Instances outlive it, and resume if it comes back. */
@@ -76,10 +88,11 @@ static int detach(uint16_t port, enum rte_eth_event_type event, void *unused, vo
 {
     (void)event, (void)unused, (void)result;
     const struct rte_eth_rxtx_callback *old = hook;
-    if (!old || !is_ours(port))
+    if (!old || port != hooked_port)
         return 0;
     if (!rte_eth_remove_rx_callback(port, 0, old))
         rte_free((void *)old);
+    intake_stop(&host);
     for (struct rte_mbuf *left = NULL; outbox_take(&host.outbox, &left, 1);)
         buffer_free(left);
     hook = NULL;
@@ -87,12 +100,30 @@ static int detach(uint16_t port, enum rte_eth_event_type event, void *unused, vo
     return 0;
 }
 
+static bool is_configured(const char *device, uint16_t *port, struct rte_eth_dev_info *info)
+{
+    return !rte_eth_dev_get_port_by_name(device, port) && !rte_eth_dev_info_get(*port, info) &&
+           info->nb_rx_queues;
+}
+
+static void hook_onto(uint16_t port, rte_rx_callback_fn poll, void *token)
+{
+    hooked_port = port;
+    if (!rte_eth_dev_callback_register(port, RTE_ETH_EVENT_DESTROY, detach, NULL))
+        hook = rte_eth_add_rx_callback(port, 0, poll, token);
+}
+
 static void attach(void)
 {
     uint16_t port = 0;
     struct rte_eth_dev_info info;
-    if (rte_eth_dev_get_port_by_name(DEVICE, &port) || rte_eth_dev_info_get(port, &info) ||
-        !info.nb_rx_queues)
+    if (is_configured(INTAKE_DEVICE, &port, &info)) {
+        void *token = intake_start();
+        if (token)
+            hook_onto(port, poll_intake, token);
+        return;
+    }
+    if (!is_configured(DEVICE, &port, &info))
         return;
     for (unsigned ring = 0; ring < MAX_RINGS; ring++) {
         char name[RTE_RING_NAMESIZE];
@@ -101,8 +132,7 @@ static void attach(void)
         if (!rings[ring] && ring < info.max_tx_queues)
             return;
     }
-    if (!rte_eth_dev_callback_register(port, RTE_ETH_EVENT_DESTROY, detach, NULL))
-        hook = rte_eth_add_rx_callback(port, 0, poll_rings, NULL);
+    hook_onto(port, poll_rings, NULL);
 }
 
 static void *work(void *unused)

@@ -42,6 +42,9 @@ static void answer(struct host *host, struct rte_mbuf *request, struct control_h
         if (!append(request, about->parameters, about->parameter_size) ||
             !append(request, counters, header.counter_count * sizeof *counters))
             header.status = STATUS_MEMORY;
+    } else if (header.operation == OPERATION_HELLO &&
+               append(request, &host->offload, sizeof host->offload)) {
+        header.counter_count = sizeof host->offload / sizeof *counters;
     }
     memcpy(buffer_bytes(request) + L2_SIZE, &header, sizeof header);
     outbox_put(&host->outbox, request, GATE_CONTROL);

@@ -9,7 +9,7 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
-enum { CONTROL_VERSION = 2, MAX_JOBS = 64 };
+enum { CONTROL_VERSION = 3, MAX_JOBS = 64 };
 enum operation {
     OPERATION_HELLO = 1,
     OPERATION_CREATE,

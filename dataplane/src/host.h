@@ -16,6 +16,12 @@ struct instance {
     uint8_t parameters[MAX_PARAMETERS];
 };
 
+/* In the order of OFFLOAD_COUNTERS in sfc_nfp/plugin/control.py. */
+struct offload_counters {
+    uint64_t segment_mtu; /* 0 unless the switch sends the port TSO packets */
+    uint64_t segmented, segments, checksummed, malformed, no_buffer, queue_full;
+};
+
 /* Belongs to the thread that polls the ring, so none of it is locked. Zeroed, it is ready. */
 struct host {
     struct outbox outbox;
@@ -23,6 +29,7 @@ struct host {
     struct instance *instances[GATE_OUTPUT], *fed[GATE_OUTPUT], *awake[GATE_OUTPUT];
     unsigned instance_count, fed_count, awake_count, next_to_tick;
     struct control *control;
+    struct offload_counters offload;
 };
 
 /* Takes up to HOST_BURST tagged frames. */

@@ -16,7 +16,7 @@
 #include <rte_jhash.h>
 
 enum { MAX_DATAGRAMS = 1 << 20, SMALLEST_MTU = 68, LARGEST_PROXY = 512, SWEEP_PER_TICK = 4 };
-enum { NO_ENTRY = 0, VID_MASK = 0xfff };
+enum { MAX_EXITS = 32, NO_ENTRY = 0, VID_MASK = 0xfff };
 
 struct key {
     uint8_t addresses[32];
@@ -339,7 +339,7 @@ static enum status init(struct setup *setup)
     if (!within(given.memory_kib, 1, MAX_MEMORY_KIB) ||
         !within(given.max_datagrams, 1, MAX_DATAGRAMS) ||
         !within(given.mtu, SMALLEST_MTU, LARGEST_FRAME) || !given.ipv4_timeout_us ||
-        !given.ipv6_timeout_us || !given.ticket_timeout_us)
+        !given.ipv6_timeout_us || !given.ticket_timeout_us || given.exits > MAX_EXITS)
         return STATUS_RANGE;
 
     struct reassembly *app = app_memory(1, sizeof *app);
@@ -357,7 +357,7 @@ static enum status init(struct setup *setup)
         return STATUS_MEMORY;
     }
     setup->state = app;
-    setup->gate_count = REASSEMBLY_GATES;
+    setup->gate_count = (uint16_t)(REASSEMBLY_GATES + given.exits);
     return STATUS_OK;
 }
 

@@ -14,6 +14,7 @@ enum reassembly_gate {
 
 struct reassembly_parameters {
     uint32_t memory_kib, max_datagrams, mtu, ipv4_timeout_us, ipv6_timeout_us, ticket_timeout_us;
+    uint32_t exits; /* further gates that work like REASSEMBLY_TO_FUNCTION */
 };
 
 struct reassembly_counters {

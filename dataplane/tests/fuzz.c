@@ -116,7 +116,7 @@ static void damage(struct frame frame, uint8_t bits)
 static void start(void)
 {
     static const struct window_parameters window = {8, 4, 4, 1000, 1000, 2};
-    static const struct reassembly_parameters reassembly = {16, 3, 200, 90000, 90000, 20000};
+    static const struct reassembly_parameters reassembly = {16, 3, 200, 90000, 90000, 20000, 1};
     struct join_parameters join = {4, 200, 50000, 2, {{0}}};
     switch (FUZZ) {
     case APP_WINDOW:

@@ -149,7 +149,7 @@ bool parse(struct packet *packet, struct frame frame)
     return parsed;
 }
 
-void feed(uint32_t input, struct frame frame)
+struct rte_mbuf *buffer_for(uint32_t input, struct frame frame)
 {
     uint32_t gate = (BASE + input) % (2 * GATE_OUTPUT);
     struct frame tagged =
@@ -157,6 +157,12 @@ void feed(uint32_t input, struct frame frame)
     struct rte_mbuf *buffer = make_buffer(tagged.length, gate == GATE_CONTROL ? CONTROL_ROOM : 0);
     memcpy(buffer_bytes(buffer), tagged.bytes, tagged.length);
     free(tagged.bytes);
+    return buffer;
+}
+
+void feed(uint32_t input, struct frame frame)
+{
+    struct rte_mbuf *buffer = buffer_for(input, frame);
     host_receive(&host, &buffer, 1, now);
 }
 

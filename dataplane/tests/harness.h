@@ -45,6 +45,8 @@ struct frame frame_copy(const uint8_t *bytes, uint32_t length);
 bool frames_equal(struct frame left, struct frame right);
 bool parse(struct packet *packet, struct frame frame);
 
+/* The frame as the switch would send it to that input. */
+struct rte_mbuf *buffer_for(uint32_t input, struct frame frame);
 void feed(uint32_t input, struct frame frame);
 /* Ends a poll. */
 void tick(void);

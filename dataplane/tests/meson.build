@@ -11,16 +11,16 @@ checked = declare_dependency(
 )
 
 twins = static_library('twins', apps, 'harness.c', dependencies: checked)
-foreach app : ['window', 'join', 'reassembly', 'hold']
+foreach app : ['window', 'join', 'reassembly', 'hold', 'segment']
   program = executable('test-' + app, 'test_' + app + '.c', link_with: twins, dependencies: checked)
   test(app, program, timeout: 300)
 endforeach
 
 fuzzed = static_library('fuzzed', apps, c_args: '-fsanitize=fuzzer-no-link', dependencies: checked)
-foreach name, code : {'control': 0, 'window': 1, 'join': 2, 'reassembly': 3, 'hold': 4}
+foreach name, code : {'control': 0, 'window': 1, 'join': 2, 'reassembly': 3, 'hold': 4, 'segment': 5}
   program = executable(
     'fuzz-' + name,
-    'fuzz.c',
+    name == 'segment' ? 'fuzz_segment.c' : 'fuzz.c',
     c_args: ['-fsanitize=fuzzer', '-DFUZZ=@0@'.format(code)],
     link_args: '-fsanitize=fuzzer',
     link_with: [fuzzed, twins],

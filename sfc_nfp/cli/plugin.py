@@ -41,9 +41,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _report_state(switch: Switch) -> bool:
-    if offload := control.offload_obstacle(switch):
-        output.warn(f"plans will do without the plug-in: {offload}")
-        return False
     running = control.obstacle(switch) is None
     output.progress(
         "A plug-in is running. If this build is newer, restart ovs-vswitchd to load it."

@@ -36,6 +36,8 @@ class SwitchOptions:
     plugin: bool = True
     library: Path | None = None
     """A build of the plug-in to load in place of the usual one."""
+    tso_ports: tuple[str, ...] = ()
+    """With any, userspace TSO is on, and these are `system` ports whose veths keep offloads."""
     eal: tuple[str, ...] = ()
     """More arguments for DPDK."""
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -80,10 +82,12 @@ class VSwitch:
         cables = tuple(cables)
         commands: list[str] = []
         for cable in cables:
-            veth = self._veths[cable.port] = f"port{len(self._veths)}"
-            self._make_veth(veth, cable)
+            offloads = cable.port in self.options.tso_ports
+            veth = self._veths[cable.port] = cable.port if offloads else f"port{len(self._veths)}"
+            self._make_veth(veth, cable, offloads)
             commands += ["--", "add-port", BRIDGE, cable.port]
-            commands += ["--", "set", "Interface", cable.port, *self._port_settings(veth)]
+            if not offloads:
+                commands += ["--", "set", "Interface", cable.port, *self._port_settings(veth)]
         self.switch.vsctl(*commands)
         for cable in cables:
             error = self.switch.vsctl("get", "Interface", cable.port, "error").strip()
@@ -106,14 +110,15 @@ class VSwitch:
         self.daemon.stop()
         self._start_switch()
 
-    def _make_veth(self, veth: str, cable: Cable) -> None:
+    def _make_veth(self, veth: str, cable: Cable, offloads: bool) -> None:
         mtu = str(self.options.mtu)
         address = ("address", cable.mac) if cable.mac else ()
         peer = ("name", cable.device, *address, "mtu", mtu, "netns", str(cable.namespace.thread_id))
         self.namespace.run("ip", "link", "add", veth, "mtu", mtu, "type", "veth", "peer", *peer)
         # af_packet hands the switch frames as they are, so they must be whole and checksummed.
         for namespace, device in ((self.namespace, veth), (cable.namespace, cable.device)):
-            namespace.run("ethtool", "-K", device, *OFFLOADS_OFF)
+            if not offloads:
+                namespace.run("ethtool", "-K", device, *OFFLOADS_OFF)
             namespace.run("ip", "link", "set", "dev", device, "up")
 
     def _port_settings(self, veth: str) -> list[str]:
@@ -144,12 +149,15 @@ class VSwitch:
             "pmd-cpu-mask": hex(sum(1 << core for core in self.poll_cores)),
             "pmd-maxsleep": "0" if self.options.busy else "500",
         }
+        if tso := bool(self.options.tso_ports):
+            settings["userspace-tso-enable"] = "true"
+        ring = install.port_commands(BRIDGE, self.options.mtu, tso=tso)
         self.switch.vsctl(
             *("--no-wait", "init", "--", "set", "Open_vSwitch", "."),
             *(f"other_config:{key}={json.dumps(value)}" for key, value in settings.items()),
             *("--", "add-br", BRIDGE, "--", "set", "Bridge", BRIDGE),
             *("datapath_type=netdev", "fail_mode=secure"),
-            *(install.port_commands(BRIDGE, self.options.mtu) if self.options.plugin else ()),
+            *(ring if self.options.plugin else ()),
         )
         self._start_switch()
 

@@ -220,7 +220,6 @@ class Reassembly(_App):
         *("held", "proxied", "resumed", "passed", "denied", "timed_out", "duplicates"),
         *("invalid", "unmatched", "table_full"),
     )
-    gate_count: ClassVar[int] = 3
 
     max_datagrams: int = 1024
     mtu: int = 1500
@@ -228,6 +227,18 @@ class Reassembly(_App):
     ipv4_timeout_us: int = 30_000_000
     ipv6_timeout_us: int = 60_000_000
     ticket_timeout_us: int = 200_000
+    exits: int = 0
+    """Up to 32 further gates that work like `to_function`."""
+
+    @property
+    def gate_count(self) -> int:
+        return 3 + self.exits
+
+    def resume_to_exit(self, index: int) -> int:
+        return self._input(3 + index)
+
+    def to_exit(self, index: int) -> int:
+        return self._output(3 + index)
 
     @property
     def fragment(self) -> int:
@@ -255,7 +266,7 @@ class Reassembly(_App):
 
     def parameters(self) -> bytes:
         timers = (self.ipv4_timeout_us, self.ipv6_timeout_us, self.ticket_timeout_us)
-        return _words(self.memory_kib, self.max_datagrams, self.mtu, *timers)
+        return _words(self.memory_kib, self.max_datagrams, self.mtu, *timers, self.exits)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

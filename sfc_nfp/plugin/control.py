@@ -16,7 +16,7 @@ from sfc_nfp.plugin.apps import PORT, App, Counters
 from sfc_nfp.plugin.channel import Channel
 from sfc_nfp.switch.client import Switch
 
-PROTOCOL = 2
+PROTOCOL = 3
 TIMEOUT = 5.0
 _HELLO_TIMEOUT = 1.5
 _RETRY = 0.05
@@ -26,6 +26,10 @@ _IN_FLIGHT = 64
 _ETHERNET = struct.Struct("!6s6sHHH")
 _MESSAGE = struct.Struct("<BBBBIHHHH")
 _SHORTEST_FRAME = 64
+OFFLOAD_COUNTERS = (
+    *("segment_mtu", "segmented", "segments", "checksummed"),
+    *("malformed", "no_buffer", "queue_full"),
+)
 
 
 class PluginError(InputError):
@@ -101,6 +105,11 @@ class Control:
 
     def hello(self) -> None:
         self._ask([_Request(_Operation.HELLO)])
+
+    def offload_counters(self) -> dict[str, int]:
+        """What became of the packets that asked for offloads, on the whole switch."""
+        [answer] = self._ask([_Request(_Operation.HELLO)])
+        return dict(zip(OFFLOAD_COUNTERS, answer.values, strict=True))
 
     def create(self, app: App) -> None:
         """An equal instance keeps its state. A different one on the same gates is an error."""
@@ -214,24 +223,31 @@ def connect(
         raise PluginError(f"cannot reach the plug-in on {switch.bridge}: {error}") from error
 
 
-def offload_obstacle(switch: Switch) -> str | None:
-    """netdev_send_prepare_packet() drops such packets before the plug-in could see them."""
+def tso_enabled(switch: Switch) -> bool:
     key = "other_config:userspace-tso-enable"
-    if switch.vsctl("--if-exists", "get", "Open_vSwitch", ".", key).strip('"\n').lower() != "true":
-        return None
-    return (
-        "userspace-tso-enable is on, and Open vSwitch drops packets that need segmentation "
-        "or a checksum on their way to a ring port"
-    )
+    setting = switch.vsctl("--if-exists", "get", "Open_vSwitch", ".", key)
+    return setting.strip('"\n').lower() == "true"
 
 
-def obstacle(switch: Switch, port: int | None = None) -> str | None:
-    """Why programs for this switch must do without the plug-in, or None if they can use it."""
-    if offload := offload_obstacle(switch):
-        return offload
+def obstacle(switch: Switch, port: int | None = None, least_mtu: int | None = None) -> str | None:
+    """Why programs for this switch must do without the plug-in, or None if they can use it.
+
+    `least_mtu` is that of the chain's smallest port.
+    """
     try:
         with connect(switch, _HELLO_TIMEOUT, port=port) as control:
-            control.hello()
+            segment_mtu = control.offload_counters()["segment_mtu"]
     except PluginError as error:
         return error.cause
+    # netdev_send_prepare_packet() would drop such packets before the plug-in could see them.
+    if not segment_mtu and tso_enabled(switch):
+        return (
+            f"userspace-tso-enable is on, and {PORT} does not take packets that need segmentation; "
+            "run `sfc-nfp plugin install`"
+        )
+    if least_mtu and segment_mtu > least_mtu:
+        return (
+            f"TSO packets would be cut to {segment_mtu} bytes, and a port's MTU is {least_mtu}; "
+            f"give the chain's ports one MTU and run `sfc-nfp plugin install --mtu {least_mtu}`"
+        )
     return None

@@ -6,12 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from nfp_analyzer.errors import InputError
+from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
 from sfc_nfp.plugin.build import LIBRARY
 from sfc_nfp.switch.client import Switch
 
 DEVICE = "net_ring_nfp"
-"""The plug-in attaches to the DPDK device of this name."""
+"""The plug-in attaches to the DPDK device of this name, or to the next."""
+OFFLOAD_DEVICE = "net_failsafe_nfp,dev(ffff:ff:1f.7),hotplug_poll=31536000000"
+"""The driver wants a sub-device, so it gets one that no machine has, and looks for it yearly.
+
+dataplane/src/intake.c says why.
+"""
 _TAG_ROOM = 12
 _LARGEST_RING_MTU = 9702
 
@@ -27,22 +33,25 @@ def eal_arguments(library: Path, existing: str = "") -> str:
     return shlex.join([*words, "-d", str(library)])
 
 
-def port_commands(bridge: str, mtu: int = 1500) -> list[str]:
+def port_commands(bridge: str, mtu: int = 1500, *, tso: bool = False) -> list[str]:
     """Arguments for ovs-vsctl. `mtu` is the largest of the ports that chains use."""
     if not 68 <= mtu <= _LARGEST_RING_MTU - _TAG_ROOM:
         raise InputError(f"the ring port carries MTUs from 68 to {_LARGEST_RING_MTU - _TAG_ROOM}")
+    device = json.dumps(OFFLOAD_DEVICE) if tso else DEVICE
     return [
         *("--", "--may-exist", "add-port", bridge, PORT),
-        *("--", "set", "Interface", PORT, "type=dpdk", f"options:dpdk-devargs={DEVICE}"),
+        *("--", "set", "Interface", PORT, "type=dpdk", f"options:dpdk-devargs={device}"),
         *("options:n_rxq=1", f"mtu_request={mtu + _TAG_ROOM}"),
     ]
 
 
-def commands(library: Path, bridge: str, mtu: int = 1500, existing: str = "") -> list[str]:
+def commands(
+    library: Path, bridge: str, mtu: int = 1500, existing: str = "", *, tso: bool = False
+) -> list[str]:
     """Arguments for one ovs-vsctl transaction. `existing` is the present `dpdk-extra`."""
     extra = json.dumps(eal_arguments(library, existing), ensure_ascii=False)
     setting = ["--", "set", "Open_vSwitch", ".", f"other_config:dpdk-extra={extra}"]
-    return setting + port_commands(bridge, mtu)
+    return setting + port_commands(bridge, mtu, tso=tso)
 
 
 def commands_for(switch: Switch, library: Path, mtu: int | None = None) -> list[str]:
@@ -52,7 +61,14 @@ def commands_for(switch: Switch, library: Path, mtu: int | None = None) -> list[
         others = set(switch.vsctl("list-ifaces", switch.bridge).split()) - {PORT}
         sizes = _rows(switch, "Interface", "name,mtu")
         mtu = max([1500, *(size for name, size in sizes if name in others and type(size) is int)])
-    return commands(library, switch.bridge, mtu, dict(extra).get("dpdk-extra", ""))
+    # A switch keeps TSO on until it restarts, whatever the setting has become.
+    tso = control.tso_enabled(switch) or port_takes_tso(switch)
+    return commands(library, switch.bridge, mtu, dict(extra).get("dpdk-extra", ""), tso=tso)
+
+
+def port_takes_tso(switch: Switch) -> bool:
+    ports = switch.appctl("dpif/show").splitlines()
+    return any(line.split()[:1] == [PORT] and "tx_tso_offload=true" in line for line in ports)
 
 
 def install(switch: Switch, library: Path, mtu: int | None = None) -> None:

@@ -12,7 +12,7 @@ from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import SOURCE
 from sfc_nfp.cli.main import main
 from sfc_nfp.lab.vswitch import SwitchOptions, VSwitch, vswitch
-from sfc_nfp.plugin import apps, build, control
+from sfc_nfp.plugin import apps, build, control, install
 from sfc_nfp.plugin.apps import Branch, Hold, Join, Reassembly, Window
 from sfc_nfp.plugin.control import PluginError
 
@@ -54,6 +54,19 @@ def test_install_then_restart_loads_it(
 
     switch.vsctl("set", "Open_vSwitch", ".", "other_config:userspace-tso-enable=true")
     assert "segmentation" in control.obstacle(switch)
+    assert main(["plugin", "install"]) == 0
+    assert control.obstacle(switch) is None
+
+    # TSO stays on until the restart, and so must the device.
+    switch.vsctl("set", "Open_vSwitch", ".", "other_config:userspace-tso-enable=false")
+    assert main(["plugin", "install"]) == 0
+    assert install.port_takes_tso(switch)
+    stock.restart()
+    assert control.obstacle(switch) is None
+    assert main(["plugin", "install"]) == 0
+    assert install.DEVICE in switch.vsctl("get", "Interface", install.PORT, "options")
+    # The ring has the port number that the other device had, and the callbacks that it left.
+    assert control.obstacle(switch) is None
 
 
 def test_a_world_writable_folder_is_refused(tmp_path: Path) -> None:
@@ -100,6 +113,7 @@ def test_instances_are_made_listed_and_destroyed(rig: Rig) -> None:
         (Join(branches=(Branch(),) * (apps.MAX_BRANCHES + 1)), "out of range"),
         (Join(branches=(Branch(writes=SOURCE),) * 2), "out of range"),
         (Reassembly(mtu=10), "out of range"),
+        (Reassembly(exits=33), "out of range"),
         (Hold(memory_kib=0), "out of range"),
     ],
 )

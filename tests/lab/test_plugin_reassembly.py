@@ -160,6 +160,15 @@ def test_what_the_flows_cannot_judge_reaches_the_function_unchanged(rig: Rig, fa
     assert rig.wires["right"].drain() == []
 
 
+def test_fragments_leave_by_the_exit_that_their_proxy_took(rig: Rig) -> None:
+    app, fragments = Reassembly(exits=2), cut(frame(bytes(3000)), 1200)
+    back = apps.send(app.resume_to_exit(1), rig.ring)
+    flows = [rig.feed("left", app.fragment), rig.deliver(app.to_exit(1), "function")]
+    rig.program(app, [*flows, f"{apps.receive(app.proxy, rig.ring)},actions=pop_vlan,{back}"])
+    rig.wires["left"].send(fragments)
+    assert sorted(rig.wires["function"].take(3)) == sorted(fragments)
+
+
 def test_a_full_table_drops_until_its_datagrams_time_out(rig: Rig) -> None:
     app = offload(rig, Reassembly(max_datagrams=4, ipv4_timeout_us=1_000_000))
     whole = frame(bytes(2000))
