@@ -8,7 +8,7 @@ from nfp_analyzer.errors import InputError
 from sfc_nfp import settings
 from sfc_nfp.cli import bridge, output
 from sfc_nfp.switch.bridge import read
-from sfc_nfp.switch.entry import Entry, FunctionEntry, fields
+from sfc_nfp.switch.entry import Entry, FunctionEntry
 from sfc_nfp.switch.history import SHORT_DIGEST, History
 
 
@@ -61,7 +61,10 @@ def _document(entry: Entry) -> dict[str, object]:
         "time": entry.time,
         "who": entry.who,
         "cause": entry.cause,
-        "functions": [] if entry.deleted else list(map(fields, entry.functions)),
+        "functions": [
+            {"name": f.name, "moves": f.moves, "rules": f.rules, "doubted": f.doubted}
+            for f in (() if entry.deleted else entry.functions)
+        ],
         "changes": entry.changes,
     }
 

@@ -4,6 +4,7 @@ import argparse
 
 from sfc_nfp import settings
 from sfc_nfp.cli import bridge, output
+from sfc_nfp.cli.apply import report
 from sfc_nfp.switch.apply import apply
 from sfc_nfp.switch.history import Cause, History
 from sfc_nfp.switch.rollback import Rollback, prepare
@@ -18,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the functions themselves run that version's rules again, so the switch may too",
     )
     parser.add_argument("--dry-run", action="store_true", help="only show the flows that change")
+    parser.add_argument("--force", action="store_true", help="go on where connections may break")
     bridge.add_options(parser)
 
 
@@ -25,20 +27,17 @@ def run(args: argparse.Namespace) -> int:
     options = settings.load(args)
     switch = bridge.switch(options)
     history = History(switch, options.state_path, warn=output.warn)
-    back = prepare(history, args.name, args.to, trust_rules=args.trust_rules)
-    change = apply(switch, back.chain, host=options.host(), dry_run=args.dry_run)
+    back = prepare(history, args.name, args.to, trust_rules=args.trust_rules, force=args.force)
+    change = apply(switch, back.chain, host=options.host(), dry_run=args.dry_run, force=args.force)
     if not args.dry_run:
         history.note(back.chain, change, Cause.ROLLBACK, restored=back.version)
     _warn(back, args.name)
     if args.format == "json":
-        output.print_json(
-            {
-                "name": args.name,
-                "restored": back.version.number,
-                "doubted": [each.name for each in back.doubted],
-                "changed": change.changed,
-            }
-        )
+        outcome = {"restored": back.version.number, "doubted": back.doubted}
+        output.print_json({"name": args.name, "changed": change.changed, **outcome})
+    else:
+        output.print_line(f"{args.name}: back to version {back.version.number}")
+        report([change], options.bridge, args)
     return 0
 
 
@@ -46,7 +45,7 @@ def _warn(back: Rollback, name: str) -> None:
     number = back.version.number
     for function in back.doubted:
         output.warn(
-            f"{function.name} may not be running the rules of version {number}, and a rollback "
+            f"{function} may not be running the rules of version {number}, and a rollback "
             "does not change it: its traffic visits it, and its own rules decide"
         )
     if back.doubted:

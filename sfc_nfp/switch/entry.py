@@ -28,6 +28,7 @@ class Cause(StrEnum):
 class FunctionEntry:
     name: str
     role: str
+    """One that describes it without its rules."""
     moves: tuple[str, ...]
     rules: str | None
     """A digest of its rule files."""
@@ -63,10 +64,10 @@ class Entry:
     deleted: bool = False
 
     def encode(self) -> bytes:
-        return json.dumps({"format": FORMAT, **fields(self)}, default=fields).encode()
+        return json.dumps({"format": FORMAT, **_fields(self)}, default=_fields).encode()
 
 
-def fields(value: Entry | Version | FunctionEntry) -> dict[str, object]:
+def _fields(value: Entry | Version | FunctionEntry) -> dict[str, object]:
     return {name: getattr(value, name) for name in value.__slots__}
 
 

@@ -16,7 +16,9 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
+from nfp_analyzer.behaviour import Opaque, Translate
 from nfp_analyzer.errors import InputError
+from nfp_analyzer.function import Function
 from nfp_analyzer.source import Files
 from sfc_nfp.chain import Chain
 from sfc_nfp.switch.apply import Change
@@ -24,7 +26,7 @@ from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.entry import Cause, Entry, FunctionEntry, HistoryError, Version
 from sfc_nfp.switch.journal import Journal
 
-__all__ = ["Cause", "History"]
+__all__ = ["SHORT_DIGEST", "Cause", "History", "role_without_rules"]
 
 SHORT_DIGEST = 8
 _MOST_SYNCED = 8
@@ -96,10 +98,13 @@ class History:
 
     @cached_property
     def _folder(self) -> Path:
-        uuid = self.switch.vsctl("--if-exists", "get", "Bridge", self.switch.bridge, "_uuid")
-        if not uuid.strip():
+        where = [["name", "==", self.switch.bridge]]
+        [found] = self.switch.transact(
+            {"op": "select", "table": "Bridge", "where": where, "columns": ["_uuid"]}
+        )
+        if not found["rows"]:
             raise HistoryError(f"the switch has no bridge {self.switch.bridge}")
-        return self._state_path / "history" / uuid.strip()
+        return self._state_path / "history" / str(found["rows"][0]["_uuid"][1])
 
     def _note(
         self, chain: Chain, change: Change, cause: Cause, restored: Version | None, *, sync: bool
@@ -137,6 +142,15 @@ class History:
             return None
         self._failing = False
         return filled or last
+
+
+def role_without_rules(function: Function) -> str:
+    """Only its rules say which addresses a NAT or a proxy gives to a connection."""
+    if rules := function.behaviour:
+        actions = (rule.action for rule in rules.rules())
+        if rules.touches is not None or any(isinstance(a, Translate | Opaque) for a in actions):
+            return "opaque"
+    return function.role
 
 
 def _user() -> str:
@@ -198,7 +212,7 @@ def _functions(chain: Chain, change: Change) -> tuple[FunctionEntry, ...]:
     return tuple(
         FunctionEntry(
             function.name,
-            function.role,
+            role_without_rules(function),
             change.record.functions[function.name].moves,
             chain.files.digest(sources) if sources else None,
             bool(sources) and function.behaviour is None,

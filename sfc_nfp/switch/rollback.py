@@ -12,25 +12,33 @@ from nfp_analyzer.footprint import OPAQUE
 from nfp_analyzer.function import Function, Mode
 from sfc_nfp import chainfile
 from sfc_nfp.chain import Chain
-from sfc_nfp.switch import bridge
+from sfc_nfp.openflow.pipeline import zone
+from sfc_nfp.switch import bridge, conntrack
+from sfc_nfp.switch.bridge import Bridge
+from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.entry import Entry, HistoryError, Version
-from sfc_nfp.switch.history import History
+from sfc_nfp.switch.history import History, role_without_rules
 
 
 @dataclass(frozen=True, slots=True)
 class Rollback:
     version: Version
     chain: Chain
-    doubted: tuple[Function, ...]
-    """As the saved files have them."""
+    doubted: tuple[str, ...]
 
 
 def prepare(
-    history: History, name: str, number: int | None = None, *, trust_rules: bool = False
+    history: History,
+    name: str,
+    number: int | None = None,
+    *,
+    trust_rules: bool = False,
+    force: bool = False,
 ) -> Rollback:
     """Version `number`, or else the one before that on the switch."""
     latest = history.entries(name)[-1]
-    record = bridge.read(history.switch).records.get(name)
+    found = bridge.read(history.switch)
+    record = found.records.get(name)
     noted = record is None or (latest.version and record.source == latest.version.source)
     if number is None:
         number = _previous(name, latest, present=record is not None, noted=bool(noted))
@@ -38,8 +46,9 @@ def prepare(
     assert entry.version
     chain = _load(history, name, entry.version)
     roles = {} if trust_rules else _doubts(chain, latest if noted else None)
-    doubted = tuple(each for each in chain.policy.functions if each.name in roles)
-    return Rollback(entry.version, _doubting(chain, roles), doubted)
+    if not force:
+        _refuse_breaking(history.switch, found, name, number, roles)
+    return Rollback(entry.version, _doubting(chain, roles), tuple(roles))
 
 
 def restore(history: History, name: str, number: int) -> Chain:
@@ -96,11 +105,28 @@ def _doubts(chain: Chain, latest: Entry | None) -> dict[str, str]:
         same = known and not known.doubted and known.rules == chain.files.digest(sources)
         if same and edited.isdisjoint(sources) and not listings:
             continue
-        # Only its rules say which connections a proxy opens for itself.
-        same_role = known and known.role == function.role and function.behaviour.touches is None
-        keeps_role = same_role or function.mode is Mode.TAP
-        roles[function.name] = function.role if keeps_role else "opaque"
+        role = role_without_rules(function)
+        agreed = (known and known.role == role) or function.mode is Mode.TAP
+        roles[function.name] = role if agreed else "opaque"
     return roles
+
+
+def _refuse_breaking(
+    switch: Switch, found: Bridge, name: str, number: int, roles: Mapping[str, str]
+) -> None:
+    """The function cannot take over a connection to which the switch has given an address."""
+    record = found.records.get(name)
+    if record is None:
+        return
+    for each, function in record.functions.items():
+        at_risk = roles.get(each) == "opaque" and function.carried
+        if at_risk and (count := conntrack.carried(switch, found, zone(record.id, function.slot))):
+            raise SwitchError(
+                f"{each} may not be running the rules of version {number}, and without them the "
+                f"{count:,} connection(s) that the switch carries for it could break; load them "
+                f"there (`sfc-nfp history {name} --show {number} FILE`) and add --trust-rules, "
+                "or add --force"
+            )
 
 
 def _doubting(chain: Chain, roles: Mapping[str, str]) -> Chain:
