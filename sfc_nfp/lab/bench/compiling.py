@@ -2,22 +2,18 @@
 
 import json
 import os
-import subprocess
-import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 
 import yaml
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.lab.bench import rule_files, workloads
-from sfc_nfp.lab.bench.samples import Result, Sample, computer
-from sfc_nfp.lab.bench.signatures import Coverage
+from sfc_nfp.lab.bench.commands import Command, measure
+from sfc_nfp.lab.bench.samples import Result, computer
 
 ROUNDS = 3
-_Command = tuple[str | Path, ...]
 
 
 def run(rounds: int, seed: int, progress: Callable[[str], None]) -> Result:
@@ -30,7 +26,7 @@ def run(rounds: int, seed: int, progress: Callable[[str], None]) -> Result:
             files = rule_files.from_corpus(Path(corpus), folder)
         else:
             files = rule_files.generated(folder, seed)
-        tests: dict[str, dict[str, _Command]] = {
+        tests: dict[str, dict[str, Command]] = {
             "iptables_5k": _both(files.iptables, "iptables"),
             "snort_30k": _both(files.snort, "snort"),
             "classbench_1k": {},
@@ -45,7 +41,7 @@ def run(rounds: int, seed: int, progress: Callable[[str], None]) -> Result:
             _change_one(folder, number)
             for test, ways in tests.items():
                 for way, command in ways.items():
-                    result.record(test, way, _measure(command)[0])
+                    result.record(test, way, measure(command)[0])
         progress("counting flows")
         _figures(result)
         result.figures["flows_per_rule"] = _flows_per_rule(files.firewalls, result.notes)
@@ -66,7 +62,7 @@ def _figures(result: Result) -> None:
     )
 
 
-def _both(path: Path, kind: str) -> dict[str, _Command]:
+def _both(path: Path, kind: str) -> dict[str, Command]:
     function = {"name": "f", "kind": kind, "rules": path.name, "authoritative": True}
     chain = path.with_name(f"{path.name}.yaml")
     chain.write_text(yaml.safe_dump({"name": "bench", "functions": [function]}))
@@ -92,32 +88,11 @@ def _change_one(folder: Path, number: int) -> None:
     path.write_text(path.read_text().replace("-A FORWARD", f"{ban}-A FORWARD", 1))
 
 
-def _measure(command: _Command) -> tuple[Sample, str]:
-    """And what it printed."""
-    with TemporaryFile("w+") as printed, TemporaryFile("w+") as errors:
-        began = time.perf_counter()
-        arguments = (sys.executable, "-m", "sfc_nfp", *command)
-        with subprocess.Popen(arguments, stdout=printed, stderr=errors) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-        wall = time.perf_counter() - began
-        printed.seek(0)
-        errors.seek(0)
-        if process.returncode:
-            raise InputError(f"{command[0]} failed: {errors.read().strip()[-300:]}")
-        values = {
-            "wall_ms": wall * 1000,
-            "cpu_ms": (usage.ru_utime + usage.ru_stime) * 1000,
-            "peak_mb": usage.ru_maxrss * 1024 / 1e6,
-        }
-        return Sample(values, Coverage()), printed.read()
-
-
 def _flows_per_rule(paths: list[Path], notes: list[str]) -> float:
     counts, refused = {}, []
     for path in paths:
         try:
-            summary = json.loads(_measure(("compile", path, "--format", "json"))[1])
+            summary = json.loads(measure(("compile", path, "--format", "json"))[1])
             counts[path.name] = summary["flows"], summary["rules"]
         except InputError:
             refused.append(path.name)
