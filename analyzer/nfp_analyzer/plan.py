@@ -201,6 +201,8 @@ class Hop:
     offload: Offload | None = None
     branches: tuple[Branch, ...] = ()
     """Of the join that this hop opens, itself first."""
+    used: frozenset[Move] = frozenset()
+    """Every move that some traffic takes at this function."""
 
 
 @dataclass(frozen=True, slots=True)

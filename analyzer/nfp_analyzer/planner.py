@@ -32,19 +32,29 @@ MAX_RECIRCULATIONS = 6
 _DEFAULT_HOST = Host()
 
 
-def plan(policy: Policy, host: Host = _DEFAULT_HOST) -> Plan:
-    """If the sets outgrow their limit, the function with most rules is known by role alone."""
+def plan(
+    policy: Policy, host: Host = _DEFAULT_HOST, *, explain: bool = True, space: Space | None = None
+) -> Plan:
+    """If the sets outgrow their limit, the function with most rules is known by role alone.
+
+    Without `explain` it has no classes, which only people need. Small chains are planned much
+    faster in one `space`.
+    """
+    if space:
+        with suppress(DDMemoryError):
+            return _plan(space, policy, host, (), explain)
     sizes = {each.name: each.behaviour.rule_count for each in policy.functions if each.behaviour}
     largest = sorted(sizes, key=lambda name: -sizes[name])
     for count in range(len(largest) + 1):
         with suppress(DDMemoryError):
-            return _plan(policy, host, largest[:count])
+            return _plan(Space(), policy, host, largest[:count], explain)
     raise InputError(f"the classifier needs over {MAX_NODES:,} BDD nodes")
 
 
-def _plan(written: Policy, host: Host, too_large: Collection[str]) -> Plan:
+def _plan(
+    space: Space, written: Policy, host: Host, too_large: Collection[str], explain: bool
+) -> Plan:
     policy, swaps = reordered(written)
-    space = Space()
     treatments = list(_treatments(space, policy, host, too_large))
     ends = claims(policy)
     hops: list[Hop] = []
@@ -54,8 +64,9 @@ def _plan(written: Policy, host: Host, too_large: Collection[str]) -> Plan:
         found = joins.find(space, line, direction, policy, host)
         line = [_joined(treatment, found) for treatment in line]
         hops += _hops(space, line, direction, found, host)
-        entering = space.matching(ends[direction].own)
-        classes += describe(space, line, direction, entering, policy, host)
+        if explain:
+            entering = space.matching(ends[direction].own)
+            classes += describe(space, line, direction, entering, policy, host)
     forward = ((each.name, assumed_footprint(each, Direction.FORWARD)) for each in policy.functions)
     return Plan(
         policy,
@@ -145,4 +156,5 @@ def _hops(
             copies=listed(sets[Move.MIRROR]) if Move.MIRROR in sets else (),
             offload=treatment.offload,
             branches=join.branches if join else (),
+            used=frozenset(region.move for region in treatment.regions if region.move),
         )

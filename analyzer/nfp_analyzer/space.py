@@ -40,6 +40,7 @@ class Space:
         self.all = self._manager.true()
         self.none = self._manager.false()
         self._known: dict[tuple[Field, Values], Headers] = {}
+        self._cubes: dict[frozenset[str], Headers] = {}
         flip = self.variables[Field.DIRECTION][0]
         exchange = [(flip, ~self._bits[flip])]
         for one, other in _ENDS:
@@ -95,12 +96,14 @@ class Space:
 
     def whatever(self, headers: Headers, fields: Iterable[str]) -> Headers:
         """The headers that are in the set for some values of `fields`."""
-        chosen = set(fields)
-        cube = self.all
-        for index in reversed(range(len(self._bits))):
-            if self.field_of[index] in chosen:
-                cube = self._bits[index] & cube
-        return headers.exists(cube)
+        chosen = frozenset(fields)
+        if chosen not in self._cubes:
+            cube = self.all
+            for index in reversed(range(len(self._bits))):
+                if self.field_of[index] in chosen:
+                    cube = self._bits[index] & cube
+            self._cubes[chosen] = cube
+        return headers.exists(self._cubes[chosen])
 
     def given(self, headers: Headers, field: Field, values: Values) -> Headers:
         """The headers that are in the set once `field` takes one of `values`."""

@@ -122,7 +122,7 @@ class Lab:
             delete(self.switch, self._applied.policy.name)
             self._applied = None
         self._route(chain.policy.functions)
-        change = apply(self.switch, chain, host=host)
+        change = apply(self.switch, chain, host=host, explain=True)
         self._applied = chain
         self.vswitch.drop_cached_flows()
         return change

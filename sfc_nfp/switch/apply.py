@@ -56,6 +56,7 @@ class _Request:
     host: Host
     dry_run: bool
     force: bool
+    explain: bool
     fresh: Mapping[str, Collection[str]]
 
 
@@ -66,10 +67,13 @@ def apply(
     host: Host | None = None,
     dry_run: bool = False,
     force: bool = False,
+    explain: bool = False,
     fresh: Collection[str] = (),
 ) -> Change:
     reread = {chain.policy.name: fresh}
-    return apply_all(switch, [chain], host=host, dry_run=dry_run, force=force, fresh=reread)[0]
+    return apply_all(
+        switch, [chain], host=host, dry_run=dry_run, force=force, explain=explain, fresh=reread
+    )[0]
 
 
 def apply_all(
@@ -79,14 +83,16 @@ def apply_all(
     host: Host | None = None,
     dry_run: bool = False,
     force: bool = False,
+    explain: bool = False,
     fresh: Mapping[str, Collection[str]] | None = None,
 ) -> list[Change]:
     """`force` goes on where the switch cannot show that open connections and packets are safe.
 
+    `explain` gives the plans their classes.
     `fresh` names each chain's functions whose rules have just been reread, which keep their leases.
     """
     _refuse_repeats(chains)
-    request = _Request(switch, host or Host(), dry_run, force, fresh or {})
+    request = _Request(switch, host or Host(), dry_run, force, explain, fresh or {})
     with _only_writer(switch):
         changes = dict(enumerate(_step(request, chains)))
         if dry_run:
@@ -182,6 +188,7 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
 def _updates(request: _Request, found: Bridge, chains: Iterable[Chain]) -> Iterator[Update]:
     switch, host = request.switch, request.host
     occupancy = allocate.Occupancy(found, switch.bridge)
+    planner = handover.Planner(switch, found, request.force, request.explain)
     ring = found.ports.get(PORT)
     obstacle = cache(lambda: control.obstacle(switch, ring.number if ring else None))
     for chain in chains:
@@ -189,7 +196,7 @@ def _updates(request: _Request, found: Bridge, chains: Iterable[Chain]) -> Itera
         bindings, slots = occupancy.bind(chain), allocate.slots(chain, old)
         no_plugin = (obstacle() or _ring_too_small(bindings)) if host.plugin else None
         here = replace(host, plugin=host.plugin and not no_plugin)
-        plan = handover.plan(switch, found, chain.policy, here, slots, force=request.force)
+        plan = planner.plan(chain.policy, here, slots)
         allocation = occupancy.allocate(chain, slots, apps.wanted(plan, bindings))
         program = emit(plan, bindings, allocation)
         new = describe(chain, plan, bindings, allocation, program)

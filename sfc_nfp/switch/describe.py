@@ -27,7 +27,7 @@ def describe(
     offloads = {hop.function.name: hop.offload for hop in plan.hops}
 
     def function(name: str) -> FunctionRecord:
-        reasons = (r for each in plan.classes for r in each.reasons if r.function == name)
+        moves = {move.value for hop in plan.hops if hop.function.name == name for move in hop.used}
         offload, log = offloads[name], chain.deployments[name].log
         return FunctionRecord(
             allocation.slots[name],
@@ -35,7 +35,7 @@ def describe(
                 InstanceRecord(each.id, allocate.names(ports), each.weight, each.standby)
                 for each, ports in zip(bindings.functions[name], functions[name], strict=True)
             ),
-            tuple(sorted({reason.move.value for reason in reasons if reason.move})),
+            tuple(sorted(moves)),
             offload.files if offload else (),
             str(log) if offload and log else None,
             _digest(written[name].sides),

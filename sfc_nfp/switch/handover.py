@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from nfp_analyzer import planner
 from nfp_analyzer.plan import Host, Plan, Policy
+from nfp_analyzer.space import Space
 from sfc_nfp.openflow.pipeline import zone
 from sfc_nfp.switch import bridge, conntrack, flows
 from sfc_nfp.switch.bridge import Bridge
@@ -14,51 +16,54 @@ from sfc_nfp.switch.record import Record
 
 HAND_BACK_SECONDS = 0.3
 _POLL = 0.02
-_plans: dict[str, tuple[Policy, dict[Host, Plan]]] = {}
+_plans: dict[str, tuple[Policy, dict[tuple[Host, bool], Plan]]] = {}
 """For the last policy of each name, so that a restarted switch gets its program at once."""
 
 
-def plan(
-    switch: Switch,
-    found: Bridge,
-    policy: Policy,
-    host: Host,
-    slots: Mapping[str, int],
-    *,
-    force: bool,
-) -> Plan:
-    """`force` plans as for a chain with no connections."""
-    fresh, old = _planned(policy, host), found.records.get(policy.name)
-    if old is None or force:
-        return fresh
-    before = {each.slot: each for each in old.functions.values()}
-    zones = {each.number for each in old.zones}
-    carried, untracked = set(), set()
-    for name, offload in {hop.function.name: hop.offload for hop in fresh.hops}.items():
-        function, number = before.get(slots[name]), zone(old.id, slots[name])
-        if function and number in zones and not (offload and offload.stateful):
-            if not function.draining or conntrack.carried(switch, found, number):
-                carried.add(name)
-        elif function and number not in zones and offload and offload.picks_ports:
-            untracked.add(name)
-    if untracked:
-        switch.settle()
-        if flows.unused(switch, old.id):
-            untracked.clear()
-    return _planned(
-        policy, replace(host, carried=frozenset(carried), untracked=frozenset(untracked))
-    )
+@dataclass
+class Planner:
+    """For the chains of one `apply`."""
 
+    switch: Switch
+    found: Bridge
+    force: bool
+    """Plan as for a chain with no connections."""
+    explain: bool
 
-def _planned(policy: Policy, host: Host) -> Plan:
-    known, plans = _plans.get(policy.name, (None, {}))
-    if known is not policy:
-        _, plans = _plans[policy.name] = policy, {}
-    if host not in plans:
-        if policy.shadow:
-            policy = replace(policy, moves=frozenset(), speculate=False, reorder=False)
-        plans[host] = planner.plan(policy, host)
-    return plans[host]
+    def plan(self, policy: Policy, host: Host, slots: Mapping[str, int]) -> Plan:
+        fresh, old = self._planned(policy, host), self.found.records.get(policy.name)
+        if old is None or self.force:
+            return fresh
+        before = {each.slot: each for each in old.functions.values()}
+        zones = {each.number for each in old.zones}
+        carried, untracked = set(), set()
+        for name, offload in {hop.function.name: hop.offload for hop in fresh.hops}.items():
+            function, number = before.get(slots[name]), zone(old.id, slots[name])
+            if function and number in zones and not (offload and offload.stateful):
+                if not function.draining or conntrack.carried(self.switch, self.found, number):
+                    carried.add(name)
+            elif function and number not in zones and offload and offload.picks_ports:
+                untracked.add(name)
+        if untracked:
+            self.switch.settle()
+            if flows.unused(self.switch, old.id):
+                untracked.clear()
+        live = replace(host, carried=frozenset(carried), untracked=frozenset(untracked))
+        return self._planned(policy, live)
+
+    @cached_property
+    def _space(self) -> Space:
+        return Space()
+
+    def _planned(self, policy: Policy, host: Host) -> Plan:
+        known, plans = _plans.get(policy.name, (None, {}))
+        if known is not policy:
+            _, plans = _plans[policy.name] = policy, {}
+        if (key := (host, self.explain)) not in plans:
+            if policy.shadow:
+                policy = replace(policy, moves=frozenset(), speculate=False, reorder=False)
+            plans[key] = planner.plan(policy, host, explain=self.explain, space=self._space)
+        return plans[key]
 
 
 def await_hand_back(switch: Switch, old: Record | None, new: Record) -> dict[str, int]:
