@@ -5,6 +5,7 @@ is called is imported, so `plan` does not pay for numpy or the lab.
 """
 
 import argparse
+import gc
 import os
 import signal
 import sys
@@ -20,6 +21,8 @@ from sfc_nfp.cli import output
 PROGRAM = "sfc-nfp"
 BAD_INPUT = 2
 SIGNALLED = 128
+_YOUNG_OBJECTS = 200_000
+"""Rules and flows are many small objects that last, so frequent collections find nothing."""
 
 COMMANDS = {
     "plan": "show a chain's plan, the reason for each stage, and findings",
@@ -63,6 +66,7 @@ class _Version(argparse.Action):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(_YOUNG_OBJECTS)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is signal.SIG_DFL:  # nohup's choice stands
             signal.signal(number, _terminate)

@@ -49,8 +49,12 @@ class Bindings:
 
     @property
     def largest_mtu(self) -> int:
+        return max(self.mtus)
+
+    @property
+    def mtus(self) -> set[int]:
         pairs = (member.ports for members in self.functions.values() for member in members)
-        return max(port.mtu for pair in (self.ends, *pairs) for port in pair)
+        return {port.mtu for pair in (self.ends, *pairs) for port in pair}
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
@@ -190,11 +190,13 @@ def _updates(request: _Request, found: Bridge, chains: Iterable[Chain]) -> Itera
     occupancy = allocate.Occupancy(found, switch.bridge)
     planner = handover.Planner(switch, found, request.force, request.explain)
     ring = found.ports.get(PORT)
-    obstacle = cache(lambda: control.obstacle(switch, ring.number if ring else None))
+    obstacle = cache(partial(control.obstacle, switch, ring.number if ring else None))
     for chain in chains:
         old = found.records.get(chain.policy.name)
         bindings, slots = occupancy.bind(chain), allocate.slots(chain, old)
-        no_plugin = (obstacle() or _ring_too_small(bindings)) if host.plugin else None
+        no_plugin = (
+            (obstacle(min(bindings.mtus)) or _ring_too_small(bindings)) if host.plugin else None
+        )
         here = replace(host, plugin=host.plugin and not no_plugin)
         plan = planner.plan(chain.policy, here, slots)
         allocation = occupancy.allocate(chain, slots, apps.wanted(plan, bindings))

@@ -66,7 +66,7 @@ def describe(
             for ports, pair in wired
             for name, port in zip(allocate.names(ports), pair, strict=True)
         },
-        _digest(sorted(program.flows)),
+        _digest(sorted(map(tuple, program.flows))),
         chain.digest,
     )
 

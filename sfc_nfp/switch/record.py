@@ -4,7 +4,7 @@ import base64
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from nfp_analyzer.fields import Field
@@ -98,9 +98,14 @@ class Record:
         return other is not None and self == other and [*self.functions] == [*other.functions]
 
     def encode(self) -> str:
-        stored = asdict(self)
-        packed = base64.b64encode(zlib.compress(json.dumps(stored["claims"]).encode())).decode()
-        return json.dumps({"format": FORMAT, **stored, "claims": packed}, separators=(",", ":"))
+        claims = json.dumps(self.claims, default=_members).encode()
+        stored = {"format": FORMAT, **_members(self)}
+        stored["claims"] = base64.b64encode(zlib.compress(claims)).decode()
+        return json.dumps(stored, separators=(",", ":"), default=_members)
+
+
+def _members(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record.__slots__}
 
 
 @dataclass(frozen=True, slots=True)
