@@ -1,7 +1,7 @@
 """`apply`: program a running switch with chains."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from nfp_analyzer.offload import COULD_COLLIDE
@@ -37,12 +37,19 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def report(changes: Sequence[Change], bridge_name: str, args: argparse.Namespace) -> None:
-    """Several chains give a JSON list."""
+def report(
+    changes: Sequence[Change],
+    bridge_name: str,
+    args: argparse.Namespace,
+    more: Mapping[str, object] | None = None,
+) -> None:
+    """Several chains give a JSON list. `more` adds keys to each document."""
     for warning in dict.fromkeys(each for change in changes for each in _warnings(change)):
         output.warn(warning)
     if args.format == "json":
-        documents = [_document(each, bridge_name, args.dry_run) for each in changes]
+        documents = [
+            {**_document(each, bridge_name, args.dry_run), **(more or {})} for each in changes
+        ]
         output.print_json(documents if len(changes) > 1 else documents[0])
         return
     for each in changes:

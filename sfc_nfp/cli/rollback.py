@@ -32,12 +32,10 @@ def run(args: argparse.Namespace) -> int:
     if not args.dry_run:
         history.note(back.chain, change, Cause.ROLLBACK, restored=back.version)
     _warn(back, args.name)
-    if args.format == "json":
-        outcome = {"restored": back.version.number, "doubted": back.doubted}
-        output.print_json({"name": args.name, "changed": change.changed, **outcome})
-    else:
+    if args.format != "json":
         output.print_line(f"{args.name}: back to version {back.version.number}")
-        report([change], options.bridge, args)
+    more = {"restored": back.version.number, "doubted": back.doubted}
+    report([change], options.bridge, args, more)
     return 0
 
 
