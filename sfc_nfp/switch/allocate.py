@@ -1,7 +1,8 @@
 """Fits a chain among the others on a bridge: its ports, its traffic, and its numbers."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
 from itertools import count
 
 from nfp_analyzer.errors import InputError
@@ -62,29 +63,46 @@ class Occupancy:
 
     def __init__(self, bridge: Bridge, bridge_name: str) -> None:
         self._bridge, self._bridge_name = bridge, bridge_name
-        records = bridge.records.values()
-        self._functions = {
-            port: (record.name, name)
-            for record in records
-            for name, function in record.functions.items()
-            for port in function.ports
-        }
+        self._indexed = False
+        self._functions: dict[str, tuple[str, str]] = {}
         self._ends: dict[str, set[str]] = defaultdict(set)
-        for record in records:
+
+    def _index_ports(self) -> None:
+        for record in () if self._indexed else self._bridge.records.values():
+            for name, function in record.functions.items():
+                self._functions |= dict.fromkeys(function.ports, (record.name, name))
             for port in record.ports:
                 self._ends[port].add(record.name)
-        ids = bridge.ids_elsewhere | {record.id for record in records}
-        self._ids = (number for number in count(1) if number not in ids)
-        self._gates = bytearray(b"\1" * FIRST_GATE).ljust(FIRST_HOLD, b"\0")
-        for holdings in (*map(Holdings.of, records), *bridge.leftovers.values()):
+        self._indexed = True
+
+    @cached_property
+    def _ids(self) -> Iterator[int]:
+        used = self._bridge.ids_elsewhere | {each.id for each in self._bridge.records.values()}
+        return (number for number in count(1) if number not in used)
+
+    @cached_property
+    def _gates(self) -> bytearray:
+        """1 for each that is taken."""
+        gates = bytearray(b"\1" * FIRST_GATE).ljust(FIRST_HOLD, b"\0")
+        recorded = map(Holdings.of, self._bridge.records.values())
+        for holdings in (*recorded, *self._bridge.leftovers.values()):
             for base, length in holdings.blocks:
-                self._gates[base : base + length] = b"\1" * length
+                gates[base : base + length] = b"\1" * length
+        return gates
 
     def bind(self, chain: Chain) -> Bindings:
         ends, functions = wiring(chain)
         own = chain.policy.name
         old = self._bridge.records.get(own)
         kept = {each.slot: each for each in old.functions.values()} if old else {}
+        inner = {port for each in functions.values() for ports in each for port in names(ports)}
+        # A chain that keeps its ports is in no other's way.
+        if (
+            not old
+            or old.ports != names(ends)
+            or inner - {p for f in kept.values() for p in f.ports}
+        ):
+            self._index_ports()
 
         def members(name: str, slot: int) -> tuple[Member, ...]:
             ids = {each.ports: each.id for each in (kept[slot].instances if slot in kept else ())}

@@ -30,6 +30,7 @@ from sfc_nfp.switch.flows import Difference
 from sfc_nfp.switch.record import Record
 from sfc_nfp.switch.update import Update, leftover_commands
 
+_MANY_CHAINS = 100
 _SHORTEST_CLOSURE = 30
 _FLOWS_A_SECOND = 1000
 """Far fewer than any switch takes, so that a closure never times out before its bundle is in."""
@@ -156,12 +157,14 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
         return []
     switch = request.switch
     found = bridge.read(switch)
-    flows.refuse_foreign(switch, secure=found.secure)
     updates = list(_updates(request, found, chains))
     differences = flows.differences(switch, {u.new.id: u.program.flows for u in updates})
     updates = [replace(each, difference=differences[each.new.id]) for each in updates]
     shared = Difference()
-    if not all(map(_changes_inside, updates)):
+    inside = all(map(_changes_inside, updates))
+    crowded = len(found.records) > _MANY_CHAINS
+    flows.refuse_foreign(switch, secure=found.secure, thorough=not (inside and crowded))
+    if not inside:
         records = {**found.records, **{each.new.name: each.new for each in updates}}
         allocate.refuse_overlap({each.new.name: each.chain for each in updates}, records)
         shared = flows.differences(switch, {SHARED: _shared(found, records.values())})[SHARED]

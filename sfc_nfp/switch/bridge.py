@@ -56,12 +56,12 @@ def read(switch: Switch) -> Bridge:
             for each in interfaces
             if each["_uuid"][1] in ours and _number(each["ofport"]) > 0
         },
-        {record.name: record for record in _records(row)},
+        _Records(row),
         {
             key.removeprefix(LEFTOVER_PREFIX): Holdings.decode(key, text)
             for key, text in _entries(row, LEFTOVER_PREFIX)
         },
-        frozenset(r.id for other in bridges if other is not row for r in _records(other)),
+        frozenset(r.id for other in bridges if other is not row for r in _Records(other).values()),
     )
 
 
@@ -78,8 +78,25 @@ def _entries(row: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, str]]:
     return ((key, text) for key, text in row["external_ids"][1] if key.startswith(prefix))
 
 
-def _records(row: Mapping[str, Any]) -> list[Record]:
-    return [decode(key, text) for key, text in _entries(row, KEY_PREFIX)]
+class _Records(Mapping[str, Record]):
+    """Each is decoded when it is first asked for, since most commands need only one."""
+
+    def __init__(self, row: Mapping[str, Any]) -> None:
+        self._texts = {
+            key.removeprefix(KEY_PREFIX): text for key, text in _entries(row, KEY_PREFIX)
+        }
+        self._decoded: dict[str, Record] = {}
+
+    def __getitem__(self, name: str) -> Record:
+        if name not in self._decoded:
+            self._decoded[name] = decode(KEY_PREFIX + name, self._texts[name])
+        return self._decoded[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._texts)
+
+    def __len__(self) -> int:
+        return len(self._texts)
 
 
 def write(

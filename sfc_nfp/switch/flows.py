@@ -114,7 +114,10 @@ def unused(switch: Switch, chain: int) -> bool:
     return not _total(switch, "packet", entry) and _total(switch, "flow", entry) > 0
 
 
-def refuse_foreign(switch: Switch, *, secure: bool) -> None:
+def refuse_foreign(switch: Switch, *, secure: bool, thorough: bool) -> None:
+    """Unless `thorough`, it stops if no flow lacks a cookie, which the switch can tell at once."""
+    if not thorough and not _total(switch, "flow", "cookie=0/-1"):
+        return
     for _ in range(2):  # A learned or timed flow may come or go between the two counts.
         foreign = _total(switch, "flow") - _total(switch, "flow", pipeline.ALL_COOKIES)
         if not foreign:

@@ -14,6 +14,11 @@ from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.vswitch import VSwitch, vswitch
 
 
+@pytest.fixture(autouse=True)
+def _private_history(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    monkeypatch.setenv("OS_SFC_NFP__STATE_PATH", str(tmp_path / "state"))
+
+
 @pytest.fixture(scope="session")
 def examples() -> Path:
     return Path(__file__).parents[2] / "examples"

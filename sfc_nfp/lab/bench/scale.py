@@ -1,7 +1,7 @@
 """`bench scale`: many chains on one bridge, and what it costs to change one of them.
 
-Each chain has a firewall that is offloaded and an IDS that is mirrored, both on ports of their own.
-The ports are patch ports, each pair a plain wire, since nothing here can run thousands of functions.
+Each chain has a firewall and a mirrored IDS, both on ports of their own. These are patch ports,
+each pair a plain wire, since one machine cannot run thousands of functions.
 """
 
 import random
@@ -22,6 +22,7 @@ from sfc_nfp.lab.vswitch import BRIDGE, Cable, VSwitch, vswitch
 
 ROUNDS = 5
 CHAINS = 1000
+_DEFAULT = "firewalls in line"
 _ALLOWED, _FORBIDDEN = 53, 69
 _CHAIN = """\
 name: c{n}
@@ -31,7 +32,7 @@ functions:
   - name: fw
     kind: iptables
     mode: bridged
-    authoritative: true
+    authoritative: {offloaded}
     rules: c{n}.rules
     ports: {{ingress: fw{n}-in, egress: fw{n}-out}}
   - {{name: ids, kind: ids, ports: {{ingress: ids{n}-in, egress: ids{n}-out}}}}
@@ -61,12 +62,12 @@ class _Bridge:
     folder: Path
     count: int
 
-    def write(self, number: int, chance: random.Random) -> Path:
+    def write(self, number: int, chance: random.Random, *, offloaded: bool = True) -> Path:
         network, banned = _network(number), IPv4Address("198.18.0.0") + chance.getrandbits(16)
         rules = _RULES.format(network=network, banned=banned, port=1024 + number)
         (self.folder / f"c{number}.rules").write_text(rules)
         path = self.folder / f"c{number}.yaml"
-        path.write_text(_CHAIN.format(n=number, network=network))
+        path.write_text(_CHAIN.format(n=number, network=network, offloaded=offloaded))
         return path
 
     @property
@@ -82,7 +83,12 @@ def run(rounds: int, seed: int, progress: Progress, chains: int = CHAINS) -> Res
     result, chance = Result("scale", rounds, seed, computer()), random.Random(seed)
     with ExitStack() as stack:
         progress(f"making a bridge for {chains:,} chains, and another for one")
-        bridges = {"alone": _bridge(stack, 1), f"among {chains:,}": _bridge(stack, chains)}
+        alone, many = "alone", f"among {chains:,}"
+        with ExitStack() as brief:
+            bridge = _bridge(brief, chains)
+            paths = [bridge.write(number, chance, offloaded=False) for number in range(chains)]
+            result.record("apply all", _DEFAULT, measure(("apply", *paths), bridge.environment)[0])
+        bridges = {alone: _bridge(stack, 1), many: _bridge(stack, chains)}
         for way, bridge in bridges.items():
             progress(f"applying every chain, {way}")
             paths = [bridge.write(number, chance) for number in range(bridge.count)]
@@ -93,10 +99,10 @@ def run(rounds: int, seed: int, progress: Progress, chains: int = CHAINS) -> Res
                 bridge = bridges[way]
                 path = bridge.write(chance.randrange(bridge.count), chance)
                 result.record("change one", way, measure(("apply", path), bridge.environment)[0])
-        alone, many = bridges
         progress("sending an allowed and a forbidden packet through each chain")
         _check(bridges[many])
-    result.figures["apply_1000_s"] = result.series["apply all", many].median("wall_ms") / 1000
+    for figure, way in (("apply_1000_s", _DEFAULT), ("apply_1000_offloaded_s", many)):
+        result.figures[figure] = result.series["apply all", way].median("wall_ms") / 1000
     result.figures["change_s"] = result.series["change one", many].median("wall_ms") / 1000
     result.figures["change_ratio"] = result.ratio("change one", "wall_ms", many, alone)
     result.notes.append(f"Each of the {chains:,} chains passed its allowed packet, and only that.")
