@@ -1,0 +1,1 @@
+"""Keeps chains right on a running switch. Start at `supervisor.py`."""

@@ -34,6 +34,10 @@ class Target(NamedTuple):
     """From `openflow.probe.questions`."""
 
     @property
+    def bridged(self) -> bool:
+        return FRAME in self.questions
+
+    @property
     def sides(self) -> list[int]:
         """Those that can be probed."""
         return [side for side, question in enumerate(self.questions) if question]
@@ -67,7 +71,7 @@ def passes(switch: Switch, targets: Iterable[Target], timeout: float) -> set[Tar
     asked, ahead of what it may still send there from its other side, so it is asked twice.
     """
     deadline = time.monotonic() + timeout
-    rounds = {t: 1 if FRAME in t.questions else 2 for t in targets if all(t.questions)}
+    rounds = {t: 1 if t.bridged else 2 for t in targets if all(t.questions)}
     silent = {target: set(target.sides) for target in rounds}
     asked: dict[bytes, tuple[Target, int, int]] = {}
 

@@ -1,17 +1,19 @@
-"""The chains on a bridge, and what their flows and apps have counted."""
+"""The chains on a bridge: whether each is whole, and what its flows and apps have counted."""
 
 import re
 from collections import Counter as Tally
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from sfc_nfp.openflow import pipeline
-from sfc_nfp.openflow.pipeline import SHARED, START, Counter, RuleId
+from sfc_nfp.openflow.pipeline import SHARED, START, Counter, RuleId, Table
 from sfc_nfp.plugin import control
-from sfc_nfp.switch import bridge
+from sfc_nfp.switch import bridge, bypass, instances
 from sfc_nfp.switch.apply import find
+from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.record import FunctionRecord, Record
 
@@ -25,11 +27,28 @@ FUNCTION_COUNTERS = (
     Counter.DENIED,
     Counter.FRAGMENTS_DROPPED,
     Counter.UNJUDGED,
+    Counter.NO_INSTANCE,
+    Counter.COLLIDED,
 )
-_FLOW = re.compile(r"cookie=(0x\w+),.*? n_packets=(\d+),")
+LOST = "its flows are gone"
+_APPS_LOST = "its apps are gone"
+_CHAIN_BITS = 0xFFF << 40
+_FLOW = re.compile(
+    r"cookie=(0x\w+), duration=([\d.]+)s, table=(\d+), n_packets=(\d+), n_bytes=\d+,"
+    r"(?: hard_timeout=(\d+),)?"
+)
 
-_Counted = Tally[tuple[int, Counter | RuleId]]
-_Packets = Mapping[int, _Counted]
+
+@dataclass
+class _Flows:
+    """One chain's."""
+
+    count: int = 0
+    packets: Tally[tuple[int, Counter | RuleId]] = field(default_factory=Tally)
+    """By slot and counter."""
+    leases: dict[int, float] = field(default_factory=dict)
+    """The seconds left, by slot."""
+    bypassed: set[int] = field(default_factory=set)
 
 
 def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
@@ -37,53 +56,106 @@ def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
     found = bridge.read(switch)
     records = [find(found, switch, name)] if name else list(found.records.values())
     switch.settle()
-    flows: Tally[int] = Tally()
-    packets: _Packets = defaultdict(Tally)
-    for cookie, counted in _FLOW.findall(switch.ofctl("dump-flows", pipeline.ALL_COOKIES)):
-        chain, slot, counter = pipeline.read_cookie(int(cookie, 16))
-        flows[chain] += 1
-        packets[chain][slot, counter] += int(counted)
-    instances: dict[int, control.Instance] = {}
-    if any(record.apps for record in records):
+    flows = _flows(switch, _cookies(records[0].id) if name else pipeline.ALL_COOKIES)
+    whole = {chain for chain, its in flows.items() if (START, Counter.ENTERED) in its.packets}
+    states = {k: v for r in records for k, v in instances.states(switch, r.name).items()}
+    shared = {c.name.lower(): _shared(switch, c) for c in (Counter.UNCLASSIFIED, Counter.AMBIGUOUS)}
+    running: dict[int, control.Instance] = {}
+    tso: dict[str, int] = {}
+    bases = [app.base for record in records for app in record.apps.values()]
+    if bases:
         with suppress(control.PluginError), control.connect(switch) as plugin:
-            instances = {instance.base: instance for instance in plugin.instances()}
-    return [_chain(record, flows[record.id], packets, instances) for record in records]
+            running = {instance.base: instance for instance in plugin.instances(bases)}
+            tso = plugin.offload_counters()
+
+    def chain(record: Record) -> dict[str, Any]:
+        its = flows[record.id]
+        apps = {n: running[a.base].counters for n, a in record.apps.items() if a.base in running}
+        wrong = fault(found, record, whole) or (
+            _APPS_LOST if len(apps) < len(record.apps) else None
+        )
+        return {
+            "name": record.name,
+            "state": "lost" if wrong in (LOST, _APPS_LOST) else "broken" if wrong else "active",
+            "fault": wrong,
+            "ports": dict(zip(("ingress", "egress"), record.ports, strict=True)),
+            "flows": its.count,
+            "entered": its.packets[START, Counter.ENTERED],
+            "functions": [_function(n, f, its, states) for n, f in record.functions.items()],
+            "apps": apps,
+            "bridge": shared,
+            **({"tso": tso} if tso.get("segment_mtu") else {}),
+        }
+
+    return [chain(record) for record in records]
 
 
-def _rules(function: FunctionRecord, counted: _Counted) -> list[dict[str, Any]]:
-    hits = {
-        r: n for (slot, r), n in counted.items() if slot == function.slot and isinstance(r, RuleId)
-    }
-    return [
-        {"file": function.files[rule.file], "line": rule.line, "packets": hits[rule]}
-        for rule in sorted(hits)
-    ]
+def programmed(switch: Switch) -> set[int]:
+    """The ids of the chains that have flows. A switch that restarts keeps only their records."""
+    entries = pipeline.cookie(0, counter=Counter.ENTERED)
+    match = f"table={Table.ONWARD.value},cookie={entries:#x}/{2**64 - 1 - _CHAIN_BITS:#x}"
+    return set(_flows(switch, match))
 
 
-def _chain(
-    record: Record, flows: int, packets: _Packets, instances: Mapping[int, control.Instance]
+def fault(found: Bridge, record: Record, with_flows: Container[int]) -> str | None:
+    """Why the chain has to be applied again, if it has."""
+    if record.id not in with_flows:
+        return LOST
+    for port, number in record.numbers.items():
+        if port not in found.ports:
+            return f"port {port} is gone"
+        if found.ports[port].number != number:
+            return f"port {port} has another number"
+    return None
+
+
+def _cookies(chain: int) -> str:
+    return f"cookie={pipeline.cookie(chain, 0):#x}/{0xFFFFFF << 40:#x}"
+
+
+def _flows(switch: Switch, match: str) -> defaultdict[int, _Flows]:
+    flows: defaultdict[int, _Flows] = defaultdict(_Flows)
+    for cookie, age, table, packets, timeout in _FLOW.findall(switch.ofctl("dump-flows", match)):
+        chain, slot, counter = pipeline.read_cookie(int(cookie, 16))
+        its = flows[chain]
+        its.count += 1
+        its.packets[slot, counter] += int(packets)
+        if timeout and int(table) == Table.LEASE:
+            its.leases[slot] = max(0.0, round(int(timeout) - float(age), 1))
+        elif timeout and int(table) == bypass.TABLE:
+            its.bypassed.add(slot)
+    return flows
+
+
+def _shared(switch: Switch, counter: Counter) -> int:
+    match = f"cookie={pipeline.cookie(SHARED, counter=counter):#x}/-1"
+    return int(re.findall(r"packet_count=(\d+)", switch.ofctl("dump-aggregate", match))[0])
+
+
+def _function(
+    name: str, function: FunctionRecord, flows: _Flows, states: Mapping[str, instances.State]
 ) -> dict[str, Any]:
-    counted = packets[record.id]
-    running = {name: instances[a.base] for name, a in record.apps.items() if a.base in instances}
+    slot = function.slot
+    hits = {r: n for (at, r), n in flows.packets.items() if at == slot and isinstance(r, RuleId)}
     return {
-        "name": record.name,
-        # A switch that restarts keeps its database, and loses its flows.
-        "state": "active" if flows and len(running) == len(record.apps) else "lost",
-        "ports": dict(zip(("ingress", "egress"), record.ports, strict=True)),
-        "flows": flows,
-        "entered": counted[START, Counter.ENTERED],
-        "functions": [
-            {
-                "name": name,
-                "moves": list(function.moves),
-                "packets": {c.name.lower(): counted[function.slot, c] for c in FUNCTION_COUNTERS},
-                "rules": _rules(function, counted),
-            }
-            for name, function in record.functions.items()
+        "name": name,
+        "moves": list(function.moves),
+        "packets": {c.name.lower(): flows.packets[slot, c] for c in FUNCTION_COUNTERS},
+        "rules": [
+            {"file": function.files[rule.file], "line": rule.line, "packets": hits[rule]}
+            for rule in sorted(hits)
+            # An update may have come between reading the record and the flows.
+            if rule.file < len(function.files)
         ],
-        "apps": {name: instance.counters for name, instance in running.items()},
-        "bridge": {
-            counter.name.lower(): packets[SHARED][START, counter]
-            for counter in (Counter.UNCLASSIFIED, Counter.AMBIGUOUS)
-        },
+        "instances": [
+            {
+                "name": each.name,
+                "state": str(states.get(each.name, instances.State())),
+                "weight": each.weight,
+                "standby": each.standby,
+            }
+            for each in function.instances
+        ],
+        "lease_s": flows.leases.get(slot, 0.0) if function.leased else None,
+        "bypassed": slot in flows.bypassed,
     }
