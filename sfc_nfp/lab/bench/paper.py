@@ -35,7 +35,7 @@ _LOAD = 0.8
 _FIRST_HOST = IPv4Address("10.1.0.2")
 _CORES = (2, 4, 8)
 """The paper's. Half are taken to poll, so each function has half as many workers."""
-_LONGEST_BACKLOG_US = 10_000
+_LONGEST_BACKLOG_US = 50_000
 """Beyond it, rings are hiding an overload that a longer run would turn into loss."""
 _KEPT_UP = 0.9
 
