@@ -25,9 +25,10 @@ _IN_EFFECT = {
     "n_txq_desc": "configured_txq_descriptors",
 }
 _PORT_LINE = re.compile(r"^    (\S.*) \d+/\d+: \((\w+)(?:: (.*))?\)$", re.MULTILINE)
-_KERNEL_SPREADS = "net_af_packet"
-"""It deals packets to all its `qpairs`, whether or not they are polled, and sizes its own rings."""
-_DIES_WITH_THREADS = "net_af_xdp"
+_AF_PACKET = "net_af_packet"
+"""It deals packets to all its `qpairs`, whether or not they are polled, and sizes its own rings.
+It closes its sockets when it is stopped, and then reports a port that is up but cannot send."""
+_AF_XDP = "net_af_xdp"
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +80,8 @@ def propose(
             continue
         if port is None or not port.running:
             notes.append(f"{name} is not up, and was not sized")
+        elif port.driver == _AF_XDP:
+            notes.append(f"{name} is an af_xdp port, which may not start again, and was not sized")
         elif port.kind == "dpdk":
             settings = _settings(port, queues, shrink)
             polled[name] = settings["n_rxq"]
@@ -99,7 +102,7 @@ def propose(
     count = min(useful if shrink else max(useful, len(present)), core_budget or len(present))
     nodes = {max(0, int(ports[name].status.get("numa_id", 0))) for name in polled}
     chosen = cores.place(count, present, nodes, cores.topology()) if core_budget else present
-    if chosen != present and any(port.driver == _DIES_WITH_THREADS for port in ports.values()):
+    if chosen != present and any(port.driver == _AF_XDP for port in ports.values()):
         notes.append(f"{MASK}={cores.mask(chosen)} would stop the switch's af_xdp ports for good")
     elif chosen != present:
         steps.insert(0, Step(None, {MASK: cores.mask(chosen)}, root))
@@ -128,7 +131,7 @@ def carry_out(switch: Switch, steps: tuple[Step, ...]) -> dict[str, str]:
 
 def _settings(port: Port, queues: Queues, shrink: bool) -> dict[str, int]:
     most = int(port.status.get("max_rx_queues", 1))
-    if port.driver == _KERNEL_SPREADS:
+    if port.driver == _AF_PACKET:
         return {"n_rxq": most}
     count = min(queues.count, most)
     # Fewer queues than were wanted must hold as many packets between them.
@@ -139,7 +142,7 @@ def _settings(port: Port, queues: Queues, shrink: bool) -> dict[str, int]:
 
 
 def _limits(port: Port, queues: Queues, settings: Mapping[str, int]) -> Iterator[str]:
-    kernel = port.driver == _KERNEL_SPREADS
+    kernel = port.driver == _AF_PACKET
     if settings["n_rxq"] < queues.count:
         remedy = "; `qpairs` in its dpdk-devargs sets that" * kernel
         yield f"needs {queues.count} queues and takes {settings['n_rxq']}{remedy}"
@@ -192,7 +195,26 @@ def _write(switch: Switch, step: Step, values: Mapping[str, int | str]) -> None:
             words += ["--", "set", *row, f"{column}:{key}={json.dumps(str(values[key]))}"]
         else:
             words += ["--", "remove", *row, column, key]
+    stopped = [
+        name
+        for name, port in _read(switch)[0].items()
+        if port.driver == _AF_PACKET and port.running and step.port in (None, name)
+    ]
     switch.vsctl(*words)
+    for name in stopped:
+        _reopen(switch, name)
+
+
+def _reopen(switch: Switch, name: str) -> None:
+    """Make the switch close a device and open it again, under the number that flows know it by."""
+    row = ("Interface", name)
+    number, requested = switch.vsctl("get", *row, "ofport", "ofport_request").split()
+    pinned = [f"ofport_request={number}"] if int(number) > 0 else []
+    try:
+        switch.vsctl("set", *row, "type=dpdk-reopening", *pinned)
+    finally:
+        switch.vsctl("set", *row, "type=dpdk")
+        switch.vsctl("set", *row, f"ofport_request={requested}")
 
 
 def _fault(switch: Switch, step: Step, up: set[str]) -> str | None:

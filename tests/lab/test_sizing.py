@@ -38,7 +38,8 @@ def running(host):
     with vswitch() as made:
         host.sysctl({"ipv6/conf/default/disable_ipv6": 1})
         made.connect(Cable(name, host, name) for name in ("left", "right"))
-        made.namespace.ip(["link add pairs0 up type veth peer name pairs1", "link set pairs1 up"])
+        made.namespace.ip([f"link add pairs0 up type veth peer name pairs netns {host.thread_id}"])
+        host.ip(["link set pairs up"])
         kinds = {
             name: ("type=dpdk", f"options:dpdk-devargs={each}") for name, each in DEVICES.items()
         }
@@ -95,17 +96,19 @@ def descriptors(switch, port):
     return int(re.findall(line, switch.appctl("dpif/show"))[0])
 
 
-def carries(switch, host):
-    """Whether a frame gets from left to right."""
-    left, right = (bridge.read(switch).ports[each].number for each in ("left", "right"))
+def carries(switch, host, to="right"):
+    """Whether a frame gets from left to another port."""
+    left, right = (bridge.read(switch).ports[each].number for each in ("left", to))
     switch.ofctl("add-flow", f"priority=65535,in_port={left},actions=output:{right}")
-    with host.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
-        host.call(lambda: wire.bind(("right", 0x0800)))
-        wire.settimeout(20)
-        host.call(lambda: wire.sendto(FRAME, ("left", 0x0800)))
-        crossed = wire.recv(100) == FRAME
-    switch.ofctl("del-flows", f"in_port={left}")
-    return crossed
+    switch.settle()
+    try:
+        with host.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
+            host.call(lambda: wire.bind((to, 0x0800)))
+            wire.settimeout(20)
+            host.call(lambda: wire.sendto(FRAME, ("left", 0x0800)))
+            return wire.recv(100) == FRAME
+    finally:
+        switch.ofctl("del-flows", f"in_port={left}")
 
 
 def test_size_apply_sets_what_each_port_can_take(switch, write, size, host):
@@ -118,7 +121,7 @@ def test_size_apply_sets_what_each_port_can_take(switch, write, size, host):
         "guest gets .*rx_queue_size=256.*multiqueue_enabled=true and 3 vCPUs", warnings
     )
     assert "core_budget allows 1" in warnings
-    assert carries(switch, host)
+    assert carries(switch, host) and carries(switch, host, "pairs")
 
     assert size(chain, "--arrival-rate", 10, "--apply")[0]["applied"] == []
     size(chain, "--arrival-rate", 10, "--apply", "--shrink")
@@ -128,16 +131,17 @@ def test_size_apply_sets_what_each_port_can_take(switch, write, size, host):
     assert descriptors(switch, "nic-in") == 4096
 
 
-def test_threads_stay_inside_the_budget(switch, write, size, monkeypatch, host, running):
+def test_threads_stay_inside_the_budget(switch, write, size, monkeypatch, host):
+    numbers = bridge.read(switch).ports
     for budget in (2, 1):
         monkeypatch.setenv("OS_SFC_NFP__CORE_BUDGET", str(budget))
         size(write(), "--arrival-rate", 190_000, "--apply")
         assert len(set(polled(switch, "nic-in") + polled(switch, "nic-out"))) == budget
-        assert len(polled(switch, PORT)) == 1
+        assert len(polled(switch, PORT)) == 1 and bridge.read(switch).ports == numbers
         assert carries(switch, host)
 
 
-def test_a_change_that_stops_a_port_is_undone(switch, host):
+def test_a_change_that_stops_a_port_is_undone(switch):
     """The switch has no memory for so many buffers."""
     tuning = ports.propose(switch, {"nic-in": Queues(1024, 4096), PORT: Queues(2, 64)}, 0)
     assert [each.port for each in tuning.steps] == ["nic-in"]
