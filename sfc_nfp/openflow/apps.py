@@ -1,17 +1,28 @@
 """The instances of the plug-in's apps that a plan needs, before they have gates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
+from nfp_analyzer import affinity
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.plan import Hop, Move, Plan
 from nfp_analyzer.routing import only_mac
-from sfc_nfp.openflow.program import Bindings
+from sfc_nfp.openflow.program import Bindings, Member
 from sfc_nfp.plugin.apps import App, Branch, Join, Reassembly, Window
 
+_LEAVING_MEMORY_KIB = 4096
 
-def window_name(hop: Hop) -> str:
-    return f"{hop.function.name}/window"
+
+def window_name(hop: Hop, member: Member) -> str:
+    return f"{hop.function.name}/window" + f"/{member.id}" * (member.id > 1)
+
+
+def entering_name(hop: Hop) -> str:
+    return f"{hop.function.name}/reassembly/entering/{hop.direction.name.lower()}"
+
+
+def leaving_name(hop: Hop, member: Member) -> str:
+    return f"{hop.function.name}/reassembly/leaving/{hop.direction.name.lower()}/{member.id}"
 
 
 def join_name(hop: Hop) -> str:
@@ -33,14 +44,27 @@ def wanted(plan: Plan, bindings: Bindings) -> dict[str, App]:
     functions = {function.name: function for function in plan.policy.functions}
     apps: dict[str, App] = {}
     for hop in plan.hops:
-        function = hop.function
+        function, members = hop.function, bindings.functions[hop.function.name]
         lossy = function.best_effort or function.mode is Mode.TAP
         if Move.MIRROR in (*hop.moves, hop.rest) and not lossy:
-            apps[window_name(hop)] = Window(max_lag=function.max_lag)
+            apps |= {window_name(hop, each): Window(max_lag=function.max_lag) for each in members}
+        if len(members) > 1 and plan.host.plugin:
+            apps |= _reassemblies(hop, members, bindings.largest_mtu)
         if hop.branches:
             apps[join_name(hop)] = _join(hop, functions, bindings)
         if hop.offload and hop.offload.stateful and plan.host.plugin:
             apps[reassembly_name(hop)] = Reassembly(mtu=mtu(function, bindings))
+    return apps
+
+
+def _reassemblies(hop: Hop, members: Sequence[Member], mtu: int) -> dict[str, App]:
+    """Those by which fragments keep to their connection's instance."""
+    apps: dict[str, App] = {}
+    if affinity.keeps_state(hop.function):
+        apps[entering_name(hop)] = Reassembly(mtu=mtu, exits=max(each.id for each in members))
+    if affinity.renames(hop.function):
+        leaving = Reassembly(mtu=mtu, memory_kib=_LEAVING_MEMORY_KIB)
+        apps |= {leaving_name(hop, each): leaving for each in members}
     return apps
 
 

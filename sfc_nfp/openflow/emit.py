@@ -4,16 +4,18 @@ The switch is a set of patch cables: from the chain's ingress to the first funct
 function to the next, and from the last to the egress. A move replaces one function on that line.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
+from nfp_analyzer.affinity import renames
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Mode
 from nfp_analyzer.notation import joined
-from nfp_analyzer.plan import Move, Plan
+from nfp_analyzer.plan import Hop, Move, Plan
 from sfc_nfp.chain import Conntrack
-from sfc_nfp.openflow import apps, join, mirror, offload, rules
+from sfc_nfp.openflow import apps, clones, join, mirror, offload, rules, spread, steering
 from sfc_nfp.openflow.owners import AWAITED_SECONDS
 from sfc_nfp.openflow.pipeline import (
     HOP,
@@ -23,11 +25,12 @@ from sfc_nfp.openflow.pipeline import (
     Table,
     cookie,
     hop_id,
+    instance_zone,
     parse_group,
 )
 from sfc_nfp.openflow.probe import probe_flows
-from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Program, Zone
-from sfc_nfp.openflow.site import Site, at
+from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Member, Program, Zone
+from sfc_nfp.openflow.site import Site, at, instance
 from sfc_nfp.openflow.timeouts import TIMEOUTS, timeout_policy
 from sfc_nfp.plugin.apps import App, Join, Reassembly, Window
 
@@ -67,14 +70,28 @@ class _Emitter:
             self._hop(site)
         flows += [flow for site in self.sites.values() for flow in site.flows]
         for function in self.plan.policy.functions:
-            for member in self.bindings.functions[function.name]:
-                flows += probe_flows(self.chain, function, member.ports)
+            flows += self._probes({way: self.sites[function.name, way] for way in Direction})
         zones = [zone for site in self.sites.values() for zone in self._zones(site)]
         return Program(tuple(flows), self.groups, tuple(zones), self.apps)
 
+    def _probes(self, sites: dict[Direction, Site]) -> Iterator[Flow]:
+        site = sites[Direction.FORWARD]
+        for member in site.present:
+            for flow in probe_flows(self.chain, site.hop.function, member.ports):
+                if site.several and site.routed:
+                    yield clones.overhearing(flow, sites, member)
+                else:
+                    yield flow
+
     def _zones(self, site: Site) -> Iterator[Zone]:
-        if site.hop.direction is Direction.FORWARD and site.offload.stateful:
-            table = self.bindings.conntrack.get(site.hop.function.name, Conntrack())
+        if site.hop.direction is not Direction.FORWARD:
+            return
+        table = self.bindings.conntrack.get(site.hop.function.name, Conntrack())
+        if site.several:
+            # A connection that is renamed has an entry for each side.
+            size = table.size * (1 + renames(site.hop.function))
+            yield Zone(instance_zone(self.chain, site.slot), size, timeout_policy(table.timeouts))
+        if site.offload.stateful:
             yield Zone(site.zone, table.size, timeout_policy(table.timeouts))
             if site.offload.shortcut:
                 briefly = dict.fromkeys(TIMEOUTS, AWAITED_SECONDS)
@@ -83,6 +100,11 @@ class _Emitter:
     def _app(self, kind: type[A], name: str) -> A | None:
         app = self.apps.get(name)
         return app if isinstance(app, kind) else None
+
+    def _each(self, kind: type[A], site: Site, name: Callable[[Hop, Member], str]) -> dict[int, A]:
+        """The app of each instance, by its id."""
+        found = {each.id: self._app(kind, name(site.hop, each)) for each in site.members}
+        return {member: app for member, app in found.items() if app}
 
     def _to(self, function: str | None, direction: Direction) -> str:
         if function is None:
@@ -97,8 +119,11 @@ class _Emitter:
             for index, move in [*enumerate(hop.moves), (None, hop.rest)]
         }
         site.add_cover(Table.DISPATCH, hop.dispatch, outcomes)
-        port = site.ports.entering(hop.direction).number
-        site.add(Table.VISIT, 0, "", f"output:{port}", count=Counter.VISITED)
+        if site.several:
+            self._steer(site, Move.MIRROR in moves)
+        else:
+            port = site.members[0].ports.entering(hop.direction).number
+            site.add(Table.VISIT, 0, "", f"output:{port}", count=Counter.VISITED)
         site.add(Table.ONWARD, 0, "", self._to(hop.next, hop.direction))
 
         imitated = hop.offload or (site.routed and (Move.SKIP in moves or Move.MIRROR in moves))
@@ -111,12 +136,22 @@ class _Emitter:
             if hop.direction is Direction.FORWARD:
                 rules.write(site)
         if hop.function.mode is not Mode.TAP:
-            leaving = f"in_port={site.ports.leaving(hop.direction).number}"
             then = Table.COPIES if Move.MIRROR in moves else Table.BRANCHES
-            site.add_keyless(Table.PORTS, 100, leaving, HOP.set(site.id), then.go)
-            site.add(Table.BRANCHES, 0, "", Table.EMITTED.go)
+            for member in site.present:
+                leaving = f"in_port={member.ports.leaving(hop.direction).number}"
+                left = joined(HOP.set(site.id), instance(member) * site.several)
+                site.add_keyless(Table.PORTS, 100, leaving, left, then.go)
+            if not site.several:
+                site.add(Table.BRANCHES, 0, "", Table.EMITTED.go)
             learn = Table.LEARN.go if imitated and site.routed else ""
             site.add(Table.EMITTED, 0, "", learn, Table.ONWARD.go)
+
+    def _steer(self, site: Site, mirrored: bool) -> None:
+        copy = partial(mirror.copy, site, self._each(Window, site, apps.window_name))
+        entering = self._app(Reassembly, apps.entering_name(site.hop))
+        leaving = self._each(Reassembly, site, apps.leaving_name)
+        steering.write(site, copy if mirrored else None, entering, leaving)
+        self.groups |= spread.groups(self.chain, site.slot, site.members)
 
     def _move(self, site: Site, move: Move | None) -> tuple[str, Counter]:
         hop = site.hop
@@ -125,8 +160,8 @@ class _Emitter:
         if move is Move.SKIP:
             return (Table.ADMIT if site.routed else Table.ONWARD).go, Counter.SKIPPED
         if move is Move.MIRROR:
-            window = self._app(Window, apps.window_name(hop))
-            actions = mirror.windowed(site, window) if window else mirror.plain(site, self.groups)
+            windows = self._each(Window, site, apps.window_name)
+            actions = mirror.windowed(site, windows) if windows else mirror.plain(site, self.groups)
             return actions, Counter.MIRRORED
         if move is Move.JOIN and (app := self._app(Join, apps.join_name(hop))):
             names = [branch.function for branch in hop.branches]

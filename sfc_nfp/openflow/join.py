@@ -15,7 +15,7 @@ def write(app: Join, members: Sequence[tuple[Site, Site]]) -> None:
     """`members` has each branch's site in the join's direction, and in the opposite one."""
     branches = members[0][0].hop.branches
     for index, (site, opposite) in enumerate(members):
-        site.deliver(app.to_branch(index), Counter.JOINED)
+        site.deliver(app.to_branch(index), site.members[0], Counter.JOINED)
         outcomes = {
             0: (site.send(app.from_branch(index)), Counter.NONE),
             None: (Table.EMITTED.go, Counter.NONE),

@@ -13,7 +13,7 @@ from sfc_nfp.openflow.site import Site
 from sfc_nfp.plugin.apps import Reassembly
 
 _ETHERNET_HEADER = 14
-_TRACKED_FRAGMENTS = both(
+TRACKED_FRAGMENTS = both(
     traffic.FRAGMENTS,
     (
         {Field.FAMILY: one_of(Family.IPV4), Field.NW_PROTO: one_of(Protocol.TCP, Protocol.UDP)},
@@ -72,7 +72,7 @@ def _fit(site: Site, mtu: int | None) -> None:
 
 def _fragments(site: Site, app: Reassembly | None) -> None:
     """Fragments never go to `ct`, which would match them with ports of 0."""
-    fragments = site.spelled(_TRACKED_FRAGMENTS)
+    fragments = site.spelled(TRACKED_FRAGMENTS)
     if app is None:
         site.add(Table.GATE, 20, fragments, count=Counter.FRAGMENTS_DROPPED)
         return

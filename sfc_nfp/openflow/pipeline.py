@@ -31,6 +31,15 @@ class Table(IntEnum):
     # A packet has left the plug-in.
     RECEIVED = 11
 
+    # A packet has left one of several instances, or that instance's window.
+    RETURNED = 12
+    RELEASED = 13
+    ARRIVED = 14
+    CLONE_LEFT = 15  # call
+    LEAVING = 16
+    CLAIM = 17
+    CLAIMED = 18
+
     # The switch stands in for the function.
     ADMIT = 19
     ADDRESSED = 20  # call
@@ -63,6 +72,16 @@ class Table(IntEnum):
     # A packet leaves a hop.
     VISIT = 50
     ONWARD = 51
+
+    # A packet is for one of several instances.
+    STEER = 52
+    PINNED = 53
+    PICK = 54
+    SPREAD = 55
+    PICKED = 56
+    DELIVER = 57
+    CLONE_ADDRESSED = 58  # call
+    CLONE_MAC = 59  # call
 
     @property
     def go(self) -> str:
@@ -99,6 +118,11 @@ NEXT = Register("xreg4")
 PREVIOUS = Register("xreg5")
 """A neighbour: its MAC, and in the top 16 bits the VLAN that leads to it."""
 PACKET_MARK = Register("reg12")
+INSTANCE = Register("reg13")
+"""An instance's id, an Errand, and the bits of the packet's ports that a NAT is chosen by."""
+ID_MASK, PORT_BITS_MASK = 0xFF, 0xFFFF0000
+DOWN = Register("reg14")
+"""A bit for each instance of the function that is down."""
 CLEAR_REGISTERS = ",".join(f"set_field:0->xxreg{number}" for number in range(4))
 
 MARK = Register("ct_mark")
@@ -144,6 +168,28 @@ class Fact(IntFlag):
         return FACTS.set(self, self)
 
 
+class Errand(IntFlag):
+    """What a packet that enters or leaves one of several instances is."""
+
+    COPY = 0x100
+    PROXY = 0x200
+    UNTRACKED = 0x400
+    """A fragment for which the plug-in makes no proxy."""
+    ADDRESSED = 0x800
+    """A frame for the MAC of any of them."""
+
+    @property
+    def holds(self) -> str:
+        return INSTANCE.has(self, self)
+
+    def holds_at(self, instance: int) -> str:
+        return INSTANCE.has(self | instance, self | ID_MASK)
+
+    @property
+    def note(self) -> str:
+        return INSTANCE.set(self, self)
+
+
 class Mark(IntFlag):
     """Who has a connection. One that has neither owner is refused."""
 
@@ -173,7 +219,6 @@ class Counter(IntEnum):
     SHORTCUT = 12
     NO_INSTANCE = 20
     COLLIDED = 21
-    ADOPTED = 22
 
 
 FURTHER_TAG = ("dl_type=0x8100", "dl_type=0x88a8")
@@ -185,7 +230,7 @@ SLOTS = 16
 START = 127
 """The slot of the hop that stands before a chain's first function."""
 _FIRST_ZONE = 4096
-MAX_CHAINS = (65536 - _FIRST_ZONE) // (2 * SLOTS) - 1
+MAX_CHAINS = (65536 - _FIRST_ZONE) // (3 * SLOTS) - 1
 SHARED = 0
 """The chain id of the flows that belong to the bridge."""
 
@@ -201,6 +246,11 @@ def parse_group(chain: int) -> int:
 def zone(chain: int, slot: int) -> int:
     """A function's connections. The next zone holds the first packets that it is judging."""
     return _FIRST_ZONE + 2 * (chain * SLOTS + slot)
+
+
+def instance_zone(chain: int, slot: int) -> int:
+    """Which of a function's instances has each connection."""
+    return zone(MAX_CHAINS + 1, 0) + chain * SLOTS + slot
 
 
 # A cookie is: our mark (12 bits), chain (12), transient (1), slot (7), then a Counter (32) or,

@@ -10,6 +10,9 @@ from sfc_nfp.chain import Conntrack
 from sfc_nfp.openflow.pipeline import Table
 from sfc_nfp.plugin.apps import App
 
+ABSENT = 0xFEFF
+"""The number of both ports of an instance that has left the bridge. Nothing comes from it."""
+
 
 class Port(NamedTuple):
     number: int
@@ -36,6 +39,10 @@ class Member(NamedTuple):
     ports: Pair
     weight: int = 1
     standby: bool = False
+
+    @property
+    def present(self) -> bool:
+        return self.ports.ingress.number != ABSENT
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,11 +17,13 @@ from sfc_nfp.openflow.pipeline import (
     FURTHER_TAG,
     GATE,
     HOP,
+    ID_MASK,
+    INSTANCE,
     Counter,
     RuleId,
     Table,
 )
-from sfc_nfp.openflow.program import Flow, Member, Pair
+from sfc_nfp.openflow.program import Flow, Member
 from sfc_nfp.plugin import apps
 
 _NO_RULES = Offload((), frozenset(Family))
@@ -31,6 +33,11 @@ _TOP = 65_000
 def at(hop: int) -> str:
     """Actions that put a packet at a hop, with nothing left over from the one before."""
     return f"{CLEAR_REGISTERS},{HOP.set(hop)}"
+
+
+def instance(member: Member) -> str:
+    """Actions that put a packet at one of its hop's instances."""
+    return INSTANCE.set(member.id, ID_MASK)
 
 
 def timed_flow(
@@ -58,8 +65,12 @@ class Site:
     flows: list[Flow] = field(default_factory=list)
 
     @property
-    def ports(self) -> Pair:
-        return self.members[0].ports
+    def several(self) -> bool:
+        return len(self.members) > 1
+
+    @property
+    def present(self) -> list[Member]:
+        return [each for each in self.members if each.present]
 
     @property
     def id(self) -> int:
@@ -153,9 +164,9 @@ class Site:
             self.add_keyless(Table.PORTS, 101, joined(match, hidden), arrive, parse)
         self.add(Table.RECEIVED, 0, GATE.has(gate), *actions)
 
-    def deliver(self, gate: int, count: Counter = Counter.NONE) -> None:
-        """What comes from the gate goes into the function."""
-        output = f"output:{self.ports.entering(self.hop.direction).number}"
+    def deliver(self, gate: int, member: Member, count: Counter = Counter.NONE) -> None:
+        """What comes from the gate goes into the instance."""
+        output = f"output:{member.ports.entering(self.hop.direction).number}"
         self.add_keyless(
             Table.PORTS, 100, apps.receive(gate, self.ring), "pop_vlan", output, count=count
         )

@@ -11,7 +11,7 @@ from nfp_analyzer.overlaps import overlaps
 from nfp_analyzer.plan import Claim
 from sfc_nfp.chain import Chain, Ports
 from sfc_nfp.openflow.pipeline import MAX_CHAINS, SLOTS
-from sfc_nfp.openflow.program import Allocation, Bindings, Member, Pair
+from sfc_nfp.openflow.program import ABSENT, Allocation, Bindings, Member, Pair
 from sfc_nfp.plugin.apps import FIRST_GATE, PORT, App
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.drain import FIRST_HOLD
@@ -104,17 +104,29 @@ class Occupancy:
         ):
             self._index_ports()
 
+        outer = self._pair(ends, own, None)
+        absent = Pair(*(port._replace(number=ABSENT) for port in outer))
+
         def members(name: str, slot: int) -> tuple[Member, ...]:
             ids = {each.ports: each.id for each in (kept[slot].instances if slot in kept else ())}
+            gone = {each for each in ids if not self._bridge.ports.keys() >= set(each)}
+            # The others carry on without an instance that has left, if there are others.
+            if gone >= set(map(names, functions[name])):
+                gone = set()
             for ports in functions[name]:
                 ids.setdefault(names(ports), _free(ids.values(), 1))
             return tuple(
-                Member(ids[names(ports)], self._pair(ports, own, name), e.weight, e.standby)
+                Member(
+                    ids[names(ports)],
+                    absent if names(ports) in gone else self._pair(ports, own, name),
+                    e.weight,
+                    e.standby,
+                )
                 for ports, e in zip(functions[name], chain.deployments[name].instances, strict=True)
             )
 
         return Bindings(
-            self._pair(ends, own, None),
+            outer,
             {name: members(name, slot) for name, slot in slots(chain, old).items()},
             {name: chain.deployments[name].conntrack for name in functions},
             self._bridge.ports.get(PORT),

@@ -9,6 +9,7 @@ from sfc_nfp.chain import Chain
 from sfc_nfp.openflow.ends import resolution
 from sfc_nfp.openflow.probe import questions
 from sfc_nfp.openflow.program import Allocation, Bindings, Program
+from sfc_nfp.sizing import demand
 from sfc_nfp.switch import allocate
 from sfc_nfp.switch.record import AppRecord, FunctionRecord, InstanceRecord, Record
 
@@ -68,6 +69,7 @@ def describe(
         },
         _digest(sorted(map(tuple, program.flows))),
         chain.digest,
+        demand.encode(chain),
     )
 
 

@@ -6,14 +6,29 @@ groups alone. So a change needs no plan, and waits for an update only while that
 
 import fcntl
 import json
+import re
+from collections import Counter as Tally
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
+from sfc_nfp.openflow import pipeline, spread, steering
+from sfc_nfp.openflow.pipeline import ID_MASK, INSTANCE, Counter, Errand, Table
+from sfc_nfp.openflow.probe import FRAME
+from sfc_nfp.openflow.program import ABSENT
+from sfc_nfp.openflow.steering import Pin
+from sfc_nfp.switch import probe
 from sfc_nfp.switch.client import Switch, SwitchError
-from sfc_nfp.switch.record import KEY_PREFIX, InstanceRecord, Record, decode
+from sfc_nfp.switch.record import KEY_PREFIX, FunctionRecord, Record, decode
 
 _KEY_PREFIX = "sfc-nfp-instances-"
+_LONGEST_TIMEOUT = 65_535
+_FLOW = re.compile(
+    r"cookie=(?P<cookie>0x\w+),.*? table=(?P<table>\d+), n_packets=(?P<packets>\d+),"
+    rf"(.*?\b{INSTANCE.name}=(?P<chosen>\w+))?"
+)
+_MARK = re.compile(r",mark=(\d+)")
+_CLOSED = re.compile(r"(state_(orig|reply)=(FIN_WAIT_2|TIME_WAIT)\b,?){2}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +38,7 @@ class State:
     drained: bool = False
     """The operator's word: it gets no new connections."""
     down: bool = False
-    """The supervisor's word: it gets nothing."""
+    """The supervisor's word, or the bridge has lost its ports: it gets nothing."""
 
     def __str__(self) -> str:
         return "down" if self.down else "draining" if self.drained else "up"
@@ -39,12 +54,36 @@ class Load:
 
 def states(switch: Switch, chain: str) -> dict[str, State]:
     """Of all the chain's instances, by name."""
-    return _read(switch, chain)[1]
+    return _in_effect(*_read(switch, chain))
 
 
 def loads(switch: Switch, record: Record) -> dict[str, Load]:
     """Of all the chain's instances, by name. This lists connections, so it is not quick."""
-    return {each.name: Load(0, None) for each in _all(record)}
+    packets: Tally[tuple[int, int | None]] = Tally()
+    for flow in _FLOW.finditer(switch.ofctl("dump-flows", pipeline.written_cookies(record.id))):
+        _, slot, counter = pipeline.read_cookie(int(flow["cookie"], 16))
+        if counter in (Counter.VISITED, Counter.MIRRORED, Counter.JOINED):
+            packets[slot, None] += int(flow["packets"])
+        chosen = int(flow["chosen"] or "0", 16)
+        if int(flow["table"]) == Table.DELIVER and not chosen & Errand.PROXY:
+            packets[slot, chosen & ID_MASK] += int(flow["packets"])
+    functions = record.functions.values()
+    found = {each.instances[0].name: Load(packets[each.slot, None], None) for each in functions}
+    for function in _several(record):
+        opened = _connections(switch, record, function)
+        for each in function.instances:
+            found[each.name] = Load(packets[function.slot, each.id], opened[each.name])
+    return found
+
+
+def survey(
+    switch: Switch, chain: str, function: str, instance: str
+) -> tuple[dict[str, State], int]:
+    """The states of a function's instances, and how many connections one of them has."""
+    record, stored = _read(switch, chain)
+    found, now = _with_siblings(record, function, instance), _in_effect(record, stored)
+    siblings = {each.name: now[each.name] for each in found.instances}
+    return siblings, _connections(switch, record, found)[instance]
 
 
 def set_down(switch: Switch, chain: str, down: Mapping[str, bool]) -> dict[str, State]:
@@ -55,21 +94,14 @@ def set_down(switch: Switch, chain: str, down: Mapping[str, bool]) -> dict[str, 
             raise SwitchError(f"chain {chain} has no instance {unknown[0]}")
         after = {name: replace(s, down=down.get(name, s.down)) for name, s in before.items()}
         _change(switch, record, after)
-    return after
+    return _in_effect(record, after)
 
 
-def set_drained(switch: Switch, chain: str, function: str, instance: str, drained: bool) -> State:
+def set_drained(switch: Switch, chain: str, function: str, instance: str, drained: bool) -> None:
     with _locked(switch):
-        record, now = _read(switch, chain)
-        if function not in record.functions:
-            raise SwitchError(f"chain {chain} has no function {function}")
-        names = [each.name for each in record.functions[function].instances]
-        if instance not in names:
-            known = ", ".join(names)
-            raise SwitchError(f"function {function} has no instance {instance}; it has {known}")
-        now[instance] = replace(now[instance], drained=drained)
-        _change(switch, record, now)
-    return now[instance]
+        record, stored = _read(switch, chain)
+        _with_siblings(record, function, instance)
+        _change(switch, record, {**stored, instance: replace(stored[instance], drained=drained)})
 
 
 @contextmanager
@@ -77,16 +109,45 @@ def held(
     switch: Switch, updates: Sequence[tuple[Record | None, Record]]
 ) -> Iterator[Mapping[int, str]]:
     """Keeps the states still while an update commits these groups in place of its program's."""
-    yield {}
+    updates = [
+        (old, new) for old, new in updates if _several(new) or (old and _names(old) != _names(new))
+    ]
+    if not updates:
+        yield {}
+        return
+    with _locked(switch):
+        entries = _external_ids(switch)
+        kept = [(new, _stored(new, entries)) for _, new in updates]
+        switch.bundle(line for old, new in updates if old for line in _adoptions(old, new))
+        yield {n: group for record, stored in kept for n, group in _groups(record, stored).items()}
+        # The bundle is in, so a failure from here on must not undo the update.
+        with suppress(OSError, SwitchError):
+            _introduce(switch, [new for _, new in updates])
+            _store(switch, {record.name: stored for record, stored in kept})
 
 
 def forget(switch: Switch, chain: str) -> None:
-    key = json.dumps(_KEY_PREFIX + chain)
-    switch.vsctl("--no-wait", "remove", "Bridge", switch.bridge, "external_ids", key)
+    _store(switch, {chain: {}})
 
 
-def _all(record: Record) -> list[InstanceRecord]:
-    return [each for function in record.functions.values() for each in function.instances]
+def _names(record: Record) -> list[str]:
+    return [each.name for function in record.functions.values() for each in function.instances]
+
+
+def _several(record: Record) -> list[FunctionRecord]:
+    return [each for each in record.functions.values() if len(each.instances) > 1]
+
+
+def _with_siblings(record: Record, function: str, instance: str) -> FunctionRecord:
+    if function not in record.functions:
+        raise SwitchError(f"chain {record.name} has no function {function}")
+    names = [each.name for each in record.functions[function].instances]
+    if instance not in names:
+        known = ", ".join(names)
+        raise SwitchError(f"function {function} has no instance {instance}; it has {known}")
+    if len(names) == 1:
+        raise SwitchError(f"{instance} is the only instance of function {function}")
+    return record.functions[function]
 
 
 @contextmanager
@@ -97,21 +158,106 @@ def _locked(switch: Switch) -> Iterator[None]:
         yield
 
 
+def _row(switch: Switch) -> dict[str, object]:
+    return {"table": "Bridge", "where": [["name", "==", switch.bridge]]}
+
+
+def _external_ids(switch: Switch) -> dict[str, str]:
+    switch.require()
+    [found] = switch.transact({"op": "select", **_row(switch), "columns": ["external_ids"]})
+    if not found["rows"]:
+        raise SwitchError(f"the switch has no bridge {switch.bridge}")
+    return dict(found["rows"][0]["external_ids"][1])
+
+
 def _read(switch: Switch, chain: str) -> tuple[Record, dict[str, State]]:
-    keys = (prefix + chain for prefix in (KEY_PREFIX, _KEY_PREFIX))
-    commands = (word for key in keys for word in ("--", "br-get-external-id", switch.bridge, key))
-    text, stored = switch.vsctl("--oneline", *commands).replace("\\\\", "\\").splitlines()
-    if not text:
+    entries, key = _external_ids(switch), KEY_PREFIX + chain
+    if key not in entries:
         raise SwitchError(f"bridge {switch.bridge} has no chain {chain}")
-    record = decode(KEY_PREFIX + chain, text)
-    try:
-        known = {name: State(*flags) for name, flags in json.loads(stored or "{}").items()}
-    except (ValueError, TypeError, AttributeError) as error:
-        raise SwitchError(f"external_ids:{_KEY_PREFIX}{chain} is damaged: {error}") from error
-    return record, {each.name: known.get(each.name, State()) for each in _all(record)}
+    record = decode(key, entries[key])
+    return record, _stored(record, entries)
 
 
-def _change(switch: Switch, record: Record, now: Mapping[str, State]) -> None:
-    stored = json.dumps({name: (s.drained, s.down) for name, s in now.items() if s != State()})
+def _stored(record: Record, entries: Mapping[str, str]) -> dict[str, State]:
     key = _KEY_PREFIX + record.name
-    switch.vsctl("--no-wait", "br-set-external-id", switch.bridge, key, stored)
+    try:
+        known = {name: State(*flags) for name, flags in json.loads(entries.get(key, "{}")).items()}
+    except (ValueError, TypeError, AttributeError) as error:
+        raise SwitchError(f"external_ids:{key} is damaged: {error}") from error
+    return {name: known.get(name, State()) for name in _names(record)}
+
+
+def _in_effect(record: Record, stored: Mapping[str, State]) -> dict[str, State]:
+    return {
+        name: replace(state, down=state.down or record.numbers[name] == ABSENT)
+        for name, state in stored.items()
+    }
+
+
+def _store(switch: Switch, chains: Mapping[str, Mapping[str, State]]) -> None:
+    entries = {
+        _KEY_PREFIX + chain: {name: (s.drained, s.down) for name, s in now.items() if s != State()}
+        for chain, now in chains.items()
+    }
+    written = [[key, json.dumps(flags)] for key, flags in entries.items() if flags]
+    mutations = [
+        ["external_ids", "delete", ["set", list(entries)]],
+        ["external_ids", "insert", ["map", written]],
+    ]
+    switch.transact({"op": "mutate", **_row(switch), "mutations": mutations})
+
+
+def _change(switch: Switch, record: Record, stored: Mapping[str, State]) -> None:
+    groups = _groups(record, stored).items()
+    switch.bundle(f"group add_or_mod group_id={number},{group}" for number, group in groups)
+    _store(switch, {record.name: stored})
+
+
+def _groups(record: Record, stored: Mapping[str, State]) -> dict[int, str]:
+    groups: dict[int, str] = {}
+    now = _in_effect(record, stored)
+    for function in _several(record):
+        down = [each.id for each in function.instances if now[each.name].down]
+        drained = [each.id for each in function.instances if now[each.name].drained]
+        groups |= spread.groups(record.id, function.slot, function.instances, down, drained)
+    return groups
+
+
+def _connections(switch: Switch, record: Record, function: FunctionRecord) -> dict[str, int]:
+    zone = pipeline.instance_zone(record.id, function.slot)
+    entries = switch.appctl("dpctl/dump-conntrack", "--more", f"zone={zone}").splitlines()
+    marks = (_MARK.search(each) for each in entries if not _CLOSED.search(each))
+    sides = Tally[int](int(mark[1]) & (ID_MASK | Pin.EMITTED) for mark in marks if mark)
+    # A connection that the instance renames has an entry of each kind.
+    return {e.name: max(sides[e.id], sides[e.id | Pin.EMITTED]) for e in function.instances}
+
+
+def _adoptions(old: Record, new: Record) -> Iterator[str]:
+    """Lines of a bundle, for the connections that a function's only instance had."""
+    ids = {f.slot: {each.id for each in f.instances} for f in new.functions.values()}
+    zones = {each.number: each for each in new.zones}
+    for before in old.functions.values():
+        slot, staying = before.slot, ids.get(before.slot, set())
+        for each in before.instances:
+            if each.id not in staying:
+                yield f"flow delete {steering.adoption_match(old.id, slot, each.id)}"
+            elif len(before.instances) == 1 < len(staying):
+                idle = zones[pipeline.instance_zone(new.id, slot)].timeouts["udp_multiple"]
+                flows = steering.adoption_flows(new.id, slot, each.id, min(idle, _LONGEST_TIMEOUT))
+                yield from (f"flow add {flow}" for flow in flows)
+
+
+def _introduce(switch: Switch, records: Sequence[Record]) -> None:
+    """Have each instance of a router speak, so that the switch learns its MACs."""
+    targets = [
+        probe.Target((record.numbers[each.ports[0]], record.numbers[each.ports[1]]), f.questions)
+        for record in records
+        for f in _several(record)
+        if FRAME not in f.questions
+        for each in f.instances
+    ]
+    if targets:
+        with closing(probe.Prober(switch)) as prober:
+            for target in targets:
+                for side in target.sides:
+                    prober.send(target, side)

@@ -56,10 +56,10 @@ class FunctionRecord:
         """Of all its instances."""
         return tuple(port for each in self.instances for port in each.ports)
 
-    @property
-    def wiring(self) -> tuple[str, ...]:
-        """What the switch has learned of the function holds only while this stays the same."""
-        return (*self.ports, self.sides)
+    def same_wiring(self, other: "FunctionRecord") -> bool:
+        """Whether what the switch has learned of the one holds for the other."""
+        ours, theirs = ({each.ports for each in one.instances} for one in (self, other))
+        return self.sides == other.sides and not ours.isdisjoint(theirs)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +92,8 @@ class Record:
     """A digest of its flows."""
     source: str = field(default="", compare=False)
     """`Chain.digest` of what was applied."""
+    demand: str = ""
+    """Its service rates, for the advice in `status`."""
 
     def same_as(self, other: "Record | None") -> bool:
         """Unlike `==`, this minds the order of the functions."""
@@ -182,6 +184,7 @@ def decode(key: str, text: str) -> Record:
             stored["numbers"],
             stored["flows"],
             stored["source"],
+            stored["demand"],
         )
     except (ValueError, KeyError, TypeError, zlib.error) as error:
         raise SwitchError(f"external_ids:{key} is damaged: {error}") from error

@@ -92,7 +92,7 @@ class Update:
         zones = {each.number: each for each in self.new.zones}
         for name, function in self.new.functions.items():
             slot, cookie = function.slot, f"cookie={transient_cookie(chain, function.slot):#x}/-1"
-            if slot in old and old[slot].wiring != function.wiring:
+            if slot in old and not old[slot].same_wiring(function):
                 yield f"flow delete {cookie}"
             elif slot in ruled and name not in fresh:
                 yield f"flow delete table={Table.LEASE.value},{cookie}"
