@@ -8,13 +8,24 @@ import json
 import pytest
 
 from sfc_nfp.cli.main import main
-from sfc_nfp.lab.bench import demo, join, latency, poisson, ways
+from sfc_nfp.lab.bench import demo, join, latency, poisson, tools, ways
 from sfc_nfp.lab.bench.rig import Rig
 
 
 @pytest.fixture
 def run(capsys, monkeypatch):
     monkeypatch.setattr(poisson, "_RATES", [1000])
+    monkeypatch.setattr(poisson, "_SECONDS", 0.25)
+    sockperf, tried = tools.sockperf, set()
+
+    def round_trips(rig: Rig, rate: int | None):
+        """sockperf idles for 2 s, so it runs once at each rate, and the lab's own client after."""
+        if rate in tried:
+            return poisson.measure(rig, 1000, 0)
+        tried.add(rate)
+        return sockperf(rig, rate)
+
+    monkeypatch.setattr(tools, "sockperf", round_trips)
     monkeypatch.setattr(demo, "_ROUNDS", 1)
     for module in (latency, join):
         monkeypatch.setattr(module, "RATES", {"sockperf 2000/s": 2000})
@@ -31,7 +42,7 @@ def test_latency(run):
     assert (result["name"], result["rounds"]) == ("latency", 1)
     assert result["figures"].keys() == {
         *("end_to_end_gain", "overhead", "default_gain", "loaded_gain", "ids_coverage"),
-        *("mirror_gain", "offload_gain", "serial_loss_free_rate"),
+        *("mirror_gain", "offload_gain", "shortcut_gain", "serial_loss_free_rate"),
     }
     assert result["figures"]["ids_coverage"] == 1
     assert result["raw"].keys() == {"sockperf 2000/s", "poisson", "qperf", "iperf3"}

@@ -33,6 +33,12 @@ PACKETS = int(os.environ.get("SFC_NFP_CORPUS_PACKETS", 150))
 pytestmark = pytest.mark.skipif(not CORPUS.name, reason="SFC_NFP_CORPUS is not set")
 
 
+def loadable(path: Path) -> str:
+    """With a MAC for each that was blanked out, and without helpers that a kernel may lack."""
+    text = re.sub(r"XX(:XX){5}", "02:00:00:00:00:99", path.read_text(errors="replace"))
+    return re.sub(r"(?m)^-A .* -j CT --helper (?!ftp\b).*", "", text)
+
+
 def sides_of(text: str) -> Sides:
     """Routes are guessed from rules with `-d` and `-o`. Each side has half of all the rest."""
     names = [name.replace("+", "0") for name in re.findall(r" -[io] (?!lo\b)(\S+)", text)]
@@ -95,7 +101,7 @@ def spelt(packet: Packet) -> str:
 
 @pytest.mark.parametrize("path", DUMPS, ids=lambda path: path.stem)
 def test_no_sure_verdict_is_wrong(path: Path, tmp_path: Path) -> None:
-    text = re.sub(r"XX(:XX){5}", "02:00:00:00:00:99", path.read_text(errors="replace"))
+    text = loadable(path)
     # No rate limit may be reached.
     text = re.sub(r"(--limit|--hashlimit(?:-upto|-above)?) \S+", r"\1 10000/sec", text)
     text = re.sub(r"(-burst) \d+", r"\1 10000", text)

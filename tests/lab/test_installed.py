@@ -36,29 +36,29 @@ def repository(tmp_path_factory) -> Path:
     return copy
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_plan_and_demo(source, repository, tmp_path):
+def files(folder: Path) -> dict[Path, bytes]:
+    found = (path for name in ("sfc_nfp", "nfp_*") for path in folder.glob(f"{name}/**/*"))
+    return {path.relative_to(folder): path.read_bytes() for path in found if path.is_file()}
+
+
+def test_plan_and_demo(repository, tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", "venv", cwd=tmp_path)
     pip = (sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python")
-    requirement = f"git+{repository.as_uri()}"
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", repository, cwd=tmp_path)
-        [requirement] = tmp_path.glob("*.whl")
-    run(*pip, "install", "--no-compile", requirement, cwd=tmp_path)
+    run(*pip, "install", "--no-compile", f"git+{repository.as_uri()}", cwd=tmp_path)
     command = tmp_path / "venv/bin/sfc-nfp"
 
     [package] = tmp_path.glob("venv/lib/*/site-packages/sfc_nfp")
     for source_file in (repository / "dataplane/src").iterdir():
         assert (package / "dataplane/src" / source_file.name).is_file()
+    # A wheel holds the very same files, so one demo stands for both.
+    run(*pip, "wheel", "--no-deps", repository, cwd=tmp_path)
+    [wheel] = tmp_path.glob("*.whl")
+    shutil.unpack_archive(wheel, tmp_path / "wheel", "zip")
+    assert files(tmp_path / "wheel") == files(package.parent)
+
     example = package / "examples/edge/chain.yaml"
     plan = json.loads(run(command, "plan", example, "--format", "json", cwd=tmp_path))
     assert plan["classes"][0]["mirrored"] == ["ids"]
-
-    if source == "wheel":
-        text = run(command, "demo", cwd=tmp_path)
-        assert text.index("Chain edge") < text.index("serial ÷ parallel")
-        assert text.count(" ok ") == 2
-    else:
-        demo = json.loads(run(command, "demo", "--format", "json", cwd=tmp_path))
-        assert [check["passed"] for check in demo["checks"]] == [True, True]
-        assert demo["raw"]["sockperf 2000/s"]["parallel"]["coverage"] == 1
+    text = run(command, "demo", cwd=tmp_path)
+    assert text.index("Chain edge") < text.index("serial ÷ parallel")
+    assert text.count(" ok ") == 2

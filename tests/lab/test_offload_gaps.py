@@ -8,7 +8,21 @@ from ipaddress import ip_address
 from textwrap import dedent
 
 import pytest
-from wire import ACK, CLIENT, FIN, OTHER, RST, SERVER, SYN, Wire, datagram, pieces, segment, udp
+from wire import (
+    ACK,
+    CLIENT,
+    FIN,
+    IN_KERNEL,
+    OTHER,
+    RST,
+    SERVER,
+    SYN,
+    Wire,
+    datagram,
+    pieces,
+    segment,
+    udp,
+)
 
 from nfp_analyzer.fields import Protocol
 from nfp_analyzer.function import Sides
@@ -68,7 +82,7 @@ def start(lab):
         def run(chain=None, host=None):
             lab.apply(chain, host=host)
             lab.reset()
-            return Wire(lab, stack)
+            return Wire(lab, stack, IN_KERNEL)
 
         yield run
     lab.check()
@@ -218,7 +232,7 @@ def test_oversize_packets_are_answered_or_fragmented(tmp_path, start_lab):
         lab.apply(variant)
         lab.reset()
         with ExitStack() as stack:
-            wire = Wire(lab, stack)
+            wire = Wire(lab, stack, IN_KERNEL)
             back = wire.out(segment(Flow(CLIENT, SERVER, Protocol.TCP, 5000, 80), SYN))[
                 0
             ].flow.answer()

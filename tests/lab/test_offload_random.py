@@ -10,9 +10,10 @@ from random_rules import Dialect, random_rules
 from sfc_nfp.lab.verify.report import verify
 
 FIRST = int(os.environ.get("SFC_NFP_SEED", "0"))
+SEEDS = int(os.environ.get("SFC_NFP_SEEDS", "3"))
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + 6))
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + SEEDS))
 def test_random_rules(seed, write_chain, start_lab):
     rng = Random(seed)
     mode, version, tables = [

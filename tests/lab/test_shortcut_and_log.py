@@ -2,13 +2,13 @@
 
 import os
 import signal
-import time
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pytest
-from wire import ACK, CLIENT, FIN, OTHER, SERVER, SYN, Wire, datagram, segment, udp
+from wire import ACK, CLIENT, FIN, IN_KERNEL, OTHER, SERVER, SYN, Wire, datagram, segment, udp
 
 from nfp_analyzer.fields import Protocol
 from nfp_analyzer.plan import Move
@@ -66,7 +66,7 @@ def wire(request, lab):
     lab.apply(lab.variant(moves=getattr(request, "param", None)))
     lab.reset()
     with ExitStack() as stack:
-        yield Wire(lab, stack)
+        yield Wire(lab, stack, IN_KERNEL)
 
 
 def converse(wire, flow, first):
@@ -113,6 +113,7 @@ def test_rules_count_and_log_under_their_own_lines(wire, lab, folder):
     hits = {each["line"]: each["packets"] for each in function["rules"] if each["packets"]}
     assert hits == {2: 1, 5: 1, 6: 1, 10: 2, 11: 2, 12: 2}
     assert function["packets"]["visited"] == 0
+    lab.vswitch.daemon.wait_until(lambda: (folder / "fw.log").read_text().count("\n") >= 3, 30)
     lines = (folder / "fw.log").read_text().splitlines()
     assert sorted(line.split()[1].rpartition("/")[2] for line in lines) == [
         *["fw.rules:11"] * 2,
@@ -129,9 +130,15 @@ def loggers(lab):
 def test_without_its_logger_a_logged_packet_visits_the_function(wire, lab):
     [logger] = loggers(lab)
     os.killpg(logger, signal.SIGKILL)
-    time.sleep(2 * HEARTBEAT_SECONDS + 1.5)
-    assert wire.out(datagram(udp()))
-    assert (wire.counted("visited"), wire.counted("offloaded")) == (1, 0)
+    ports = count(5000)
+
+    def visits():
+        assert wire.out(datagram(udp(source_port=next(ports))))
+        return wire.counted("visited")
+
+    lab.vswitch.daemon.wait_until(visits, 10 * HEARTBEAT_SECONDS)
+    offloaded = wire.counted("offloaded")
+    assert (visits(), wire.counted("offloaded")) == (2, offloaded)
 
 
 def test_verify_agrees(lab):
@@ -144,7 +151,11 @@ def test_the_logger_goes_with_its_chain(lab):
     lab.apply()
     [logger] = loggers(lab)
     delete(lab.switch, "carried")
-    time.sleep(0.2)
     assert loggers(lab) == []
-    with suppress(FileNotFoundError):
-        assert Path(f"/proc/{logger}/stat").read_text().split()[2] == "Z"
+
+    def ended():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            return Path(f"/proc/{logger}/stat").read_text().split()[2] == "Z"
+        return True
+
+    lab.vswitch.daemon.wait_until(ended, 30)

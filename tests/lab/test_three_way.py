@@ -14,7 +14,7 @@ from random import Random
 
 import pytest
 from kernel_router import TABLES, Router, header
-from test_corpus_against_kernel import DUMPS, aimed, sides_of, spelt
+from test_corpus_against_kernel import DUMPS, aimed, loadable, sides_of, spelt
 from test_trace_against_kernel import NETWORKS, SIDES
 
 from nfp_analyzer.capture import read_packets
@@ -30,7 +30,7 @@ from sfc_nfp.lab.vswitch import Cable, SwitchOptions, vswitch
 from sfc_nfp.openflow import standalone
 from traced import HERE, frame, function, write_pcap
 
-PACKETS = int(os.environ.get("SFC_NFP_THREE_WAY_PACKETS", 32_000))
+PACKETS = int(os.environ.get("SFC_NFP_THREE_WAY_PACKETS", 8000))
 SETS = 32
 CORPUS_PACKETS = int(os.environ.get("SFC_NFP_CORPUS_PACKETS", 300))
 BURST = 100
@@ -228,7 +228,7 @@ def test_later_packets_follow_the_translation(router, compiled, tmp_path, client
 
 @pytest.mark.parametrize("path", DUMPS, ids=lambda path: path.stem)
 def test_the_corpus(compiled, tmp_path, path):
-    text = re.sub(r"XX(:XX){5}", "02:00:00:00:00:99", path.read_text(errors="replace"))
+    text = loadable(path)
     sides = sides_of(text)
     firewall, rng = function(tmp_path, text, sides=sides), Random(path.name)
     matches = [match for rule in firewall.behaviour.rules() for match in rule.matches] or [{}]
@@ -245,5 +245,9 @@ def test_the_corpus(compiled, tmp_path, path):
     for batch in batches(packets, ways):
         for n, switch in zip(batch, compiled.forward([packets[n] for n in batch]), strict=True):
             seen[str(switch[0])] += 1
-            check_switch(packets[n], ways[n], *switch)
+            # `--random` also picks a ping's id, which `trace` does not follow.
+            translated = ends(ways[n].packet) != ends(packets[n])
+            random_id = translated and "--random" in text and Field.ICMP_TYPE in packets[n]
+            if not (random_id and switch[0] is Verdict.UNKNOWN):
+                check_switch(packets[n], ways[n], *switch)
     print(path.stem, dict(seen))

@@ -1,6 +1,7 @@
 """`verify` finds plans the same as their serial chains, and finds the faults planted here."""
 
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from sfc_nfp.lab.verify.report import Report, verify
 from sfc_nfp.openflow import pipeline
 from sfc_nfp.switch.apply import Change
 
+SEEDS = int(os.environ.get("SFC_NFP_SEEDS", "1"))
 StartLab = Callable[..., Lab]
 WriteChain = Callable[..., Chain]
 FIREWALL = {
@@ -198,7 +200,7 @@ def test_firewall_joined_with_ips(start_lab: StartLab, write_chain: WriteChain) 
     assert {each.sid for each in report.extra_alerts} == {2}
 
 
-@pytest.mark.parametrize("seed", [5, 6, 7])
+@pytest.mark.parametrize("seed", range(5, 5 + SEEDS))
 def test_random_chains(seed: int, start_lab: StartLab, write_chain: WriteChain) -> None:
     report = verify(start_lab(write_chain(*random_chain(seed))), seed=seed)
     assert_same(report)

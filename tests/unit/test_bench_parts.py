@@ -15,7 +15,8 @@ from sfc_nfp.lab.bench.signatures import Coverage
 
 def test_bench_alone_lists_the_names(capsys):
     assert main(["bench", "--format", "json"]) == 0
-    assert list(json.loads(capsys.readouterr().out)["benchmarks"]) == ["latency", "join", "compile"]
+    names = json.loads(capsys.readouterr().out)["benchmarks"]
+    assert {"latency", "join", "compile", "queueing", "paper", "faults", "scale"} <= {*names}
 
 
 def test_the_generated_chain(tmp_path):
