@@ -40,8 +40,10 @@ class Update:
         return bool(self.difference) or self.interrupted or not self.new.same_as(self.old)
 
     def needs_hold(self) -> bool:
-        if self.old is None or not self.difference.programmed or not self.difference:
+        if self.old is None or not self.difference.programmed:
             return False
+        if self.interrupted or not self.difference:
+            return self.interrupted
         old, new = _by_slot(self.old), _by_slot(self.new)
         kept = [slot for slot in old if slot in new]
         before, after = _roles(self.old), _roles(self.new)
@@ -50,8 +52,7 @@ class Update:
             self._rules_changed(self.difference.removed) | self._rules_added() & old.keys()
         )
         return (
-            self.interrupted
-            or places > 1
+            places > 1
             or kept != [slot for slot in new if slot in old]
             or any(before[port] != after[port] for port in before.keys() & after.keys())
             or _copying(self.old) != _copying(self.new)
