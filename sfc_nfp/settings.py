@@ -38,6 +38,7 @@ class Settings:
             hop_cost=self.hop_cost,
             join_cost=self.join_cost,
             shared_cores=self.shared_cores,
+            core_budget=self.core_budget,
         )
 
 

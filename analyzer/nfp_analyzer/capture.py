@@ -30,7 +30,7 @@ def read_packets(path: Path, ports: Sequence[str | None] = ()) -> list[Packet | 
     """
     data = read_bytes(path)
     if _is_capture(data):
-        return list(starmap(_packet, _datagrams(io.BytesIO(data), Origin(str(path)))))
+        return list(starmap(read_headers, _datagrams(io.BytesIO(data), Origin(str(path)))))
     lines = (line.partition("#")[0].strip() for line in decode(data, path).split("\n"))
     numbered = [(line, Origin(str(path), n)) for n, line in enumerate(lines, 1) if line]
     if not numbered:
@@ -43,7 +43,7 @@ def stream_packets(path: Path) -> Iterator[Packet | None]:
     with opened(path) as stream:
         if _is_capture(stream.read(4)):
             stream.seek(0)
-            yield from starmap(_packet, _datagrams(stream, Origin(str(path))))
+            yield from starmap(read_headers, _datagrams(stream, Origin(str(path))))
             return
     yield from read_packets(path)
 
@@ -76,7 +76,7 @@ def _datagrams(stream: io.BufferedIOBase, origin: Origin) -> Iterator[tuple[byte
         raise InputError(f"the capture is damaged or cut off ({error!r})", origin) from None
 
 
-def _packet(datagram: bytes, vlan: int) -> Packet | None:
+def read_headers(datagram: bytes, vlan: int) -> Packet | None:
     """Only headers are read, so a capture with a short snap length serves as well as any."""
     try:
         packet, transport = {4: _ipv4, 6: _ipv6}[datagram[0] >> 4](datagram)

@@ -180,7 +180,7 @@ class Post:
             ends_here = self._routed and fits_any(self._for_itself, judged.packet)
             passage = passage._replace(dropped=passage.dropped or judged.dropped or ends_here)
         if passage.cause and not passage.dropped and self._offload:
-            self._learned.add(_neighbour(judged.packet))
+            self._learned.add(neighbour(judged.packet))
             known = not self._routed or self._knows(turned(packet))
             if not known or judged.packet != packet:
                 passage = passage._replace(owner=Owner.FUNCTION)
@@ -201,7 +201,7 @@ class Post:
                 return Passage(move, None, judged.dropped or bool(judged.undecided))
             passage = Passage(None, first.cause or _NOT_OPENING)
         if passage.cause and self._offload:
-            self._learned.add(_neighbour(leaving))
+            self._learned.add(neighbour(leaving))
         return passage
 
     def _dispatched(self, packet: Packet) -> Passage | None:
@@ -264,7 +264,7 @@ class Post:
     def _knows(self, packet: Packet) -> bool:
         routes = self._routes[packet[Field.DIRECTION]]
         given = next((mac for match, mac in routes if fits(match, packet)), False)
-        return given or _neighbour(packet) in self._learned
+        return given or neighbour(packet) in self._learned
 
     def _later_doubt(self, packet: Packet) -> Cause:
         later = {**packet, Field.CT_STATE: State.ESTABLISHED}
@@ -299,7 +299,7 @@ def _blamed(rule: Rule) -> Cause:
     return Cause(rule.text, rule.origin)
 
 
-def _neighbour(packet: Packet) -> tuple[int, int, int]:
+def neighbour(packet: Packet) -> tuple[int, int, int]:
     family = packet[Field.FAMILY]
     return packet[Field.DIRECTION], family, packet[Family(family).destination]
 

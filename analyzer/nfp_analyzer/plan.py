@@ -47,6 +47,8 @@ class Host:
     """What a join adds for each of its branches."""
     shared_cores: bool = False
     """The functions compete for one core, so only their waiting can overlap."""
+    core_budget: int = 0
+    """How many cores the switch may poll on. 0: those that it has."""
     carried: frozenset[str] = frozenset()
     """The functions that have open connections whose state is in the switch."""
     untracked: frozenset[str] = frozenset()

@@ -84,6 +84,9 @@ def _plan(
 def _treatments(
     space: Space, policy: Policy, host: Host, too_large: Collection[str]
 ) -> Iterator[Treatment]:
+    several = sum(each.instances > 1 for each in policy.functions)
+    # A packet needs two to find one of several instances, and one as it leaves another.
+    budget = MAX_RECIRCULATIONS - 2 * (several > 0) - (several > 1)
     spent = surcharge = 0
     for function in policy.functions:
         if function.name in too_large:
@@ -97,7 +100,7 @@ def _treatments(
         # A tagged packet that leaves the plug-in needs one, to be parsed again.
         tagged = any(each.vlan for each in function.sides.ingress + function.sides.egress)
         surcharge = max(surcharge, offload.surcharge if offload else 0, tagged and bool(offload))
-        if offload and spent + surcharge > MAX_RECIRCULATIONS:
+        if offload and spent + surcharge > budget:
             text = f"the switch recirculates a packet at most {MAX_RECIRCULATIONS} times"
             treatment = in_line(space, function, text)
         if not treatment.offload and treatment.moved(space, None).valid():

@@ -63,6 +63,7 @@ def _warnings(change: Change) -> Iterator[str]:
         yield str(change.no_plugin)
     for finding in costs:
         yield f"{finding.function}: {finding.message}"
+    yield from change.notes
     for name in sorted(plan.host.untracked):
         yield f"{name} is not offloaded: {COULD_COLLIDE}"
     for name, count in change.draining.items():

@@ -97,6 +97,7 @@ def document(
         "name": plan.policy.name,
         "functions": [function.name for function in plan.written.functions],
         "order": [function.name for function in plan.policy.functions],
+        "shadow": plan.written.shadow,
         "dependencies": [asdict(dependency) for dependency in plan.dependencies],
         "classes": [_class_document(each) for each in plan.classes],
         "findings": [_finding_document(each) for each in found.findings],
@@ -112,6 +113,11 @@ def print_plan(
 ) -> None:
     moved = f", reordered to {summary.order(plan.policy)}" * summary.is_reordered(plan)
     output.print_line(f"Chain {plan.policy.name}: {summary.order(plan.written)}{moved}\n")
+    if plan.written.shadow:
+        output.print_line(
+            "It is in shadow: `apply` forwards serially, and `status` shows where this plan "
+            "would have differed.\n"
+        )
     classes = summary.main_classes(plan, None if whole else _CLASSES_PER_DIRECTION)
     output.print_table(
         ["class", "direction", "traffic", "moves", "waits for"],

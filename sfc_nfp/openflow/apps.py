@@ -14,7 +14,11 @@ _LEAVING_MEMORY_KIB = 4096
 
 
 def window_name(hop: Hop, member: Member) -> str:
-    return f"{hop.function.name}/window" + f"/{member.id}" * (member.id > 1)
+    return window_of(hop.function.name, member.id)
+
+
+def window_of(function: str, instance: int) -> str:
+    return f"{function}/window" + f"/{instance}" * (instance > 1)
 
 
 def entering_name(hop: Hop) -> str:

@@ -8,7 +8,7 @@ from nfp_analyzer import traffic
 from nfp_analyzer.fields import TCP_FLAG, Direction, Field, Protocol, State
 from nfp_analyzer.function import Mode
 from nfp_analyzer.match import Packet
-from nfp_analyzer.passage import Owner, Passage, Post, _neighbour, fits_any
+from nfp_analyzer.passage import Owner, Passage, Post, fits_any, neighbour
 from nfp_analyzer.plan import Move, Plan
 from nfp_analyzer.routing import broadcasts
 from sfc_nfp.openflow.router import LEARNED_LIMIT
@@ -95,7 +95,7 @@ class Forecaster(Post):
         """Without a forecast, the packet's connection is one to keep out of."""
         packet = left.packet
         if self.function.mode is Mode.ROUTED:
-            for each in (_neighbour(packet), (1 - packet[Field.DIRECTION], left.from_mac)):
+            for each in (neighbour(packet), (1 - packet[Field.DIRECTION], left.from_mac)):
                 self._heard[each] = None
                 self._heard.move_to_end(each)
             while len(self._heard) > LEARNED_LIMIT:
@@ -117,7 +117,7 @@ class Forecaster(Post):
         return self._connections.find(packet, now) if tracked else None
 
     def _knows(self, packet: Packet) -> bool:
-        return _neighbour(packet) in self._heard or super()._knows(packet)
+        return neighbour(packet) in self._heard or super()._knows(packet)
 
     def _left_to_function(self, frame: Frame, offloaded: bool) -> bool:
         """By what the switch can see of a frame, and the plan's sets cannot."""

@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-from nfp_analyzer.capture import _packet as read_headers
+from nfp_analyzer.capture import read_headers
 from nfp_analyzer.fields import (
     HEADER,
     PAYLOAD,

@@ -22,6 +22,8 @@ from sfc_nfp.openflow.pipeline import SHARED, Table
 from sfc_nfp.openflow.program import Bindings, Flow, Program
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
+from sfc_nfp.shadow import process as shadow
+from sfc_nfp.sizing import set_up_ports
 from sfc_nfp.switch import allocate, bridge, drain, flows, handover, instances, logger, resources
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
@@ -47,6 +49,8 @@ class Change:
     changed: bool
     no_plugin: str | None
     """Why the plan does without the plug-in."""
+    notes: Sequence[str] = ()
+    """Warnings from sizing its new ports."""
     draining: Mapping[str, int] = field(default_factory=dict)
     """Connections that the switch still carries for functions that are no longer offloaded."""
 
@@ -121,6 +125,7 @@ def delete(switch: Switch, name: str) -> None:
         rest = [record for record in found.records.values() if record is not old]
         own, shared = flows.differences(switch, {old.id: (), SHARED: _shared(found, rest)}).values()
         switch.bundle([*own.commands(), *shared.commands(), *leftover_commands(old, None)])
+        shadow.stop(switch, old)
         resources.remove(switch, found, old)
         instances.forget(switch, name)
 
@@ -168,11 +173,18 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
         records = {**found.records, **{each.new.name: each.new for each in updates}}
         allocate.refuse_overlap({each.new.name: each.chain for each in updates}, records)
         shared = flows.differences(switch, {SHARED: _shared(found, records.values())})[SHARED]
+    notes = {}
     if not request.dry_run:
         with resources.provided(switch, found, updates) as keep:
             _commit(request, found, updates, shared, keep)
         for each in updates:
             logger.start(switch, each.new)
+            shadow.follow(switch, each.chain, each.plan.host, each.new)
+            if each.chain.arrival_rate:
+                used = {port for record in found.records.values() for port in record.numbers}
+                notes[each.new.name] = set_up_ports(
+                    switch, each.chain, used, request.host.core_budget
+                )
     extras = [shared, *[Difference()] * (len(updates) - 1)]
     return [
         Change(
@@ -183,6 +195,7 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
             u.difference.then(more),
             u.changed or bool(more),
             u.no_plugin,
+            notes.get(u.new.name, ()),
         )
         for u, more in zip(updates, extras, strict=True)
     ]

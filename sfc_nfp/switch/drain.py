@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from sfc_nfp.openflow import hold
+from sfc_nfp.openflow.apps import window_of
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import GATE_LIMIT, PORT, Hold
-from sfc_nfp.switch import flows, probe
+from sfc_nfp.switch import flows, instances, probe
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
-from sfc_nfp.switch.record import Record
+from sfc_nfp.switch.record import FunctionRecord, InstanceRecord, Record
 
 MAX_HOLDS = 64
 FIRST_HOLD = GATE_LIMIT - MAX_HOLDS * Hold.gate_count
@@ -69,10 +70,11 @@ def _counted(plugin: control.Control, base: int, *names: str) -> bool:
     return any(counters.get(name) for name in names)
 
 
-def _wait(done: Callable[[], bool], seconds: float) -> None:
+def _wait(done: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
-    while not done() and time.monotonic() < deadline:
+    while not (happened := done()) and time.monotonic() < deadline:
         time.sleep(_POLL)
+    return happened
 
 
 def flush(switch: Switch, found: Bridge, record: Record) -> list[str]:
@@ -82,34 +84,48 @@ def flush(switch: Switch, found: Bridge, record: Record) -> list[str]:
     """
     if flows.unused(switch, record.id):
         return []
-    targets = {
-        probe.Target(
-            (found.ports[each.ports[0]].number, found.ports[each.ports[1]].number),
-            function.questions,
-        ): each.name
-        for function in record.functions.values()
-        for each in function.instances
-        if len(set(each.ports)) == 2 and all(port in found.ports for port in each.ports)
-    }
-    probed = {target for target in targets if all(target.questions)}
-    answering = probed
+    targets, windows = {}, []
+    for name, function, each in _working(switch, found, record):
+        if each.ports[0] != each.ports[1]:
+            near, far = (found.ports[port].number for port in each.ports)
+            targets[probe.Target((near, far), function.questions)] = each.name
+        # A join is not asked: it keeps a packet that a branch has dropped until that times out.
+        if window := record.apps.get(window_of(name, each.id)):
+            windows.append(window.base)
+    answering = probed = {target for target in targets if all(target.questions)}
     time.sleep(UNPROBED * (len(probed) < len(targets)))
     # Each round moves a packet on by a function, and one that is refused comes back through them.
     for _ in range(2 * len(record.functions)):
-        _windows_empty(switch, found, record)
+        windows = _emptied(switch, found, windows)
         answering = probe.passes(switch, answering, PATIENCE)
     time.sleep(_MARGIN)
     return sorted(targets[each] for each in probed - answering)
 
 
-def _windows_empty(switch: Switch, found: Bridge, record: Record) -> None:
-    """A join is not asked: it keeps a packet that a branch has dropped until that times out."""
-    bases = [app.base for name, app in record.apps.items() if "/window" in name]
-    if bases and PORT in found.ports:
-        with (
-            suppress(control.PluginError),
-            control.connect(switch, port=found.ports[PORT].number) as plugin,
-        ):
-            _wait(
-                lambda: not any(_counted(plugin, base, "held", "lag") for base in bases), PATIENCE
-            )
+def _working(
+    switch: Switch, found: Bridge, record: Record
+) -> Iterator[tuple[str, FunctionRecord, InstanceRecord]]:
+    """What leaves one of several instances is dropped while it is down."""
+    several = any(len(each.instances) > 1 for each in record.functions.values())
+    states = instances.states(switch, record.name) if several else {}
+    for name, function in record.functions.items():
+        for each in function.instances:
+            down = len(function.instances) > 1 and states.get(each.name, instances.State()).down
+            if not down and all(port in found.ports for port in each.ports):
+                yield name, function, each
+
+
+def _emptied(switch: Switch, found: Bridge, windows: Sequence[int]) -> list[int]:
+    """Wait for the windows, and return those that are not stuck."""
+    if not windows or PORT not in found.ports:
+        return []
+    with (
+        suppress(control.PluginError),
+        control.connect(switch, port=found.ports[PORT].number) as plugin,
+    ):
+
+        def empty() -> list[int]:
+            return [base for base in windows if not _counted(plugin, base, "held", "lag")]
+
+        return list(windows) if _wait(lambda: empty() == windows, PATIENCE) else empty()
+    return []
