@@ -17,14 +17,24 @@ foreach app : ['window', 'join', 'reassembly', 'hold', 'segment']
 endforeach
 
 fuzzed = static_library('fuzzed', apps, c_args: '-fsanitize=fuzzer-no-link', dependencies: checked)
-foreach name, code : {'control': 0, 'window': 1, 'join': 2, 'reassembly': 3, 'hold': 4, 'segment': 5}
+# Each one's FUZZ, and its runs. A count, unlike a time, checks as much on a busy machine.
+targets = {
+  'control': [0, 8000],
+  'window': [1, 16000],
+  'join': [2, 2000],
+  'reassembly': [3, 20000],
+  'hold': [4, 8000],
+  'segment': [5, 20000],
+}
+foreach name, target : targets
   program = executable(
     'fuzz-' + name,
     name == 'segment' ? 'fuzz_segment.c' : 'fuzz.c',
-    c_args: ['-fsanitize=fuzzer', '-DFUZZ=@0@'.format(code)],
+    c_args: ['-fsanitize=fuzzer', '-DFUZZ=@0@'.format(target[0])],
     link_args: '-fsanitize=fuzzer',
     link_with: [fuzzed, twins],
     dependencies: checked,
   )
-  test('fuzz-' + name, program, args: ['-seed=1', '-max_total_time=8', '-len_control=0', '-max_len=600'], timeout: 300)
+  runs = '-runs=@0@'.format(target[1])
+  test('fuzz-' + name, program, args: ['-seed=1', runs, '-len_control=0', '-max_len=600'], timeout: 300)
 endforeach

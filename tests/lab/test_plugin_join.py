@@ -107,6 +107,17 @@ def test_two_clients_that_a_nat_makes_identical(rig: Rig, order: tuple[int, int]
     assert rig.wires["right"].take(50) + rig.wires["right"].drain() == [nat(allowed)] * 50
 
 
+def test_a_fragment_is_never_forked_or_released(rig: Rig) -> None:
+    join = start(rig)
+    first, second = fork(rig, [frame()])
+    more_follow = second[0][:20] + bytes([second[0][20] | 0x20]) + second[0][21:]
+    rig.wires["left"].send([more_follow])
+    rig.wires["b0"].send(first)
+    rig.wires["b1"].send([more_follow])
+    counters = rig.counters(join, lambda now: (now["malformed"], now["returned"][0]) == (2, 2))
+    assert (counters["forked"], counters["walked"], counters["released"]) == (1, 1, 1)
+
+
 def test_a_dead_branch_times_out_and_its_late_copies_are_dropped(rig: Rig) -> None:
     join = start(rig, timeout_us=2_000_000)
     first, second = fork(rig, numbered(10))
