@@ -32,10 +32,11 @@ def run(bench: Rig, progress: Progress) -> tuple[Result, list[Check]]:
     service = services.forbidden(lab)
     arrivals: dict[str, bool] = {}
     for number in range(_ROUNDS):
+        clients = {way: tools.Sockperf(bench, chain, _RATE) for way, chain in variants.items()}
         for way in in_turn(variants, number):
             progress(f"round {number + 1} of {_ROUNDS}: timing {way}")
             bench.use(variants[way])
-            result.record(TEST, way, tools.sockperf(bench, _RATE))
+            result.record(TEST, way, clients[way].measure())
             if service and way not in arrivals:
                 arrivals[way] = _arrives(bench, *service)
     lab.check()

@@ -6,7 +6,7 @@ from functools import partial
 from nfp_analyzer.plan import Move, Plan
 from sfc_nfp.chain import Chain
 from sfc_nfp.lab.bench import bulk, tools, ways, workloads
-from sfc_nfp.lab.bench.latency import RATES
+from sfc_nfp.lab.bench.latency import paced
 from sfc_nfp.lab.bench.rig import Progress, Rig, rig
 from sfc_nfp.lab.bench.samples import Result, Sample, in_turn, machine
 from sfc_nfp.lab.bench.ways import AUTHORITATIVE, BARE, DEFAULT, SERIAL
@@ -15,7 +15,9 @@ from sfc_nfp.plugin.build import join_ns_per_copy
 ROUNDS = 5
 _STREAMS = {"1 TCP stream": 1, "32 TCP streams": 32}
 _WAITING = "four waiting functions (synthetic)"
+_FILTERING = "firewall and IPS, "
 _JOINED = "joined"
+_Tests = Mapping[str, Callable[[], Sample]]
 
 
 def run(rounds: int, seed: int, progress: Progress) -> Result:
@@ -41,11 +43,11 @@ def _saturate(result: Result, progress: Progress) -> None:
             DEFAULT: ways.default(lab),
             AUTHORITATIVE: ways.authoritative(lab),
         }
-        tests = {
+        tests: _Tests = {
             test: partial(bulk.measure, bench, streams, result.seed)
             for test, streams in _STREAMS.items()
         }
-        _interleave(result, bench, variants, tests, progress)
+        _interleave(result, bench, variants, lambda _: tests, progress)
     runs = [(test, way) for test in tests for way in (DEFAULT, AUTHORITATIVE)]
     result.figures["saturated_coverage"] = min(min(result.series[run].shares()) for run in runs)
     for figure, way in (("saturated_gain", AUTHORITATIVE), ("saturated_default_gain", DEFAULT)):
@@ -59,7 +61,10 @@ def _wait(result: Result, progress: Progress) -> None:
             SERIAL: bench.lab.serial(),
             _JOINED: bench.lab.chain,
         }
-        tests = {_WAITING: partial(tools.sockperf, bench, None)}
+
+        def tests(chain: Chain) -> _Tests:
+            return {_WAITING: tools.Sockperf(bench, chain, None).measure}
+
         plans = _interleave(result, bench, variants, tests, progress)
     bare, serial, joined = (result.series[_WAITING, way].median("p50_us") for way in variants)
     result.figures["four_branch_gain"] = (serial - bare) / (joined - bare)
@@ -72,12 +77,10 @@ def _wait(result: Result, progress: Progress) -> None:
 def _filter(result: Result, progress: Progress) -> None:
     with rig(partial(workloads.firewall_ips, seed=result.seed), progress) as bench:
         variants = {SERIAL: bench.lab.serial(), DEFAULT: bench.lab.chain}
-        tests = {
-            f"firewall and IPS, {test}": partial(tools.sockperf, bench, rate)
-            for test, rate in RATES.items()
-        }
+        tests = partial(paced, bench, label=_FILTERING)
         plans = _interleave(result, bench, variants, tests, progress)
-    gains = (result.ratio(test, "p50_us", SERIAL, DEFAULT) for test in tests)
+    names = {test for test, _ in result.series if test.startswith(_FILTERING)}
+    gains = (result.ratio(test, "p50_us", SERIAL, DEFAULT) for test in names)
     result.figures["real_chain_gain"] = min(gains)
     result.notes.append(f"The firewall and the IPS are the real ones. {_verdict(plans[DEFAULT])}")
 
@@ -86,13 +89,14 @@ def _interleave(
     result: Result,
     bench: Rig,
     variants: Mapping[str, Chain],
-    tests: Mapping[str, Callable[[], Sample]],
+    prepare: Callable[[Chain], _Tests],
     progress: Progress,
 ) -> dict[str, Plan]:
     plans = {}
     names = " → ".join(bench.lab.functions)
     for number in range(result.rounds):
-        for way in in_turn(variants, number):
+        prepared = {way: prepare(variants[way]) for way in in_turn(variants, number)}
+        for way, tests in prepared.items():
             progress(f"{names}, round {number + 1} of {result.rounds}: {way}")
             plans[way] = bench.use(variants[way])
             for test, measure in tests.items():

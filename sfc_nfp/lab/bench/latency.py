@@ -39,17 +39,17 @@ def run(chain: Path | None, rounds: int, seed: int, progress: Progress) -> Resul
         bench.use(main[SERIAL])
         loss_free = poisson.loss_free_rate(bench, seed, progress)
 
-        paced = {test: partial(tools.sockperf, bench, rate) for test, rate in RATES.items()}
         every = main | alone
         for number in range(rounds):
             loaded = partial(poisson.measure, bench, _LOAD * loss_free, seed + number)
-            tests: dict[str, Callable[[], Sample]] = {**paced, LOADED: loaded}
-            tests |= {QPERF: qperf.measure, IPERF: iperf.measure}
-            for way in in_turn(every, number):
+            others: dict[str, Callable[[], Sample]] = {LOADED: loaded}
+            others |= {QPERF: qperf.measure, IPERF: iperf.measure}
+            tests = {way: paced(bench, every[way]) for way in in_turn(every, number)}
+            for way, own in tests.items():
                 progress(f"round {number + 1} of {rounds}: {way}")
                 bench.use(every[way])
-                for test in tests if way in main else paced:
-                    result.record(test, way, tests[test]())
+                for test, measure in ({**own, **others} if way in main else own).items():
+                    result.record(test, way, measure())
         lab.check()
 
     result.figures = _figures(result, measured_as) | {"serial_loss_free_rate": loss_free}
@@ -57,6 +57,12 @@ def run(chain: Path | None, rounds: int, seed: int, progress: Progress) -> Resul
         if way in main:
             result.notes.append(f"With {move} alone the plan is the {way} one, and is run once.")
     return result
+
+
+def paced(bench: Rig, chain: Chain, label: str = "") -> dict[str, Callable[[], Sample]]:
+    return {
+        label + test: tools.Sockperf(bench, chain, rate).measure for test, rate in RATES.items()
+    }
 
 
 def _moves_alone(bench: Rig, main: dict[str, Chain]) -> tuple[dict[str, Chain], dict[Move, str]]:

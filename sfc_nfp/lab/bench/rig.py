@@ -50,9 +50,12 @@ class Rig:
     def use(self, chain: Chain) -> Plan:
         """Program the switch with a variant of the lab's chain."""
         functions = chain.policy.functions
-        self.target = str(self.lab.target() if functions else self.lab.server.address())
+        self.target = self.target_of(chain)
         self.has_ids = any(self.lab.functions[each.name].ids for each in functions)
         return self.lab.apply(chain, host=HOST).plan
+
+    def target_of(self, chain: Chain) -> str:
+        return str(self.lab.target() if chain.policy.functions else self.lab.server.address())
 
     def serve(self, port: int, *command: str) -> None:
         """Start a program on the server, and wait until it has opened its port."""
@@ -113,7 +116,7 @@ def rig(make_chain: Callable[[Path], Chain], progress: Progress) -> Iterator[Rig
         stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
         os.sched_setaffinity(0, lab.vswitch.other_cores)
         made = Rig(lab, stack)
-        for instance in lab.functions.values():
+        for instance in lab.all_instances:
             if instance.command and instance.command.process.poll() is None:
                 process = str(instance.command.process.pid)
                 instance.namespace.run("taskset", "-apc", made.cores, process)
