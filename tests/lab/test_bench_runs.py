@@ -8,7 +8,7 @@ import json
 import pytest
 
 from sfc_nfp.cli.main import main
-from sfc_nfp.lab.bench import demo, join, latency, poisson, tools, ways
+from sfc_nfp.lab.bench import demo, latency, poisson, ways
 from sfc_nfp.lab.bench.rig import Rig
 
 
@@ -16,19 +16,8 @@ from sfc_nfp.lab.bench.rig import Rig
 def run(capsys, monkeypatch):
     monkeypatch.setattr(poisson, "_RATES", [1000])
     monkeypatch.setattr(poisson, "_SECONDS", 0.25)
-    sockperf, tried = tools.sockperf, set()
-
-    def round_trips(rig: Rig, rate: int | None):
-        """sockperf idles for 2 s, so it runs once at each rate, and the lab's own client after."""
-        if rate in tried:
-            return poisson.measure(rig, 1000, 0)
-        tried.add(rate)
-        return sockperf(rig, rate)
-
-    monkeypatch.setattr(tools, "sockperf", round_trips)
     monkeypatch.setattr(demo, "_ROUNDS", 1)
-    for module in (latency, join):
-        monkeypatch.setattr(module, "RATES", {"sockperf 2000/s": 2000})
+    monkeypatch.setattr(latency, "RATES", {"sockperf 2000/s": 2000})
 
     def run(*argv: str, status: int = 0) -> dict:
         assert main([*argv, "--format", "json"]) == status
