@@ -15,7 +15,7 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.notation import joined
 from nfp_analyzer.plan import Hop, Move, Plan
 from sfc_nfp.chain import Conntrack
-from sfc_nfp.openflow import apps, clones, join, mirror, offload, rules, spread, steering
+from sfc_nfp.openflow import apps, clones, join, mirror, offload, rules, steering
 from sfc_nfp.openflow.owners import AWAITED_SECONDS
 from sfc_nfp.openflow.pipeline import (
     HOP,
@@ -151,7 +151,7 @@ class _Emitter:
         entering = self._app(Reassembly, apps.entering_name(site.hop))
         leaving = self._each(Reassembly, site, apps.leaving_name)
         steering.write(site, copy if mirrored else None, entering, leaving)
-        self.groups |= spread.groups(self.chain, site.slot, site.members)
+        self.groups |= steering.groups(site)
 
     def _move(self, site: Site, move: Move | None) -> tuple[str, Counter]:
         hop = site.hop

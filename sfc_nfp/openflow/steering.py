@@ -16,7 +16,7 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.match import one_of
 from nfp_analyzer.notation import joined, protocol_text, spell_matches
 from nfp_analyzer.plan import Move
-from sfc_nfp.openflow import clones, pipeline
+from sfc_nfp.openflow import clones, pipeline, spread
 from sfc_nfp.openflow.offload import TRACKED_FRAGMENTS
 from sfc_nfp.openflow.pipeline import DOWN, ID_MASK, INSTANCE, MARK, Counter, Errand, Table
 from sfc_nfp.openflow.program import Member
@@ -75,6 +75,16 @@ def write(
         _leaving_fragments(site, leaving)
     if site.routed:
         clones.write(site)
+
+
+def groups(site: Site) -> dict[int, str]:
+    """Those that its flows use, as they are while every instance is up."""
+    by_ports = affinity.hides_sources(site.hop.function)
+    unused = (Group.SYMMETRIC, Group.ONE_WAY) if by_ports else (Group.BY_PORTS,)
+    found = spread.groups(site.chain, site.slot, site.members)
+    for each in unused:
+        del found[each.number(site.chain, site.slot)]
+    return found
 
 
 def adoption_flows(chain: int, slot: int, elder: int, seconds: int) -> Iterator[str]:

@@ -220,7 +220,7 @@ def _groups(record: Record, stored: Mapping[str, State]) -> dict[int, str]:
         down = [each.id for each in function.instances if now[each.name].down]
         drained = [each.id for each in function.instances if now[each.name].drained]
         groups |= spread.groups(record.id, function.slot, function.instances, down, drained)
-    return groups
+    return {number: groups[number] for number in record.groups if number in groups}
 
 
 def _connections(switch: Switch, record: Record, function: FunctionRecord) -> dict[str, int]:
