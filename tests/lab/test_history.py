@@ -4,6 +4,9 @@ import getpass
 import hashlib
 import json
 import shutil
+import subprocess
+import sys
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -256,6 +259,38 @@ def test_a_version_is_restored_with_its_doubts(operator):
     again = chainfile.load(operator.site / "chain.yaml", files=chain.files)
     assert rollback.keep_doubts(again, chain) == chain != again
     assert not apply(operator.switch, chain, dry_run=True).changed
+
+
+def test_a_supervisor_restores_the_version_that_was_rolled_back_to(operator, monkeypatch):
+    monkeypatch.setenv("OS_SFC_NFP__METRICS_PORT", "0")
+    log = operator.site.parent / "log"
+
+    def await_log(text, count=1):
+        deadline = time.monotonic() + 60
+        while log.read_text().count(text) < count:
+            assert supervisor.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.05)
+
+    operator.load(rules(3))
+    command = [sys.executable, "-m", "sfc_nfp", "run", write(operator.site, 1)]
+    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as supervisor:
+        try:
+            await_log("Supervising")
+            (operator.site / "fw.rules").write_text(rules(2))
+            await_log("reloaded")
+            assert operator.banned() == [2]
+            operator.run("rollback", "edge", "--trust-rules")
+            await_log("following version 3")
+            operator.switch.ofctl("del-flows")
+            await_log("applied again")
+            assert operator.banned() == [1]
+            (operator.site / "fw.rules").write_text(rules(3))
+            await_log("reloaded", 2)
+        finally:
+            supervisor.terminate()
+    noted = [each["cause"] for each in operator.entries() if each["who"] == "supervisor"]
+    assert "recovery" in noted
+    assert (noted[0], noted.count("reload")) == ("apply", 2)
 
 
 def test_a_reader_that_has_since_learned_to_drop_stays_in_line(operator):
