@@ -74,16 +74,19 @@ def size(
     return Sizing(state, queues, capacity, ring_size, mmck_loss(share, sharing, ring_size))
 
 
-def fewest_pools(load: Load, dispatch: Dispatch, servers: int, wait: float | None = None) -> int:
-    """How many pools of `servers`, each with an equal share of the load, meet `wait`."""
+def fewest_pools(
+    load: Load, dispatch: Dispatch, servers: int, wait: float | None = None
+) -> int | None:
+    """How many pools of `servers`, each with an equal share of the load, meet `wait`, if any do."""
     target = _target(load, wait)
 
     def suffice(pools: int) -> bool:
         each = load.part(1 / pools)
         return each.offered < servers and dispatch.state(each, servers).mean_wait_s <= target
 
-    failure = f"a mean wait of {target:g} s takes more than {MAX_SERVERS} instances"
-    return _least(range(1, MAX_SERVERS + 1), suffice, failure)
+    # By doubling, since a light load cut into very many shares is too small a rate for the model.
+    enough = next((1 << n for n in range(MAX_SERVERS.bit_length()) if suffice(1 << n)), None)
+    return enough and bisect_left(range(enough), True, lo=enough // 2 + 1, key=suffice)
 
 
 def _target(load: Load, wait: float | None) -> float:

@@ -29,8 +29,8 @@ class Need:
     dispatch: Dispatch
     sizing: Sizing
     """Of its busiest instance."""
-    instances: int
-    """How many would do in place of more workers, with equal weights."""
+    instances: int | None
+    """How many would do in place of more workers, with equal weights. None: too many."""
 
     @property
     def overloaded(self) -> bool:
@@ -42,11 +42,12 @@ class Need:
         if workers <= station.workers:
             return None
         each = f" in each of its {len(station.weights)} instances" * (len(station.weights) > 1)
+        instead = f", or {self.instances:,} instances of equal weight" if self.instances else ""
         return (
             f"{station.name} is {'overloaded' if self.overloaded else 'short of workers'}: it gets "
             f"{self.load.arrival_rate:,.0f} packets a second and saturates at "
             f"{station.capacity:,.0f}. It needs {workers:,} workers{each} where it has "
-            f"{station.workers:,}, or {self.instances:,} instances of equal weight"
+            f"{station.workers:,}{instead}"
         )
 
 

@@ -165,6 +165,13 @@ def test_only_new_ports_are_set_up_and_the_rest_are_advised(switch, write):
     assert len(polled(switch, "nic-out")) == 1
 
 
+def test_apply_sizes_ports_once(switch, write):
+    for rate in (140_000, 400_000):
+        apply(switch, chainfile.load(write(more=f"arrival_rate: {rate}")))
+        assert [len(polled(switch, each)) for each in ("nic-in", "nic-out")] == [3, 3]
+    assert "nic-in: n_rxq=8" in "".join(advice(switch, bridge.read(switch).records["c"], 0))
+
+
 def test_the_rate_comes_from_the_counters(switch, write, size, host):
     chain = write(rate=1)
     apply(switch, chainfile.load(chain))

@@ -148,6 +148,8 @@ def test_the_fewest_pools():
     # An M/M/1 queue waits for one service time at half load.
     assert fewest_pools(Load(399, 100), Dispatch.SHARED, 1) == 8
     assert fewest_pools(Load(401, 100), Dispatch.RSS, 3) == 3
+    assert fewest_pools(Load(1e-12, 1), Dispatch.RSS, 1) == 1
+    assert fewest_pools(Load(5, 2), Dispatch.SHARED, 1, wait=1e-9) is None
 
 
 def through(load, servers=1, seed=0):
