@@ -54,7 +54,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _check(args)
     host = settings.load(args).host(plugin=not args.no_plugin)
-    plan = make_plan(chainfile.load(args.chain).policy, host)
+    chain = chainfile.load(args.chain)
+    plan = make_plan(chain.policy, host)
     if args.format not in FINDINGS_PER_KIND:
         from sfc_nfp.cli import picture
 
@@ -74,8 +75,10 @@ def run(args: argparse.Namespace) -> int:
     else:
         from sfc_nfp.cli.page import page
         from sfc_nfp.prediction import predict
+        from sfc_nfp.sizing import demand
 
-        sys.stdout.write(page(plan, found, predict(plan, args.arrival_rate), captured))
+        predicted = predict(plan, args.arrival_rate, demand.of(chain).stations)
+        sys.stdout.write(page(plan, found, predicted, captured))
     return 0
 
 

@@ -144,7 +144,7 @@ def _latency(plan: Plan, prediction: Prediction) -> Iterator[Element]:
         for name, v in prediction.visits.items()
     )
     rate = prediction.arrival_rate
-    queues = f" Queues are M/M/1, at {rate:,.0f} packets a second." if rate else ""
+    queues = f" Queues are those of `size`, at {rate:,.0f} packets a second." if rate else ""
     yield tag(
         "details",
         tag("summary", "What it assumes"),

@@ -1,6 +1,5 @@
 """A lab tuned for timing, with servers to measure against. Every way to run a chain shares one."""
 
-import os
 import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,10 +11,10 @@ from nfp_analyzer.plan import Host, Plan
 from sfc_nfp.chain import Chain
 from sfc_nfp.lab.bench import services, signatures
 from sfc_nfp.lab.bench.signatures import Coverage
+from sfc_nfp.lab.bench.timing import timing_lab
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.lifetime import lifetime, scratch_folder
 from sfc_nfp.lab.namespace import LabError, Namespace, require
-from sfc_nfp.lab.vswitch import SwitchOptions
 
 Progress = Callable[[str], None]
 
@@ -110,17 +109,7 @@ def rig(make_chain: Callable[[Path], Chain], progress: Progress) -> Iterator[Rig
     with lifetime() as stack:
         folder = stack.enter_context(scratch_folder())
         chain = signatures.add_rules(make_chain(folder), folder)
-        lab = stack.enter_context(Lab(chain, SwitchOptions(busy=True), progress=progress))
-        for note in lab.notes:
-            progress(f"note: {note}")
-        stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
-        os.sched_setaffinity(0, lab.vswitch.other_cores)
-        made = Rig(lab, stack)
-        for instance in lab.all_instances:
-            if instance.command and instance.command.process.poll() is None:
-                process = str(instance.command.process.pid)
-                instance.namespace.run("taskset", "-apc", made.cores, process)
-        yield made
+        yield Rig(stack.enter_context(timing_lab(chain, progress)), stack)
 
 
 def _listens(namespace: Namespace, port: int, process: int) -> bool:

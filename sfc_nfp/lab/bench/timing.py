@@ -18,7 +18,7 @@ def timing_lab(chain: Chain, progress: Callable[[str], None]) -> Iterator[Lab]:
             progress(f"note: {note}")
         stack.enter_context(on_cores(lab.vswitch.other_cores))
         cores = ",".join(map(str, lab.vswitch.other_cores))
-        for instance in lab.functions.values():
+        for instance in lab.all_instances:
             if instance.command and instance.command.process.poll() is None:
                 instance.namespace.run("taskset", "-apc", cores, str(instance.command.process.pid))
         yield lab
