@@ -54,7 +54,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     _check(args)
     host = settings.load(args).host(plugin=not args.no_plugin)
-    plan = make_plan(chainfile.load(args.chain).policy, host)
+    chain = chainfile.load(args.chain)
+    plan = make_plan(chain.policy, host)
     if args.format not in FINDINGS_PER_KIND:
         from sfc_nfp.cli import picture
 
@@ -74,8 +75,10 @@ def run(args: argparse.Namespace) -> int:
     else:
         from sfc_nfp.cli.page import page
         from sfc_nfp.prediction import predict
+        from sfc_nfp.sizing import demand
 
-        sys.stdout.write(page(plan, found, predict(plan, args.arrival_rate), captured))
+        predicted = predict(plan, args.arrival_rate, demand.of(chain).stations)
+        sys.stdout.write(page(plan, found, predicted, captured))
     return 0
 
 
@@ -97,6 +100,7 @@ def document(
         "name": plan.policy.name,
         "functions": [function.name for function in plan.written.functions],
         "order": [function.name for function in plan.policy.functions],
+        "shadow": plan.written.shadow,
         "dependencies": [asdict(dependency) for dependency in plan.dependencies],
         "classes": [_class_document(each) for each in plan.classes],
         "findings": [_finding_document(each) for each in found.findings],
@@ -112,6 +116,11 @@ def print_plan(
 ) -> None:
     moved = f", reordered to {summary.order(plan.policy)}" * summary.is_reordered(plan)
     output.print_line(f"Chain {plan.policy.name}: {summary.order(plan.written)}{moved}\n")
+    if plan.written.shadow:
+        output.print_line(
+            "It is in shadow: `apply` forwards serially, and `status` shows where this plan "
+            "would have differed.\n"
+        )
     classes = summary.main_classes(plan, None if whole else _CLASSES_PER_DIRECTION)
     output.print_table(
         ["class", "direction", "traffic", "moves", "waits for"],

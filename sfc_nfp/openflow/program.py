@@ -10,6 +10,9 @@ from sfc_nfp.chain import Conntrack
 from sfc_nfp.openflow.pipeline import Table
 from sfc_nfp.plugin.apps import App
 
+ABSENT = 0xFEFF
+"""The number of both ports of an instance that has left the bridge. Nothing comes from it."""
+
 
 class Port(NamedTuple):
     number: int
@@ -37,6 +40,10 @@ class Member(NamedTuple):
     weight: int = 1
     standby: bool = False
 
+    @property
+    def present(self) -> bool:
+        return self.ports.ingress.number != ABSENT
+
 
 @dataclass(frozen=True, slots=True)
 class Bindings:
@@ -49,8 +56,12 @@ class Bindings:
 
     @property
     def largest_mtu(self) -> int:
+        return max(self.mtus)
+
+    @property
+    def mtus(self) -> set[int]:
         pairs = (member.ports for members in self.functions.values() for member in members)
-        return max(port.mtu for pair in (self.ends, *pairs) for port in pair)
+        return {port.mtu for pair in (self.ends, *pairs) for port in pair}
 
 
 @dataclass(frozen=True, slots=True)

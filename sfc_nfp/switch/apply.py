@@ -9,7 +9,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
@@ -22,6 +22,8 @@ from sfc_nfp.openflow.pipeline import SHARED, Table
 from sfc_nfp.openflow.program import Bindings, Flow, Program
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
+from sfc_nfp.shadow import process as shadow
+from sfc_nfp.sizing import set_up_ports
 from sfc_nfp.switch import allocate, bridge, drain, flows, handover, instances, logger, resources
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
@@ -30,6 +32,7 @@ from sfc_nfp.switch.flows import Difference
 from sfc_nfp.switch.record import Record
 from sfc_nfp.switch.update import Update, leftover_commands
 
+_MANY_CHAINS = 100
 _SHORTEST_CLOSURE = 30
 _FLOWS_A_SECOND = 1000
 """Far fewer than any switch takes, so that a closure never times out before its bundle is in."""
@@ -46,6 +49,8 @@ class Change:
     changed: bool
     no_plugin: str | None
     """Why the plan does without the plug-in."""
+    notes: Sequence[str] = ()
+    """Warnings from sizing its new ports."""
     draining: Mapping[str, int] = field(default_factory=dict)
     """Connections that the switch still carries for functions that are no longer offloaded."""
 
@@ -56,6 +61,7 @@ class _Request:
     host: Host
     dry_run: bool
     force: bool
+    explain: bool
     fresh: Mapping[str, Collection[str]]
 
 
@@ -66,10 +72,13 @@ def apply(
     host: Host | None = None,
     dry_run: bool = False,
     force: bool = False,
+    explain: bool = False,
     fresh: Collection[str] = (),
 ) -> Change:
     reread = {chain.policy.name: fresh}
-    return apply_all(switch, [chain], host=host, dry_run=dry_run, force=force, fresh=reread)[0]
+    return apply_all(
+        switch, [chain], host=host, dry_run=dry_run, force=force, explain=explain, fresh=reread
+    )[0]
 
 
 def apply_all(
@@ -79,14 +88,16 @@ def apply_all(
     host: Host | None = None,
     dry_run: bool = False,
     force: bool = False,
+    explain: bool = False,
     fresh: Mapping[str, Collection[str]] | None = None,
 ) -> list[Change]:
     """`force` goes on where the switch cannot show that open connections and packets are safe.
 
+    `explain` gives the plans their classes.
     `fresh` names each chain's functions whose rules have just been reread, which keep their leases.
     """
     _refuse_repeats(chains)
-    request = _Request(switch, host or Host(), dry_run, force, fresh or {})
+    request = _Request(switch, host or Host(), dry_run, force, explain, fresh or {})
     with _only_writer(switch):
         changes = dict(enumerate(_step(request, chains)))
         if dry_run:
@@ -114,6 +125,7 @@ def delete(switch: Switch, name: str) -> None:
         rest = [record for record in found.records.values() if record is not old]
         own, shared = flows.differences(switch, {old.id: (), SHARED: _shared(found, rest)}).values()
         switch.bundle([*own.commands(), *shared.commands(), *leftover_commands(old, None)])
+        shadow.stop(switch, old)
         resources.remove(switch, found, old)
         instances.forget(switch, name)
 
@@ -150,20 +162,29 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
         return []
     switch = request.switch
     found = bridge.read(switch)
-    flows.refuse_foreign(switch, secure=found.secure)
     updates = list(_updates(request, found, chains))
     differences = flows.differences(switch, {u.new.id: u.program.flows for u in updates})
     updates = [replace(each, difference=differences[each.new.id]) for each in updates]
     shared = Difference()
-    if not all(map(_changes_inside, updates)):
+    inside = all(map(_changes_inside, updates))
+    crowded = len(found.records) > _MANY_CHAINS
+    flows.refuse_foreign(switch, secure=found.secure, thorough=not (inside and crowded))
+    if not inside:
         records = {**found.records, **{each.new.name: each.new for each in updates}}
         allocate.refuse_overlap({each.new.name: each.chain for each in updates}, records)
         shared = flows.differences(switch, {SHARED: _shared(found, records.values())})[SHARED]
+    notes = {}
     if not request.dry_run:
         with resources.provided(switch, found, updates) as keep:
             _commit(request, found, updates, shared, keep)
         for each in updates:
             logger.start(switch, each.new)
+            shadow.follow(switch, each.chain, each.plan.host, each.new)
+            if each.chain.arrival_rate:
+                used = {port for record in found.records.values() for port in record.numbers}
+                notes[each.new.name] = set_up_ports(
+                    switch, each.chain, used, request.host.core_budget
+                )
     extras = [shared, *[Difference()] * (len(updates) - 1)]
     return [
         Change(
@@ -174,6 +195,7 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
             u.difference.then(more),
             u.changed or bool(more),
             u.no_plugin,
+            notes.get(u.new.name, ()),
         )
         for u, more in zip(updates, extras, strict=True)
     ]
@@ -182,14 +204,17 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
 def _updates(request: _Request, found: Bridge, chains: Iterable[Chain]) -> Iterator[Update]:
     switch, host = request.switch, request.host
     occupancy = allocate.Occupancy(found, switch.bridge)
+    planner = handover.Planner(switch, found, request.force, request.explain)
     ring = found.ports.get(PORT)
-    obstacle = cache(lambda: control.obstacle(switch, ring.number if ring else None))
+    obstacle = cache(partial(control.obstacle, switch, ring.number if ring else None))
     for chain in chains:
         old = found.records.get(chain.policy.name)
         bindings, slots = occupancy.bind(chain), allocate.slots(chain, old)
-        no_plugin = (obstacle() or _ring_too_small(bindings)) if host.plugin else None
+        no_plugin = (
+            (obstacle(min(bindings.mtus)) or _ring_too_small(bindings)) if host.plugin else None
+        )
         here = replace(host, plugin=host.plugin and not no_plugin)
-        plan = handover.plan(switch, found, chain.policy, here, slots, force=request.force)
+        plan = planner.plan(chain.policy, here, slots)
         allocation = occupancy.allocate(chain, slots, apps.wanted(plan, bindings))
         program = emit(plan, bindings, allocation)
         new = describe(chain, plan, bindings, allocation, program)

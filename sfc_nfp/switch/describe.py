@@ -9,6 +9,7 @@ from sfc_nfp.chain import Chain
 from sfc_nfp.openflow.ends import resolution
 from sfc_nfp.openflow.probe import questions
 from sfc_nfp.openflow.program import Allocation, Bindings, Program
+from sfc_nfp.sizing import demand
 from sfc_nfp.switch import allocate
 from sfc_nfp.switch.record import AppRecord, FunctionRecord, InstanceRecord, Record
 
@@ -27,7 +28,7 @@ def describe(
     offloads = {hop.function.name: hop.offload for hop in plan.hops}
 
     def function(name: str) -> FunctionRecord:
-        reasons = (r for each in plan.classes for r in each.reasons if r.function == name)
+        moves = {move.value for hop in plan.hops if hop.function.name == name for move in hop.used}
         offload, log = offloads[name], chain.deployments[name].log
         return FunctionRecord(
             allocation.slots[name],
@@ -35,7 +36,7 @@ def describe(
                 InstanceRecord(each.id, allocate.names(ports), each.weight, each.standby)
                 for each, ports in zip(bindings.functions[name], functions[name], strict=True)
             ),
-            tuple(sorted({reason.move.value for reason in reasons if reason.move})),
+            tuple(sorted(moves)),
             offload.files if offload else (),
             str(log) if offload and log else None,
             _digest(written[name].sides),
@@ -66,8 +67,9 @@ def describe(
             for ports, pair in wired
             for name, port in zip(allocate.names(ports), pair, strict=True)
         },
-        _digest(sorted(program.flows)),
+        _digest(sorted(map(tuple, program.flows))),
         chain.digest,
+        demand.encode(chain),
     )
 
 

@@ -4,7 +4,7 @@ import base64
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from nfp_analyzer.fields import Field
@@ -56,10 +56,10 @@ class FunctionRecord:
         """Of all its instances."""
         return tuple(port for each in self.instances for port in each.ports)
 
-    @property
-    def wiring(self) -> tuple[str, ...]:
-        """What the switch has learned of the function holds only while this stays the same."""
-        return (*self.ports, self.sides)
+    def same_wiring(self, other: "FunctionRecord") -> bool:
+        """Whether what the switch has learned of the one holds for the other."""
+        ours, theirs = ({each.ports for each in one.instances} for one in (self, other))
+        return self.sides == other.sides and not ours.isdisjoint(theirs)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,15 +92,22 @@ class Record:
     """A digest of its flows."""
     source: str = field(default="", compare=False)
     """`Chain.digest` of what was applied."""
+    demand: str = ""
+    """Its service rates, for the advice in `status`."""
 
     def same_as(self, other: "Record | None") -> bool:
         """Unlike `==`, this minds the order of the functions."""
         return other is not None and self == other and [*self.functions] == [*other.functions]
 
     def encode(self) -> str:
-        stored = asdict(self)
-        packed = base64.b64encode(zlib.compress(json.dumps(stored["claims"]).encode())).decode()
-        return json.dumps({"format": FORMAT, **stored, "claims": packed}, separators=(",", ":"))
+        claims = json.dumps(self.claims, default=_members).encode()
+        stored = {"format": FORMAT, **_members(self)}
+        stored["claims"] = base64.b64encode(zlib.compress(claims)).decode()
+        return json.dumps(stored, separators=(",", ":"), default=_members)
+
+
+def _members(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record.__slots__}
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +184,7 @@ def decode(key: str, text: str) -> Record:
             stored["numbers"],
             stored["flows"],
             stored["source"],
+            stored["demand"],
         )
     except (ValueError, KeyError, TypeError, zlib.error) as error:
         raise SwitchError(f"external_ids:{key} is damaged: {error}") from error

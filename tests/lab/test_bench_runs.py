@@ -8,16 +8,16 @@ import json
 import pytest
 
 from sfc_nfp.cli.main import main
-from sfc_nfp.lab.bench import demo, join, latency, poisson, ways
+from sfc_nfp.lab.bench import demo, latency, poisson, ways
 from sfc_nfp.lab.bench.rig import Rig
 
 
 @pytest.fixture
 def run(capsys, monkeypatch):
     monkeypatch.setattr(poisson, "_RATES", [1000])
+    monkeypatch.setattr(poisson, "_SECONDS", 0.25)
     monkeypatch.setattr(demo, "_ROUNDS", 1)
-    for module in (latency, join):
-        monkeypatch.setattr(module, "RATES", {"sockperf 2000/s": 2000})
+    monkeypatch.setattr(latency, "RATES", {"sockperf 2000/s": 2000})
 
     def run(*argv: str, status: int = 0) -> dict:
         assert main([*argv, "--format", "json"]) == status
@@ -31,7 +31,7 @@ def test_latency(run):
     assert (result["name"], result["rounds"]) == ("latency", 1)
     assert result["figures"].keys() == {
         *("end_to_end_gain", "overhead", "default_gain", "loaded_gain", "ids_coverage"),
-        *("mirror_gain", "offload_gain", "serial_loss_free_rate"),
+        *("mirror_gain", "offload_gain", "shortcut_gain", "serial_loss_free_rate"),
     }
     assert result["figures"]["ids_coverage"] == 1
     assert result["raw"].keys() == {"sockperf 2000/s", "poisson", "qperf", "iperf3"}
