@@ -1,0 +1,292 @@
+"""Starts and stops the services: a controller's in one namespace, an agent beside each switch."""
+
+import os
+import secrets
+import signal
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from http.client import HTTPException
+from pathlib import Path
+
+from sfc_nfp.lab.lifetime import scratch_folder
+from sfc_nfp.lab.namespace import Daemon, LabError, Namespace, require
+from sfc_nfp.lab.openstack import devstack, rest, settings
+from sfc_nfp.lab.openstack.host import INTEGRATION_BRIDGE, Host
+from sfc_nfp.lab.openstack.site import (
+    ADDRESS,
+    ADMIN,
+    AUTH_URL,
+    CONTROLLER,
+    HOSTS,
+    KEYSTONE_PORT,
+    NEUTRON_PORT,
+    RABBIT_PORT,
+    Options,
+    Site,
+    management_address,
+    tunnel_address,
+)
+from sfc_nfp.lab.vswitch import Cable, VSwitch, vswitch
+
+MARIADB, RABBITMQ, KEYSTONE = "mariadb", "rabbitmq", "keystone"
+API, RPC, WORKERS = "neutron-api", "neutron-rpc", "neutron-workers"
+AGENT, SWITCH = "agent@", "switch@"
+"""Followed by a host's name."""
+
+_BIN = devstack.VENV / "bin"
+_RABBITMQ_FOLDER = "/usr/lib/rabbitmq/bin"
+_START = 400
+_UNDERLAY_BRIDGE = "br-phy"
+# A PID namespace ends all of a service's workers with it, even when this process is killed.
+_WHOLE_TREE = ("unshare", "--pid", "--fork", "--kill-child", "--mount-proc")
+# Neutron and Keystone would take gunicorn's arguments for their own.
+_GUNICORN = "import sys\ndef post_fork(server, worker): del sys.argv[1:]\n"
+_AGENT_READY = "Agent rpc_loop - iteration:1 started"
+
+
+class Stack:
+    def __init__(self, options: Options, exits: ExitStack, progress: Callable[[str], None]) -> None:
+        require("mariadbd")
+        require("rabbitmq-server", _RABBITMQ_FOLDER)
+        devstack.install(progress)
+        self._progress = progress
+        self._daemons: dict[str, Daemon] = {}
+        self._bus_password = secrets.token_hex(16)
+        self.driver = options.driver
+        folder = exits.enter_context(scratch_folder())
+        self._controller = exits.enter_context(Namespace(CONTROLLER))
+        progress("starting Open vSwitch with DPDK")
+        self._switches: dict[str, VSwitch] = {
+            host: exits.enter_context(vswitch(options.switch)) for host in HOSTS[: options.hosts]
+        }
+        self.site = Site(
+            options,
+            folder,
+            secrets.token_hex(16),
+            {CONTROLLER: self._controller.path}
+            | {host: each.namespace.path for host, each in self._switches.items()},
+            {host: each.folder for host, each in self._switches.items()},
+        )
+        self._agents = [AGENT + host for host in self._switches]
+        self._link_hosts()
+        self._bring_up()
+
+    def start(self, *services: str) -> None:
+        """Return when each of them works."""
+        self._known(services)
+        for service in services:
+            if not self._runs(service):
+                self._launch(service)
+        for service in services:
+            self._wait(service)
+
+    def stop(self, *services: str, gently: bool = False) -> None:
+        """With SIGKILL, or else SIGTERM."""
+        self._known(services)
+        for service in services:
+            if service.startswith(SWITCH):
+                self._switch(service).daemon.stop(signal.SIGTERM if gently else signal.SIGKILL)
+            elif self._runs(service):
+                process = self._daemons[service].process
+                tree = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
+                for first in tree.split():
+                    os.kill(int(first), signal.SIGTERM if gently else signal.SIGKILL)
+                process.wait(_START)
+
+    def use_driver(self, driver: str) -> None:
+        """Change Neutron's settings and restart it. Its database and the switches stay."""
+        settings.neutron(self.site, driver, self._bus_password)
+        self.driver = driver
+        self.stop(API, RPC, WORKERS, *self._agents)
+        self.start(RPC, API, WORKERS, *self._agents)
+
+    def check(self) -> None:
+        for daemon in (*self._daemons.values(), *(s.daemon for s in self._switches.values())):
+            daemon.check()
+
+    def _link_hosts(self) -> None:
+        """One network for the message bus, and one for VXLAN, which the switches speak."""
+        self._controller.ip(
+            [
+                "link set lo up",
+                "link add management up type bridge",
+                "link add underlay up type bridge",
+                f"address add {ADDRESS}/24 dev management",
+            ]
+        )
+        for name, switch in self._switches.items():
+            peer = f"name management netns {switch.namespace.thread_id}"
+            self._controller.ip([f"link add {name} up master management type veth peer {peer}"])
+            switch.switch.vsctl(
+                *("add-br", _UNDERLAY_BRIDGE, "--", "set", "Bridge", _UNDERLAY_BRIDGE),
+                *("datapath_type=netdev", "--", "add-br", INTEGRATION_BRIDGE),
+                *("--", "set", "Bridge", INTEGRATION_BRIDGE, "datapath_type=netdev"),
+                "fail_mode=secure",
+            )
+            if len(self._switches) > 1:
+                host = Host(switch.namespace, switch.folder, switch.options, switch.folder / name)
+                uplink = Cable("uplink", self._controller, f"{name}-vxlan")
+                host.plug(_UNDERLAY_BRIDGE, [(uplink, {})])
+                self._controller.ip([f"link set {uplink.device} master underlay"])
+            switch.namespace.ip(
+                [
+                    f"address add {management_address(name)}/24 dev management",
+                    f"address add {tunnel_address(name)}/24 dev {_UNDERLAY_BRIDGE}",
+                    "link set management up",
+                    f"link set {_UNDERLAY_BRIDGE} up",
+                ]
+            )
+
+    def _bring_up(self) -> None:
+        site = self.site
+        (site.folder / "gunicorn.py").write_text(_GUNICORN)
+        settings.keystone(site)
+        settings.rabbitmq(site, self._bus_password)
+        settings.neutron(site, self.driver, self._bus_password)
+        self._progress("starting MariaDB and RabbitMQ")
+        self._launch(RABBITMQ)
+        self._run("mariadb-install-db", *self._mariadb_options(), "--skip-test-db")
+        self.start(MARIADB)
+        self._sql("create database keystone; create database neutron character set utf8")
+        self._progress("making the databases")
+        with ThreadPoolExecutor(1) as beside:
+            keystone = beside.submit(self._bring_up_keystone)
+            manage = (_BIN / "neutron-db-manage", "--config-file", site.folder / "neutron.conf")
+            self._run(*manage, "upgrade", "heads")
+            self._progress("starting Keystone, Neutron and its agents")
+            self._wait(RABBITMQ)
+            for service in (RPC, API, WORKERS):
+                self._launch(service)
+            keystone.result()
+        self.start(RPC, API, WORKERS, *self._agents)
+
+    def _bring_up_keystone(self) -> None:
+        manage = (_BIN / "keystone-manage", "--config-file", self.site.folder / "keystone.conf")
+        keys = self.site.folder / "keys"
+        keys.mkdir(mode=0o700)
+        (keys / "0").write_text(secrets.token_urlsafe(32) + "=")
+        self._run(*manage, "db_sync")
+        self._run(
+            *(*manage, "bootstrap", "--bootstrap-public-url", AUTH_URL),
+            OS_BOOTSTRAP_PASSWORD=self.site.password,
+        )
+        self.start(KEYSTONE)
+        keystone = self._admin().keystone
+        service = keystone.create("services", name="neutron", type="network")
+        url = f"http://{ADDRESS}:{NEUTRON_PORT}"
+        keystone.create("endpoints", service_id=service["id"], interface="public", url=url)
+
+    def _launch(self, service: str) -> None:
+        if service.startswith(SWITCH):
+            self._switch(service).restart()
+            return
+        folder, namespace = self.site.folder, self._controller
+        neutron = ("--config-file", folder / "neutron.conf")
+        environment = self.site.environment()
+        command: tuple[str | Path, ...]
+        if service == MARIADB:
+            command = (require("mariadbd"), *self._mariadb_options(), "--skip-networking")
+        elif service == RABBITMQ:
+            command = (require("rabbitmq-server", _RABBITMQ_FOLDER),)
+            environment |= _rabbitmq_environment(folder)
+        elif service == KEYSTONE:
+            command = self._gunicorn("keystone", KEYSTONE_PORT)
+            environment["OS_KEYSTONE_CONFIG_DIR"] = str(folder)
+        elif service == API:
+            command = self._gunicorn("neutron", NEUTRON_PORT)
+            environment["OS_NEUTRON_CONFIG_FILES"] = str(folder / "neutron.conf")
+            environment["ASGI_WORKERS"] = "1"
+        elif service == RPC:
+            command = (_BIN / "neutron-rpc-server", *neutron)
+        elif service == WORKERS:
+            command = (_BIN / "neutron-periodic-workers", *neutron)
+        else:
+            host, switch = service.removeprefix(AGENT), self._switch(service)
+            command = (_BIN / "neutron-openvswitch-agent", "--config-file", folder / f"{host}.conf")
+            namespace = switch.namespace
+            environment["OVS_RUNDIR"] = str(switch.folder)
+        log = folder / f"{service}.log"
+        if log.exists():
+            log.rename(log.with_suffix(".previous.log"))
+        self._daemons[service] = namespace.spawn(
+            *_WHOLE_TREE, *command, log=log, env=environment, cwd=folder, name=service
+        )
+
+    def _wait(self, service: str) -> None:
+        if service.startswith(SWITCH):
+            return
+        daemon = self._daemons[service]
+        tests: dict[str, Callable[[], object]] = {
+            MARIADB: lambda: "ready for connections" in daemon.output(),
+            RABBITMQ: self._bus_listens,
+            KEYSTONE: lambda: self._answers(KEYSTONE_PORT),
+            API: lambda: self._answers(NEUTRON_PORT),
+            RPC: lambda: "AMQP RPC server starting" in daemon.output(),
+            WORKERS: lambda: "Periodic workers process starting" in daemon.output(),
+        }
+        daemon.wait_until(tests.get(service, lambda: _AGENT_READY in daemon.output()), _START)
+
+    def _bus_listens(self) -> bool:
+        with self._controller.socket() as probe:
+            return probe.connect_ex((ADDRESS, RABBIT_PORT)) == 0
+
+    def _answers(self, port: int) -> bool:
+        try:
+            rest.Api(self._controller, port, "").exchange("GET", "")
+        except (OSError, HTTPException):
+            return False
+        return True
+
+    def _admin(self) -> rest.Project:
+        return rest.sign_in(self._controller, ADMIN, self.site.password)
+
+    def _gunicorn(self, project: str, port: int) -> tuple[str | Path, ...]:
+        return (
+            *(_BIN / "gunicorn", "--config", self.site.folder / "gunicorn.py"),
+            *("--bind", f"{ADDRESS}:{port}", "--threads", "8", "--timeout", "0"),
+            f"{project}.wsgi.api:application",
+        )
+
+    def _mariadb_options(self) -> tuple[str, ...]:
+        folder = self.site.folder
+        places = (f"--datadir={folder}/mariadb", f"--socket={folder}/mariadb.sock")
+        # The data need not outlast the machine.
+        quick = ("--debug-no-sync", "--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0")
+        small = ("--innodb-file-per-table=0", "--innodb-log-file-size=16M")
+        return ("--no-defaults", "--user=root", *places, *quick, *small)
+
+    def _sql(self, statements: str) -> None:
+        socket = f"--socket={self.site.folder}/mariadb.sock"
+        self._run("mariadb", "--no-defaults", socket, "--execute", statements)
+
+    def _run(self, *command: str | Path, **variables: str) -> None:
+        self._controller.run(*command, timeout=_START, env=self.site.environment() | variables)
+
+    def _switch(self, service: str) -> VSwitch:
+        return self._switches[service.partition("@")[2]]
+
+    def _runs(self, service: str) -> bool:
+        on_host = service.startswith(SWITCH)
+        daemon = self._switch(service).daemon if on_host else self._daemons.get(service)
+        return daemon is not None and daemon.process.poll() is None
+
+    def _known(self, services: Iterable[str]) -> None:
+        known = [MARIADB, RABBITMQ, KEYSTONE, API, RPC, WORKERS, *self._agents]
+        known += (SWITCH + host for host in self._switches)
+        for service in set(services) - set(known):
+            raise LabError(f"the stack has no service {service!r}; it has {', '.join(known)}")
+
+
+def _rabbitmq_environment(folder: Path) -> dict[str, str]:
+    return {
+        "RABBITMQ_NODENAME": "rabbit@localhost",
+        "RABBITMQ_CONFIG_FILE": f"{folder}/rabbitmq.conf",
+        "RABBITMQ_CONF_ENV_FILE": f"{folder}/rabbitmq.env",
+        "RABBITMQ_ADVANCED_CONFIG_FILE": f"{folder}/rabbitmq.advanced",
+        "RABBITMQ_ENABLED_PLUGINS_FILE": f"{folder}/rabbitmq.plugins",
+        "RABBITMQ_MNESIA_BASE": f"{folder}/rabbitmq",
+        "RABBITMQ_LOG_BASE": f"{folder}/rabbitmq",
+        # One scheduler, which sleeps when it has no work.
+        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "+S 1 +sbwt none +sbwtdcpu none +sbwtdio none",
+    }
