@@ -1,0 +1,1 @@
+"""The networking-sfc back end. Importing this package alone imports no OpenStack library."""

@@ -1,0 +1,163 @@
+"""One port chain as the server describes it to a back end, and what the back end says of it.
+
+A description is complete: whoever holds one needs nothing else from Neutron. Its revision is a
+digest of its content, so no counter has to be kept in step and equal revisions mean equal chains.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+VERSION = 1
+"""Raised when a back end that ignored the change would forward wrongly."""
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Network:
+    id: str
+    type: str | None = None
+    segmentation_id: int | None = None
+    physical_network: str | None = None
+    mtu: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    id: str
+    mac: str
+    network: Network
+    addresses: tuple[str, ...] = ()
+    """With their subnets' prefix lengths."""
+    host: str | None = None
+    """None while it is not bound to an Open vSwitch agent."""
+    tunnel_ip: str | None = None
+    """Of its host."""
+    port_security: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Classifier:
+    id: str
+    matches: tuple[str, ...]
+    """In Open vSwitch's syntax; any one will do."""
+    source: Port | None
+    destination: Port | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    id: str
+    ingress: Port
+    egress: Port
+    """The same port as `ingress`, for a function that has only one."""
+    weight: int = 1
+    correlation: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    kind: str
+    authoritative: bool
+    settings: Mapping[str, Any]
+    """Other keys of a function in a chain file. Those that list files name them in `files`."""
+    bundle: str
+    """The digest of `files`."""
+    files: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Text by name. A name is absolute only where a rule file includes it so."""
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    id: str
+    name: str
+    """The function's name in the chain file. The server's outlasts a renaming of the group."""
+    pairs: tuple[Pair, ...]
+    profile: Profile | None = None
+    tap: bool = False
+    lb_fields: tuple[str, ...] = ()
+    n_tuple_mapping: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """`ppg_n_tuple_mapping`, less whatever is empty in it."""
+
+
+@dataclass(frozen=True, slots=True)
+class PlanSettings:
+    moves: tuple[str, ...] | None = None
+    """None for all."""
+    shadow: bool = False
+    speculate: bool = False
+    reorder: bool = False
+    arrival_rate: int | None = None
+
+
+@dataclass(frozen=True)
+class PortChain:
+    id: str
+    name: str
+    """The chain's name in the chain file. The server's outlasts a renaming of the chain."""
+    project_id: str
+    number: int
+    """networking-sfc's `chain_id`: 1 to 65535, and unique in the cloud."""
+    classifiers: tuple[Classifier, ...]
+    groups: tuple[Group, ...]
+    symmetric: bool = False
+    correlation: str = "mpls"
+    plan: PlanSettings = PlanSettings()
+    refusal: str | None = None
+    """Why it cannot run as described. Its classifiers' traffic must then be dropped."""
+    version: int = VERSION
+
+    @cached_property
+    def revision(self) -> str:
+        return digest(asdict(self.with_files({})))[:32]
+
+    @property
+    def hosts(self) -> frozenset[str]:
+        return frozenset(port.host for port in self.ports() if port.host)
+
+    def ports(self) -> Iterator[Port]:
+        for classifier in self.classifiers:
+            yield from filter(None, (classifier.source, classifier.destination))
+        for group in self.groups:
+            for pair in group.pairs:
+                yield from (pair.ingress, pair.egress)
+
+    def with_files(self, bundles: Mapping[str, Mapping[str, str]]) -> "PortChain":
+        """With each profile's files taken from `bundles`, or left out if they are not there."""
+
+        def filled(profile: Profile | None) -> Profile | None:
+            return profile and replace(profile, files=bundles.get(profile.bundle, {}))
+
+        groups = tuple(replace(each, profile=filled(each.profile)) for each in self.groups)
+        return replace(self, groups=groups)
+
+
+class State(StrEnum):
+    """From best to worst. Only the server uses PENDING and UNKNOWN."""
+
+    ACTIVE = "ACTIVE"
+    DEGRADED = "DEGRADED"
+    PENDING = "PENDING"
+    UNKNOWN = "UNKNOWN"
+    ERROR = "ERROR"
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """One host's word on one revision of a chain. The chain's tenant reads all of it."""
+
+    chain_id: str
+    revision: str
+    state: State
+    reason: str = ""
+    plan: Mapping[str, Any] | None = None
+    """As `plan --format json` prints it. None from a host that runs none of the functions."""
+    sizing: Mapping[str, Any] | None = None
+    counters: Mapping[str, Any] | None = None

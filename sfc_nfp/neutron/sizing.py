@@ -1,0 +1,25 @@
+"""What each function of a port chain needs, in the terms in which Nova gives it."""
+
+from typing import Any
+
+from sfc_nfp.chain import Chain
+from sfc_nfp.sizing import demand, needs
+
+
+def of(chain: Chain, measured_rate: float | None = None) -> dict[str, Any] | None:
+    """At the plan's `arrival_rate`, or else the measured one. None without a rate to go by."""
+    rate, stations = chain.arrival_rate or measured_rate, demand.of(chain).stations
+    if not (rate and stations):
+        return None
+    found = (needs.need(each, needs.load_of(each, rate), needs.Targets()) for each in stations)
+    return {"arrival_rate": rate, "functions": [_function(each) for each in found]}
+
+
+def _function(need: needs.Need) -> dict[str, Any]:
+    return {
+        "name": need.station.name,
+        "workers": need.sizing.state.servers,
+        "utilisation": need.sizing.state.utilisation,
+        "shortfall": need.shortfall(),
+        "nova": needs.for_nova(needs.by_port([need], ["any"])["any"]),
+    }
