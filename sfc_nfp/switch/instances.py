@@ -8,7 +8,7 @@ import fcntl
 import json
 import re
 from collections import Counter as Tally
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
@@ -55,6 +55,13 @@ class Load:
 def states(switch: Switch, chain: str) -> dict[str, State]:
     """Of all the chain's instances, by name."""
     return _in_effect(*_read(switch, chain))
+
+
+def all_states(switch: Switch, records: Iterable[Record]) -> dict[str, State]:
+    """Of these chains' instances, by name, in one request."""
+    entries = _external_ids(switch)
+    each = (_in_effect(record, _stored(record, entries)) for record in records)
+    return {name: state for found in each for name, state in found.items()}
 
 
 def loads(switch: Switch, record: Record) -> dict[str, Load]:
