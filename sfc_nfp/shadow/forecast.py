@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nfp_analyzer import traffic
 from nfp_analyzer.fields import TCP_FLAG, Direction, Field, Protocol, State
 from nfp_analyzer.function import Mode
-from nfp_analyzer.match import Packet
+from nfp_analyzer.match import Packet, one_of
 from nfp_analyzer.passage import Owner, Passage, Post, fits_any, neighbour
 from nfp_analyzer.plan import Move, Plan
 from nfp_analyzer.routing import broadcasts
@@ -44,6 +44,12 @@ class Forecaster(Post):
         self._stateful = bool(self._offload and self._offload.stateful)
         self._special += traffic.addressed(broadcasts(self.function), source=False)
         self._special += self._for_itself
+        self._translated = tuple(
+            {Field.FAMILY: one_of(family), family.destination: (each.addresses,)}
+            for family, each in (self._offload.translations if self._offload else ())
+            if each.source and each.addresses
+        )
+        """Packets for an address that its NAT gives. Only the function knows where they go."""
         self._writes = {
             (hop.direction, branch.function): branch.writes
             for hop in plan.hops
@@ -117,7 +123,8 @@ class Forecaster(Post):
         return self._connections.find(packet, now) if tracked else None
 
     def _knows(self, packet: Packet) -> bool:
-        return neighbour(packet) in self._heard or super()._knows(packet)
+        known = neighbour(packet) in self._heard or super()._knows(packet)
+        return known and not fits_any(self._translated, packet)
 
     def _left_to_function(self, frame: Frame, offloaded: bool) -> bool:
         """By what the switch can see of a frame, and the plan's sets cannot."""

@@ -7,6 +7,7 @@ that it has treated wrongly.
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 from nfp_analyzer.fields import Field
 from nfp_analyzer.match import Packet
@@ -14,6 +15,8 @@ from nfp_analyzer.plan import Move
 from sfc_nfp.shadow.connections import key
 from sfc_nfp.shadow.forecast import Forecast
 from sfc_nfp.shadow.frames import Frame
+
+_RIVALS = 64
 
 
 @dataclass(eq=False, slots=True)
@@ -50,10 +53,15 @@ class Inside:
 
     def take(self, left: Frame) -> Entry | None:
         found = (self._index.get(clue) for clue in _clues(left, left.packet))
-        entry = next((next(iter(each)) for each in found if each), None)
-        if entry:
-            self._remove(entry)
-        return entry
+        alike = list(islice(next(filter(None, found), ()), _RIVALS))
+        if len({key(each.frame.packet) for each in alike}) > 1:
+            # It may be of either connection.
+            for each in alike:
+                each.forecast = None
+        if not alike:
+            return None
+        self._remove(alike[0])
+        return alike[0]
 
     def older(self, time: float) -> Iterator[Entry]:
         """Takes those that entered before then."""
