@@ -1,13 +1,10 @@
 """A short seeded run of each reader under atheris. SFC_NFP_FUZZ_RUNS makes it longer."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from campaign import fuzz
 
-RUNS = int(os.environ.get("SFC_NFP_FUZZ_RUNS", "1500"))
 SEEDS = {
     "classbench/filters": "@10.0.0.0/8\t0.0.0.0/0\t0 : 65535\t80 : 81\t0x06/0xFF\t0x0200/0x1200\t\n"
     "@::/0 fd00::/8 0:1 0:65535 0x00/0x00\n",
@@ -82,17 +79,5 @@ rule-files:
 
 @pytest.mark.parametrize("name", SEEDS)
 def test_bad_input_raises_only_input_error(name: str, tmp_path: Path) -> None:
-    kind, file = name.split("/")
-    (tmp_path / "seeds").mkdir()
-    (tmp_path / "seeds" / file).write_text(SEEDS[name])
-    target = Path(__file__).with_name("fuzz_formats.py")
-    options = (f"-runs={RUNS}", "-seed=1", "-max_len=1024", "-timeout=10", "-only_ascii=1", "seeds")
-    done = subprocess.run(
-        [sys.executable, target, kind, file, *options],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
-    assert f"Done {RUNS} runs" in done.stderr
+    options = "-max_len=1024", "-only_ascii=1"
+    fuzz(tmp_path, "fuzz_formats.py", [SEEDS[name]], 1500, *name.split("/"), *options)

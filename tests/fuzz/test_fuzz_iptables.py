@@ -1,11 +1,9 @@
 """A short seeded run of the iptables reader under atheris. SFC_NFP_FUZZ_RUNS makes it longer."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
-RUNS = int(os.environ.get("SFC_NFP_FUZZ_RUNS", "3000"))
+from campaign import fuzz
+
 MATCH = "-A FORWARD -m set ! --match-set s src,dst,dst -j DROP\n%\n"
 SEEDS = (
     "*filter\n:c - [0:0]\n[1:2] -A FORWARD -s 10.0.0.0/8 ! -o b -g c\nCOMMIT",
@@ -25,17 +23,4 @@ SEEDS = (
 
 
 def test_bad_input_raises_only_input_error(tmp_path: Path) -> None:
-    (tmp_path / "seeds").mkdir()
-    for number, text in enumerate(SEEDS):
-        (tmp_path / "seeds" / str(number)).write_text(text)
-    target = Path(__file__).with_name("fuzz_iptables.py")
-    options = (f"-runs={RUNS}", "-seed=1", "-max_len=512", "-timeout=10", "seeds")
-    done = subprocess.run(
-        [sys.executable, target, *options],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
-    assert f"Done {RUNS} runs" in done.stderr
+    fuzz(tmp_path, "fuzz_iptables.py", SEEDS, 3000, "-max_len=512")

@@ -1,12 +1,10 @@
 """A short seeded run of the nftables reader under atheris. SFC_NFP_FUZZ_RUNS makes it longer."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
-RUNS = int(os.environ.get("SFC_NFP_FUZZ_RUNS", "3000"))
+from campaign import fuzz
+
 FILTER = (
     "table inet t {{ chain u {{ }}; chain c {{ type filter hook prerouting priority -9\n{}\n}}\n}}"
 )
@@ -54,17 +52,4 @@ def document(statements: list[object]) -> str:
 
 
 def test_bad_input_raises_only_input_error(tmp_path: Path) -> None:
-    (tmp_path / "seeds").mkdir()
-    for number, text in enumerate((*SEEDS, *map(document, STATEMENTS))):
-        (tmp_path / "seeds" / str(number)).write_text(text)
-    target = Path(__file__).with_name("fuzz_nftables.py")
-    options = (f"-runs={RUNS}", "-seed=1", "-max_len=600", "-timeout=10", "seeds")
-    done = subprocess.run(
-        [sys.executable, target, *options],
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
-    assert done.returncode == 0, done.stdout + done.stderr[-2000:]
-    assert f"Done {RUNS} runs" in done.stderr
+    fuzz(tmp_path, "fuzz_nftables.py", (*SEEDS, *map(document, STATEMENTS)), 3000, "-max_len=600")
