@@ -6,6 +6,7 @@ The functions' ports offer no offload, so a packet that reaches them uncut is dr
 import random
 import socket
 import struct
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
@@ -91,16 +92,19 @@ def cross(lab: Lab, family: Family) -> dict[str, dict]:
     assert more["segments"] > max(SEGMENTS, 2 * more["segmented"])
     assert more["checksummed"] > 0
     assert more["malformed"] == more["no_buffer"] == more["queue_full"] == 0
-    [chain] = status(lab.switch)
-    return chain["apps"]
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        [chain] = status(lab.switch)
+        if not any(app.get("lag") for app in chain["apps"].values()):
+            return chain["apps"]
+        assert time.monotonic() < deadline, chain["apps"]
 
 
 @pytest.mark.parametrize("family", Family)
 def test_tcp_crosses_a_mirrored_reader(lab: Lab, family: Family) -> None:
     assert lab.apply(lab.variant(only=["reader"])).no_plugin is None
     window = cross(lab, family)["reader/window"]
-    assert window["released"] > 2 * SEGMENTS
-    assert window["returned"] > 2 * SEGMENTS - 256
+    assert window["released"] == window["returned"] > 2 * SEGMENTS
     assert window["swallowed"] == window["unmatched"] == window["in_line"] == 0
 
 
@@ -130,7 +134,9 @@ def test_segments_keep_a_tenants_tag(lab: Lab, family: Family) -> None:
     before, server = offload_counters(lab), Wire(lab.server.namespace, END_DEVICE)
     with server.socket:
         send_large(lab, packet, len(packet) - 20_020, family)
-        segments = server.take(14)
+        segments: list[bytes] = []
+        while len(segments) < 14:  # The ends' own neighbour probes pass too.
+            segments += [each for each in server.take(1) if each[12:14] == b"\x81\0"]
     assert offload_counters(lab)["segmented"] == before["segmented"] + 1
     assert {each[:18] for each in segments} == {packet[:18]}
     assert max(map(len, segments)) == 18 + 1500
@@ -173,6 +179,6 @@ def test_without_the_plugin_the_port_leads_nowhere(lab: Lab) -> None:
     with server.socket:
         send_large(lab, frame(DATA[:20_000], tcp=True), 34, Family.IPV4)
         assert server.drain() == []
-    switch.await_revalidation()
+    lab.vswitch.drop_cached_flows()
     assert "n_packets=0," not in switch.ofctl("dump-flows", f"in_port={near}")
     assert "n_packets=0," in switch.ofctl("dump-flows", f"in_port={ring}")
