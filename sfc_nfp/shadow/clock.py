@@ -16,7 +16,9 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 from statistics import median
+from typing import NamedTuple
 
 from sfc_nfp.openflow.tap import DRY_RUN, Side, read_label
 from sfc_nfp.switch.client import Switch
@@ -24,6 +26,8 @@ from sfc_nfp.switch.client import Switch
 KEPT = 4096
 """The latest holds of each function."""
 _LONGEST_NS = 10**9
+_DISTURBED = 0.1
+"""A hold is left out if the stamps of other packets take more of it than this."""
 _MAX_RUNS = 16_384
 _NAP_SECONDS = 0.02
 _SO_RCVBUFFORCE, _SO_TIMESTAMPNS = 33, 35
@@ -35,14 +39,20 @@ _ALIKE = (_OCTETS, _PROTOCOL, _SOURCE_PORT, _DESTINATION_PORT)
 _READ = frozenset({*_ALIKE, _POINT})
 
 
+class _Stamp(NamedTuple):
+    ns: int
+    number: int
+    cost: int = 0
+
+
 @dataclass(slots=True)
 class _Run:
     """Packets that look alike. They pair off in order only if as many leave as have entered."""
 
     begun: int
     dry_run: int | None = None
-    entered: list[int] = field(default_factory=list)
-    left: list[int] = field(default_factory=list)
+    entered: list[_Stamp] = field(default_factory=list)
+    left: list[_Stamp] = field(default_factory=list)
 
 
 def listen(switch: Switch) -> socket.socket:
@@ -81,6 +91,7 @@ class Clock:
         self._runs: dict[object, _Run] = {}
         self._holds: dict[str, deque[int]] = defaultdict(lambda: deque(maxlen=KEPT))
         self._costs: deque[int] = deque(maxlen=KEPT)
+        self._numbers = count()
         self._lock = threading.Lock()
 
     def serve(self, collector: socket.socket) -> None:
@@ -103,21 +114,24 @@ class Clock:
             return {n: (max(median(ns) - cost, 0) / 1e9, len(ns)) for n, ns in self._holds.items()}
 
     def note(self, label: int, alike: object, ns: int) -> None:
-        hop, side = read_label(label)
+        (hop, side), stamp = read_label(label), _Stamp(ns, next(self._numbers))
         run = self._runs.pop((hop, alike), None)
         if run is None or ns > run.begun + _LONGEST_NS:
             run = _Run(ns)
         if label & DRY_RUN:
             run.dry_run = ns
         elif side is Side.ENTERING:
-            self._costs.extend([] if run.dry_run is None else [ns - run.dry_run])
-            run.entered.append(ns)
-            run.dry_run = None
+            if run.dry_run is not None:
+                stamp, run.dry_run = stamp._replace(cost=ns - run.dry_run), None
+                self._costs.append(stamp.cost)
+            run.entered.append(stamp)
         elif len(run.left) + 1 < len(run.entered):
-            run.left.append(ns)
+            run.left.append(stamp)
         else:
-            for entered, left in zip(run.entered, [*run.left, ns], strict=False):
-                self._holds[self._functions[hop]].append(left - entered)
+            for entered, left in zip(run.entered, [*run.left, stamp], strict=False):
+                hold, others = left.ns - entered.ns, left.number - entered.number - 1
+                if others * entered.cost <= _DISTURBED * hold:
+                    self._holds[self._functions[hop]].append(hold)
             return
         self._runs[hop, alike] = run
         if len(self._runs) > _MAX_RUNS:

@@ -43,7 +43,6 @@ class Forecaster(Post):
         self._mtu, self._timeouts = mtu, timeouts
         self._stateful = bool(self._offload and self._offload.stateful)
         self._special += traffic.addressed(broadcasts(self.function), source=False)
-        self._special += self._for_itself
         self._translated = tuple(
             {Field.FAMILY: one_of(family), family.destination: (each.addresses,)}
             for family, each in (self._offload.translations if self._offload else ())

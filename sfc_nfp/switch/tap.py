@@ -229,7 +229,7 @@ def _clear(switch: Switch, place: Place) -> None:
     rows = switch.vsctl("--bare", "--columns=_uuid", "find", table, f"id={place.id}", _OWNED)
     if rows.strip():
         switch.vsctl("--no-wait", "destroy", table, *rows.split())
-    if "band" in switch.ofctl("dump-meters", f"meter={place.id}"):
+    if f"meter={place.id}" in switch.ofctl("dump-meters").split():
         switch.ofctl("del-flows", f"cookie={place.cookie:#x}/-1")
         switch.settle()  # A cached flow whose meter is gone would copy without limit.
         for meter in reversed(place.meters):

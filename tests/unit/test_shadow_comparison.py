@@ -38,7 +38,11 @@ functions:
     authoritative: true
     interfaces:
       ingress: {name: lan, mac: "02:00:00:00:00:01", routes: [{to: 10.0.0.0/8, mac: "2:0:0:0:0:3"}]}
-      egress: {name: wan, mac: "02:00:00:00:00:02", routes: [{to: 0.0.0.0/0, mac: "2:0:0:0:0:3"}]}
+      egress:
+        name: wan
+        address: 192.0.2.1/24
+        mac: "02:00:00:00:00:02"
+        routes: [{to: 0.0.0.0/0, mac: "2:0:0:0:0:3"}]
 """.replace("2:0:0:0:0:3", "02:00:00:00:00:03")
 CLIENT, BANNED, PUBLIC, SERVER = map(
     ip_address, ("10.0.0.10", "10.0.0.13", "192.0.2.1", "198.51.100.10")
@@ -184,9 +188,12 @@ def test_the_clock_pairs_in_order_and_takes_off_its_own_cost():
     for start in (10_000, 20_000):
         enters("overlapping", start)
     for start in (10_000, 20_000):
-        clock.note(leaving, "overlapping", start + 53_000)
+        clock.note(leaving, "overlapping", start + 203_000)
     for start in (0, 500_000):
         enters("one is dropped", start)
     clock.note(leaving, "one is dropped", 553_000)
     clock.note(leaving, "its own", 600_000)
-    assert clock.holds() == {"fw": (50e-6, 2)}
+    enters("quick, but in a burst", 700_000)
+    enters("the next of that burst", 706_000)
+    clock.note(leaving, "quick, but in a burst", 712_000)
+    assert clock.holds() == {"fw": (200e-6, 2)}
