@@ -26,6 +26,8 @@ _TRIES, _PATIENCE = 5, 0.4
 _STALL = 0.002
 """A sender that is later than this was stopped. It starts afresh, and sends no backlog."""
 _QUIET = 0.1
+_LAST_ARRIVAL = 1.0
+"""Seconds without a new datagram, after which the rest count as lost."""
 
 
 class Unreachable(LabError):
@@ -85,11 +87,11 @@ def measure(over: Flows, rate: float, seconds: float, seed: int, *, plant: bool 
             if now - due > _STALL:
                 due = now
     arrived: dict[int, float] = {}
-    while True:
+    deadline = time.monotonic() + _LAST_ARRIVAL
+    while not arrived.keys() >= {*numbers} and time.monotonic() < deadline:
         time.sleep(_QUIET)
-        if not (more := marks.seen(over.server)):
-            break
-        arrived |= more
+        if more := marks.seen(over.server):
+            arrived, deadline = arrived | more, time.monotonic() + _LAST_ARRIVAL
 
     delays = [(arrived[n] - at) * 1e6 for n, at in zip(numbers, sent, strict=True) if n in arrived]
     if len(delays) < 2:
