@@ -18,7 +18,7 @@ function install_sfc_nfp {
 function configure_sfc_nfp_server {
     local plugin plugins=(flow_classifier sfc)
     if [[ $SFC_NFP_DRIVER == nfp ]]; then
-        plugins=(flow_classifier sfc)
+        plugins=(nfp_flow_classifier nfp_sfc)
     fi
     for plugin in "${plugins[@]}"; do
         neutron_service_plugin_class_add "$plugin"

@@ -41,6 +41,9 @@ class Port:
     tunnel_ip: str | None = None
     """Of its host."""
     port_security: bool = True
+    driver: str | None = None
+    """The mechanism driver that bound it."""
+    device_owner: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +88,8 @@ class Group:
     lb_fields: tuple[str, ...] = ()
     n_tuple_mapping: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """`ppg_n_tuple_mapping`, less whatever is empty in it."""
+    shared: bool = False
+    """More than one chain has it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,8 @@ pulls now and then unasked. So messages may be lost, repeated or reordered, and 
 restart, without any repair but the next pull.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+import base64
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ import oslo_messaging
 from neutron_lib import context as contexts
 from neutron_lib import rpc
 
+from sfc_nfp.neutron import bundle
 from sfc_nfp.neutron.description import VERSION, PortChain, Report
 
 SERVER_TOPIC = "sfc-nfp-server"
@@ -28,27 +30,39 @@ class Server:
     def __init__(self, host: str, on_change: Callable[[], None]) -> None:
         self._host = host
         self._on_change = on_change
+        self._held: Collection[str] | None = None
         self._bundles: dict[str, Mapping[str, str]] = {}
         self._client = rpc.get_client(
             oslo_messaging.Target(topic=SERVER_TOPIC, version=RPC_VERSION)
         )
 
     def listen(self, connection: rpc.Connection) -> None:
-        connection.create_consumer(AGENT_TOPIC, [_Hints(self._host, self._on_change)], fanout=True)
+        connection.create_consumer(AGENT_TOPIC, [_Hints(self._hinted)], fanout=True)
 
     def pull(self) -> dict[str, PortChain]:
         """Every chain that has a port on this host, by id, with its files."""
+        self._held = None
         described = self._call("get_port_chains", host=self._host, version=VERSION)
         chains = msgspec.convert(described, list[PortChain])
         digests = {each.profile.bundle for chain in chains for each in chain.groups if each.profile}
         for digest in digests - self._bundles.keys():
-            self._bundles[digest] = self._call("get_bundle", digest=digest)
+            packed = self._call("get_bundle", digest=digest)
+            if packed is None:
+                return self.pull()  # The profile has changed since it was described.
+            self._bundles[digest] = bundle.unpack(base64.b64decode(packed))
         self._bundles = {digest: self._bundles[digest] for digest in digests}
+        self._held = {chain.id for chain in chains}
         return {chain.id: chain.with_files(self._bundles) for chain in chains}
 
     def report(self, reports: Iterable[Report]) -> None:
         """Each replaces this host's last report on its chain."""
         self._call("report", host=self._host, reports=msgspec.to_builtins(list(reports)))
+
+    def _hinted(self, hosts: list[str], chain_ids: list[str]) -> None:
+        """`hosts` are the chains' present ones. A host that just lost one knows it by id."""
+        held = self._held
+        if self._host in hosts or held is None or any(each in held for each in chain_ids):
+            self._on_change()
 
     def _call(self, method: str, **arguments: object) -> Any:
         return self._client.call(contexts.get_admin_context_without_session(), method, **arguments)
@@ -57,10 +71,8 @@ class Server:
 class _Hints:
     target = oslo_messaging.Target(version=RPC_VERSION)
 
-    def __init__(self, host: str, on_change: Callable[[], None]) -> None:
-        self._host = host
-        self._on_change = on_change
+    def __init__(self, hinted: Callable[[list[str], list[str]], None]) -> None:
+        self._hinted = hinted
 
-    def changed(self, context: contexts.Context, hosts: list[str]) -> None:
-        if self._host in hosts:
-            self._on_change()
+    def changed(self, context: contexts.Context, hosts: list[str], chain_ids: list[str]) -> None:
+        self._hinted(hosts, chain_ids)

@@ -1,0 +1,92 @@
+"""The server's end of the messages in `sfc_nfp.neutron.rpc`."""
+
+import base64
+import json
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+import oslo_messaging
+import sqlalchemy as sa
+from networking_sfc.db import sfc_db
+from neutron_lib import rpc as neutron_rpc
+from neutron_lib.context import Context
+from neutron_lib.db import api as db_api
+from oslo_log import log
+from oslo_utils import timeutils
+
+from sfc_nfp.neutron import rpc
+from sfc_nfp.neutron.description import VERSION, Report
+from sfc_nfp.neutron.server import catalogue, models
+
+LOG = log.getLogger(__name__)
+
+MAX_REPORT = 4 << 20
+"""Bytes of JSON. Past this, a report is kept without its plan."""
+
+
+def hint(context: Context, chain_ids: Collection[str] = (), groups: Collection[str] = ()) -> None:
+    """At these chains and those that have these groups, after the commit. It may be lost."""
+    with db_api.CONTEXT_READER.using(context):
+        chain_ids = {*chain_ids, *catalogue.chains_with_groups(context.session, groups)}
+        if not chain_ids:
+            return
+        hosts = {
+            host for each in catalogue.chains(context.session, chain_ids) for host in each.hosts
+        }
+    target = oslo_messaging.Target(topic=rpc.AGENT_TOPIC, version=rpc.RPC_VERSION, fanout=True)
+    try:
+        # With no limit on retries, the request would hang for as long as the bus is down.
+        client = neutron_rpc.get_client(target).prepare(retry=1)
+        client.cast(context, "changed", hosts=sorted(hosts), chain_ids=sorted(chain_ids))
+    except (oslo_messaging.MessagingException, OSError) as error:
+        LOG.warning("The agents will learn of a change at their next pull: %s", error)
+
+
+class Endpoint:
+    target = oslo_messaging.Target(version=rpc.RPC_VERSION)
+
+    @db_api.retry_if_session_inactive()
+    @db_api.CONTEXT_READER
+    def get_port_chains(self, context: Context, host: str, version: int) -> list[dict[str, Any]]:
+        if version != VERSION:
+            raise oslo_messaging.UnsupportedVersion(version, "get_port_chains")
+        return msgspec.to_builtins(catalogue.chains_on(context.session, host))
+
+    @db_api.retry_if_session_inactive()
+    @db_api.CONTEXT_READER
+    def get_bundle(self, context: Context, digest: str) -> str | None:
+        profile = models.VnfProfile
+        query = sa.select(profile.bundle).where(profile.bundle_digest == digest).limit(1)
+        packed = context.session.scalar(query)
+        return packed and base64.b64encode(packed).decode()
+
+    @db_api.retry_if_session_inactive()
+    @db_api.CONTEXT_WRITER
+    def report(self, context: Context, host: str, reports: list[dict[str, Any]]) -> None:
+        given = {each.chain_id: each for each in msgspec.convert(reports, list[Report])}
+        session, stored = context.session, models.Report
+        # The lock keeps each chain from being deleted until its row is in.
+        chains = sa.select(sfc_db.PortChain.id).where(sfc_db.PortChain.id.in_(given))
+        living = list(session.scalars(chains.with_for_update(read=True)))
+        if not living:
+            return
+        mine = (stored.host == host) & stored.port_chain_id.in_(living)
+        known = set(session.scalars(sa.select(stored.port_chain_id).where(mine)))
+        now = timeutils.utcnow()
+        for statement, ids in ((sa.update, known), (sa.insert, set(living) - known)):
+            if values := [
+                {
+                    "port_chain_id": each,
+                    "host": host,
+                    "reported_at": now,
+                    "report": _kept(given[each]),
+                }
+                for each in sorted(ids)
+            ]:
+                session.execute(statement(stored), values)
+
+
+def _kept(report: Report) -> dict[str, Any]:
+    kept = msgspec.to_builtins(report)
+    return kept if len(json.dumps(kept)) <= MAX_REPORT else kept | {"plan": None}

@@ -1,0 +1,75 @@
+"""The API extension, in the form of neutron-lib's definitions."""
+
+from typing import Any
+
+from neutron_lib.api import converters
+from neutron_lib.db import constants
+
+from nfp_analyzer import formats
+from nfp_analyzer.footprint import ROLES
+
+ALIAS = "sfc-nfp"
+NAME = "Parallel service chains"
+DESCRIPTION = "VNF profiles, and the plans by which port chains run."
+UPDATED_TIMESTAMP = "2027-01-04T00:00:00-00:00"
+API_PREFIX = "/sfc"
+IS_SHIM_EXTENSION = False
+IS_STANDARD_ATTR_EXTENSION = False
+REQUIRED_EXTENSIONS = ["sfc", "flow_classifier"]
+OPTIONAL_EXTENSIONS: list[str] = []
+SUB_RESOURCE_ATTRIBUTE_MAP: dict[str, Any] = {}
+ACTION_MAP: dict[str, Any] = {}
+ACTION_STATUS: dict[str, Any] = {}
+
+_SHOWN = {"allow_post": False, "allow_put": False, "is_visible": True}
+_SET = _SHOWN | {"allow_put": True}
+_GIVEN = _SET | {"allow_post": True}
+_FIXED = _SHOWN | {"allow_post": True}
+_LISTED = {"is_filter": True, "is_sort_key": True}
+_FLAG = {"default": False, "convert_to": converters.convert_to_boolean}
+_MAPPING = {
+    "default": None,
+    "convert_to": converters.convert_none_to_empty_dict,
+    "validate": {"type:dict": None},
+}
+_ID = _SHOWN | _LISTED | {"validate": {"type:uuid": None}, "primary_key": True}
+
+
+def _text(longest: int) -> dict[str, Any]:
+    return {"validate": {"type:string": longest}}
+
+
+_PROJECT = _LISTED | _text(constants.PROJECT_ID_FIELD_SIZE) | {"required_by_policy": True}
+
+RESOURCE_ATTRIBUTE_MAP: dict[str, dict[str, Any]] = {
+    "vnf_profiles": {
+        "id": _ID,
+        "project_id": _FIXED | _PROJECT,
+        "name": _GIVEN | _LISTED | _text(constants.NAME_FIELD_SIZE) | {"default": ""},
+        "description": _GIVEN | _text(constants.DESCRIPTION_FIELD_SIZE) | {"default": ""},
+        "port_pair_group_id": _FIXED | _LISTED | {"validate": {"type:uuid": None}},
+        "kind": _GIVEN
+        | _LISTED
+        | {"default": "opaque", "validate": {"type:values": [*formats.KINDS, *ROLES]}},
+        "authoritative": _GIVEN | _LISTED | _FLAG,
+        "settings": _GIVEN | _MAPPING,
+        "files": _GIVEN | _MAPPING,
+        "file_digests": _SHOWN,
+    },
+    "port_chain_plans": {
+        "id": _ID,
+        "project_id": _SHOWN | _PROJECT,
+        "name": _SHOWN | _LISTED,
+        "state": _SHOWN | _LISTED,
+        "reason": _SHOWN,
+        "revision": _SHOWN,
+        "moves": _SET | {"default": None},
+        "shadow": _SET | _FLAG,
+        "speculate": _SET | _FLAG,
+        "reorder": _SET | _FLAG,
+        "arrival_rate": _SET | {"default": None},
+        "plan": _SHOWN,
+        "sizing": _SHOWN,
+        "counters": _SHOWN,
+    },
+}

@@ -1,0 +1,30 @@
+"""The server's settings, which are read from neutron.conf."""
+
+from oslo_config import cfg
+
+from sfc_nfp.settings import GROUP
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    """The `oslo.config.opts` entry point."""
+    limits = (
+        ("profile_max_size", 16, "MiB of rule files in one VNF profile."),
+        ("profile_check_seconds", 30, "Seconds in which a VNF profile's rule files must be read."),
+        ("profile_check_memory", 1024, "MiB of memory in which they must be read."),
+        ("profile_max_connections", 262_144, "The largest conntrack.size in a VNF profile."),
+        ("profile_max_lag", 1024, "The largest max_lag in a VNF profile."),
+    )
+    quota = cfg.IntOpt(
+        "quota_vnf_profile",
+        default=10,
+        help="How many VNF profiles a project may have. A negative value means no limit.",
+    )
+    return [
+        (GROUP, [cfg.IntOpt(name, default=most, min=1, help=text) for name, most, text in limits]),
+        ("QUOTAS", [quota]),
+    ]
+
+
+def register() -> None:
+    for group, options in list_opts():
+        cfg.CONF.register_opts(options, group)

@@ -1,0 +1,114 @@
+"""/sfc/port_chain_plans. Each port chain has one, under the chain's own id."""
+
+from collections import defaultdict
+from dataclasses import asdict
+from typing import Any
+
+import msgspec
+from networking_sfc.db import sfc_db
+from neutron.agent.common import utils as agent_utils
+from neutron_lib import exceptions
+from neutron_lib.context import Context
+from neutron_lib.db import api as db_api
+from neutron_lib.db import model_query
+from neutron_lib.db import utils as db_utils
+from oslo_utils import timeutils
+
+from nfp_analyzer.plan import Move
+from sfc_nfp.neutron import rpc, standing
+from sfc_nfp.neutron.description import Report
+from sfc_nfp.neutron.server import agents, catalogue, errors, models
+from sfc_nfp.neutron.server.profiles import Fields, Resource
+
+_MOVES = [move.value for move in Move]
+_MAX_RATE = 10**12
+
+
+class Plans:
+    """A part of the SFC service plug-in."""
+
+    _get_port_chain: Any
+
+    @db_api.CONTEXT_READER
+    def get_port_chain_plan(self, context: Context, id: str, fields: Fields = None) -> Resource:
+        [shown] = _shown(context, [self._get_port_chain(context, id)])
+        return db_utils.resource_fields(shown, fields)
+
+    @db_api.CONTEXT_READER
+    def get_port_chain_plans(
+        self, context: Context, filters: Resource | None = None, fields: Fields = None
+    ) -> list[Resource]:
+        filters = filters or {}
+        own = {key: filters[key] for key in filters.keys() & {"id", "name", "project_id"}}
+        chains = model_query.get_collection_query(context, sfc_db.PortChain, own).all()
+        return [
+            db_utils.resource_fields(each, fields)
+            for each in _shown(context, chains)
+            if "state" not in filters or each["state"] in filters["state"]
+        ]
+
+    def update_port_chain_plan(
+        self, context: Context, id: str, port_chain_plan: Resource
+    ) -> Resource:
+        given = _checked(port_chain_plan["port_chain_plan"])
+        with db_api.CONTEXT_WRITER.using(context):
+            chain_id = self._get_port_chain(context, id).id
+            row = context.session.get(models.PlanSettings, chain_id, with_for_update=True)
+            row = row or models.PlanSettings(port_chain_id=chain_id, settings={})
+            row.settings = row.settings | given
+            context.session.add(row)
+        agents.hint(context, [chain_id])
+        return self.get_port_chain_plan(context, id)
+
+    def create_port_chain_plan(self, context: Context, *_: object, **__: object) -> None:
+        raise errors.SfcUnsupported(reason="a plan comes and goes with its port chain")
+
+    delete_port_chain_plan = create_port_chain_plan
+
+
+def _checked(given: Resource) -> Resource:
+    moves, rate = given.get("moves"), given.get("arrival_rate")
+    if moves is not None:
+        if not isinstance(moves, list) or any(each not in _MOVES for each in moves):
+            message = f"moves is null for all, or a list of any of {', '.join(_MOVES)}"
+            raise exceptions.InvalidInput(error_message=message)
+        given = given | {"moves": [each for each in _MOVES if each in moves]}
+    if rate is not None and not (type(rate) is int and 1 <= rate <= _MAX_RATE):
+        message = "arrival_rate is null, or a whole number of packets a second"
+        raise exceptions.InvalidInput(error_message=message)
+    return given
+
+
+def _shown(context: Context, found: list[Any]) -> list[Resource]:
+    session, named = context.session, {each.id: each.name or "" for each in found}
+    chains = catalogue.chains(session, named)
+    group_ids = {group.id for each in chains for group in each.groups}
+    groups = catalogue.rows(session, sfc_db.PortPairGroup.id, group_ids)
+    group_names = {row.id: row.name or row.id for row in groups}
+    hosts = {host for each in chains for host in each.hosts}
+    dead = hosts - {
+        host
+        for host, row in catalogue.agents(session, hosts).items()
+        if not agent_utils.is_agent_down(row.heartbeat_timestamp)
+    }
+    reports, stale = defaultdict[str, dict[str, Report]](dict), defaultdict[str, set[str]](set)
+    for row in catalogue.rows(session, models.Report.port_chain_id, named):
+        reports[row.port_chain_id][row.host] = msgspec.convert(row.report, Report)
+        if timeutils.is_older_than(row.reported_at, 3 * rpc.REPORT_INTERVAL):
+            stale[row.port_chain_id].add(row.host)
+    return [
+        {
+            "id": chain.id,
+            "name": named[chain.id],
+            "project_id": chain.project_id,
+            **asdict(chain.plan),
+            **standing.of(
+                chain,
+                reports[chain.id],
+                frozenset(dead | stale[chain.id]),
+                {chain.name: named[chain.id] or chain.id}
+                | {each.name: group_names[each.id] for each in chain.groups},
+            ),
+        }
+        for chain in chains
+    ]
