@@ -119,8 +119,8 @@ PREVIOUS = Register("xreg5")
 """A neighbour: its MAC, and in the top 16 bits the VLAN that leads to it."""
 PACKET_MARK = Register("reg12")
 INSTANCE = Register("reg13")
-"""An instance's id, an Errand, and the bits of the packet's ports that a NAT is chosen by."""
-ID_MASK, PORT_BITS_MASK = 0xFF, 0xFFFF0000
+"""An instance's id, an Errand, and the bits of a header that an instance is chosen by."""
+ID_MASK, KEY_MASK = 0xFF, 0xFFFF0000
 DOWN = Register("reg14")
 """A bit for each instance of the function that is down."""
 CLEAR_REGISTERS = ",".join(f"set_field:0->xxreg{number}" for number in range(4))

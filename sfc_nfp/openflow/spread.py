@@ -9,7 +9,7 @@ from enum import IntEnum
 from typing import Protocol
 
 from nfp_analyzer.fields import Direction
-from sfc_nfp.openflow.pipeline import DOWN, ID_MASK, INSTANCE, PORT_BITS_MASK, Table, hop_id
+from sfc_nfp.openflow.pipeline import DOWN, ID_MASK, INSTANCE, KEY_MASK, Table, hop_id
 
 SHARES = 128
 _SYMMETRIC_HASH = 1 << 32
@@ -24,7 +24,7 @@ class Group(IntEnum):
     SYMMETRIC = 4
     """Hashes both directions alike, but for UDP only by address."""
     ONE_WAY = 5
-    BY_PORTS = 6
+    KEYED = 6
 
     def number(self, chain: int, slot: int) -> int:
         return self << 20 | hop_id(chain, slot, Direction.FORWARD)
@@ -33,7 +33,7 @@ class Group(IntEnum):
 _METHODS = {
     Group.SYMMETRIC: f"dp_hash,selection_method_param={_SYMMETRIC_HASH}",
     Group.ONE_WAY: "dp_hash",
-    Group.BY_PORTS: f"hash,fields({INSTANCE.name}={PORT_BITS_MASK:#x})",
+    Group.KEYED: f"hash,fields({INSTANCE.name}={KEY_MASK:#x})",
 }
 
 

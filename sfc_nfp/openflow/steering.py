@@ -10,8 +10,8 @@ The invariant: a packet leaves an instance only if the replies to it will come b
 from collections.abc import Callable, Iterator, Mapping
 from enum import IntFlag
 
-from nfp_analyzer import affinity
-from nfp_analyzer.fields import Direction, Family, Field, Protocol
+from nfp_analyzer import affinity, traffic
+from nfp_analyzer.fields import Family, Field, Protocol
 from nfp_analyzer.function import Mode
 from nfp_analyzer.match import one_of
 from nfp_analyzer.notation import joined, protocol_text, spell_matches
@@ -79,11 +79,10 @@ def write(
 
 def groups(site: Site) -> dict[int, str]:
     """Those that its flows use, as they are while every instance is up."""
-    by_ports = affinity.hides_sources(site.hop.function)
-    unused = (Group.SYMMETRIC, Group.ONE_WAY) if by_ports else (Group.BY_PORTS,)
     found = spread.groups(site.chain, site.slot, site.members)
-    for each in unused:
-        del found[each.number(site.chain, site.slot)]
+    if affinity.hides_sources(site.hop.function):
+        for unused in (Group.SYMMETRIC, Group.ONE_WAY):
+            del found[unused.number(site.chain, site.slot)]
     return found
 
 
@@ -150,11 +149,7 @@ def _pick(site: Site) -> None:
     if affinity.hides_sources(site.hop.function):
         _spread_by_ports(site)
     else:
-        # Without an entry, only the hash can keep the two directions together.
-        for family in Family:
-            recorded = joined(protocol_text(family, Protocol.UDP), Pin.RECORDED.holds)
-            site.add(Table.SPREAD, 10, recorded, _group(site, Group.ONE_WAY))
-        site.add(Table.SPREAD, 0, "", _group(site, Group.SYMMETRIC))
+        _spread_by_hash(site)
 
     deliver = joined("ct_clear", Table.DELIVER.go)
     site.add(Table.PICKED, 20, INSTANCE.has(0, ID_MASK), count=Counter.NO_INSTANCE)
@@ -163,21 +158,35 @@ def _pick(site: Site) -> None:
     site.add(Table.PICKED, 0, "", deliver)
 
 
+def _spread_by_hash(site: Site) -> None:
+    symmetric = _group(site, Group.SYMMETRIC)
+    # Without an entry, only the hash can keep the two directions together.
+    recorded = [joined(each, Pin.RECORDED.holds) for each in spell_matches([traffic.UDP])]
+    site.add(Table.SPREAD, 30, recorded, _group(site, Group.ONE_WAY))
+    site.add(Table.SPREAD, 20, spell_matches(traffic.TRANSPORT), symmetric)
+    # The hash takes in the protocol, which only the first of a datagram's IPv6 fragments shows.
+    for family in Family:
+        ends = f"{family.source}[0..7]", f"{family.destination}[0..7]"
+        site.add(Table.SPREAD, 10, protocol_text(family), _keyed(site, ends))
+    site.add(Table.SPREAD, 0, "", symmetric)
+
+
 def _spread_by_ports(site: Site) -> None:
     """A NAT keeps a client's port if it can, so clients with the same ports need the same instance.
 
-    A few bits of each port keep the cached flows few. The lowest is left out: Linux keeps it even.
+    The lowest bit is left out, since Linux keeps it even.
     """
-    ends = ("src", "dst") if site.hop.direction is Direction.FORWARD else ("dst", "src")
-    spread = _group(site, Group.BY_PORTS)
     for protocol in (Protocol.TCP, Protocol.UDP):
-        moves = (
-            f"move:{protocol.name.lower()}_{end}[1..8]->{INSTANCE.name}[{low}..{low + 7}]"
-            for end, low in zip(ends, (16, 24), strict=True)
-        )
-        kinds = [protocol_text(family, protocol) for family in Family]
-        site.add(Table.SPREAD, 10, kinds, *moves, spread)
-    site.add(Table.SPREAD, 0, "", spread)
+        name, kinds = protocol.name.lower(), [protocol_text(each, protocol) for each in Family]
+        site.add(Table.SPREAD, 10, kinds, _keyed(site, (f"{name}_src[1..8]", f"{name}_dst[1..8]")))
+    site.add(Table.SPREAD, 0, "", _group(site, Group.KEYED))
+
+
+def _keyed(site: Site, ends: tuple[str, str]) -> str:
+    """Chooses by 8 bits of the source and of the destination, which keeps the cached flows few."""
+    near, far = ends[site.hop.direction], ends[site.hop.direction.opposite]
+    key = f"move:{near}->{INSTANCE.name}[16..23],move:{far}->{INSTANCE.name}[24..31]"
+    return joined(key, _group(site, Group.KEYED))
 
 
 def _deliver(site: Site, copy: Callable[[Member], str] | None) -> None:

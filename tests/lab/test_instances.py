@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import struct
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -138,15 +139,19 @@ class Scene:
         client.connect((SERVER, KEPT))
         server = self.stack.enter_context(self.listener.accept()[0])
         server.settimeout(PATIENCE)
+        self.stack.callback(abort, client, server)
         return Talk(client, server, server.getpeername())
 
-    def ping(self):
-        client = self.lab.client.namespace
+    def ping(self, source=CLIENT, server=SERVER):
+        six, client = ":" in source, self.lab.client.namespace
+        family = socket.AF_INET6 if six else socket.AF_INET
+        protocol = socket.IPPROTO_ICMPV6 if six else socket.IPPROTO_ICMP
         client.sysctl({"ipv4/ping_group_range": "0 0"})
-        with client.socket(socket.AF_INET, socket.SOCK_DGRAM, socket.IPPROTO_ICMP) as pinger:
+        with client.socket(family, socket.SOCK_DGRAM, protocol) as pinger:
             pinger.settimeout(PATIENCE)
+            pinger.bind((source, 0))
             for size in (8, 4000, 8):
-                pinger.sendto(b"\x08".ljust(size, b"\0"), (SERVER, 0))
+                pinger.sendto(bytes([128 if six else 8]).ljust(size, b"\0"), (server, 0))
                 assert len(pinger.recv(9000)) == size
 
     def mixed(self, each):
@@ -185,6 +190,14 @@ def converse(talks, size=0):
     for each in talks:
         each.back(size)
         each.forth(size)
+
+
+def abort(*ends):
+    """A FIN that cannot get through would be repeated into a later test."""
+    for each in ends:
+        if each.fileno() >= 0:
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            each.close()
 
 
 def silent(receiver):
@@ -360,8 +373,28 @@ def test_a_full_zone_stops_a_nat_but_not_a_firewall(scene):
     scene.start("nat", size=4)
     talks = [scene.udp(to=RANDOM) for _ in range(4)]
     scene.client(to=RANDOM).send(b"one too many")
-    until(lambda: scene.counted(Counter.UNJUDGED) == 1)
+    until(lambda: scene.counted(Counter.UNJUDGED))
+    assert silent(talks[0].server)
     converse(talks)
+
+
+def test_the_pings_between_two_hosts_keep_together_in_fragments_too(scene):
+    scene.start("fw")
+    sources = [f"fd00:7::{number}" for number in range(1, 13)]
+    added = [f"{each}/128 dev {END_DEVICE}" for each in sources]
+    scene.lab.client.namespace.ip(f"address add {each}" for each in added)
+    scene.stack.callback(scene.lab.client.namespace.ip, [f"address del {each}" for each in added])
+    before, used = instances.loads(scene.switch, scene.change.record), set()
+    for source in sources:
+        scene.ping(source, str(scene.lab.target(Family.IPV6)))
+        scene.switch.settle()
+        after = instances.loads(scene.switch, scene.change.record)
+        # The ends may resolve each other meanwhile, with a packet or two.
+        gains = {name: after[name].packets - before[name].packets for name in after}
+        assert max(gains.values()) >= 10
+        used.add(max(gains, key=gains.get))
+        before = after
+    assert used == {"fw-in", "fw-in2"}
 
 
 def test_without_the_plugin_a_nat_drops_fragments(scene):
@@ -402,8 +435,16 @@ def test_routers_with_macs_of_their_own(scene, declared):
     assert opened() == [False, False, True]
 
 
-def test_offload_comes_first_and_the_whole_chain_fits_the_datapath(scene):
-    scene.start("nat", "fw", "ids", authoritative=["nat"])
+def test_the_whole_chain_fits_the_datapath(scene):
+    scene.start("nat", "fw", "ids", authoritative=["nat", "fw"])
+    talks = [*scene.mixed(20), scene.udp(size=4000)]
+    converse(talks)
+    converse(talks[-1:], size=4000)
+    scene.ping()
+
+
+def test_offload_comes_before_the_choice_of_an_instance(scene):
+    scene.start("nat", authoritative=["nat"])
     # The switch learns the client's MAC from this one, which stays with an instance.
     first = scene.udp()
     converse([first])
