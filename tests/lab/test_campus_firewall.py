@@ -58,7 +58,8 @@ def generated() -> str:
             f"-A ranges_{vlan} -j LOG_DROP",
             f"-A FORWARD -d {network}.0/24 -o eth1.{vlan} -j filter_{vlan}",
         ]
-        services = [(rng.randrange(2, 250), rng.choice((22, 25, 80, 443))) for _ in range(40)]
+        ports = (22, 22, *rng.choices((25, 80, 443), k=38))
+        services = [(rng.randrange(2, 250), port) for port in ports]
         lines += [
             f"-A filter_{vlan} -d {network}.{host} -p tcp {opening} --dport {port} -j ACCEPT"
             for host, port in [*services, (36, PORT)]

@@ -24,6 +24,7 @@ PATIENCE = 0.3
 PACKETS_A_SECOND = 4000
 _LONGEST_RUN = 600
 _SLICE = 16
+_HEAD_START = 0.02
 
 _ETHER_TYPES = {Family.IPV4: b"\x08\x00", Family.IPV6: b"\x86\xdd"}
 _ARP = b"\x08\x06"
@@ -133,7 +134,10 @@ class _Player:
         while time.monotonic() < deadline:
             sent = 0
             while self._ready and sent < _SLICE:
-                sent += self._advance(*self._ready.popleft())
+                number, seen = self._ready.popleft()
+                sent += self._advance(number, seen)
+                if seen is None and self._conversations[number].counted:
+                    self._let_pass(number)
             time.sleep(sent / PACKETS_A_SECOND)
             if self._receive(0) or self._ready or not self._is_silent():
                 continue
@@ -142,6 +146,12 @@ class _Player:
             for number in list(self._waiting):
                 self._resume(number)
         raise LabError(f"the chain was still sending packets after {_LONGEST_RUN} s")
+
+    def _let_pass(self, number: int) -> None:
+        """The switch keeps no order between connections whose packets it gets in one batch."""
+        deadline = time.monotonic() + _HEAD_START
+        while number in self._waiting and (left := deadline - time.monotonic()) > 0:
+            self._receive(left)
 
     def _is_silent(self) -> bool:
         if self._receive(PATIENCE):

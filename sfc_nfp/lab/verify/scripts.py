@@ -37,6 +37,8 @@ class Conversation:
     script: Callable[[Voice], Script]
     numbered: bool = True
     has_fragments: bool = False
+    counted: bool = False
+    """A rule counts it with others, so its fate depends on which of them come first."""
 
 
 def _opener(*sent: bytes) -> Step:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from nfp_analyzer.behaviour import Rule
 from nfp_analyzer.fields import PORT_PROTOCOLS, TCP_FLAG, Direction, Family, Field, Protocol
 from nfp_analyzer.function import Mode
-from nfp_analyzer.match import Match, Packet
+from nfp_analyzer.match import Match, Packet, contains
 from nfp_analyzer.match_syntax import DEFAULT_TTL
 from nfp_analyzer.plan import Policy
 from nfp_analyzer.trace import Verdict, trace
@@ -44,6 +44,13 @@ class Traffic:
         self._aims = Aims(policy, ends, self._random)
         self._routers = sum(each.mode is Mode.ROUTED for each in policy.functions)
         self._serial_numbers = count()
+        self._counting = [
+            match
+            for function in policy.functions
+            for rule in (function.behaviour.rules() if function.behaviour else ())
+            if any(hits > 1 for _, hits in rule.idle.checks)
+            for match in rule.matches
+        ]
 
     def generated(self) -> list[Conversation]:
         matches = list(self._matches())
@@ -175,13 +182,22 @@ class Traffic:
                 packet, title, scripts.brief if _has_own_port(packet) else in_turn
             )
         script = partial(scripts.given, described=[(self._flow(packet), packet)])
-        return Conversation(title, Direction(packet[Field.DIRECTION]), script)
+        return self._opening_with(packet, title, script)
 
     def _conversation(
         self, packet: Packet, title: str, script: Callable[[Flow, Voice], Script]
     ) -> Conversation:
         flow = self._flow({Field.NW_TOS: self._random.choice(_TOS_VALUES), **packet})
-        return Conversation(title, Direction(packet[Field.DIRECTION]), partial(script, flow))
+        return self._opening_with(packet, title, partial(script, flow))
+
+    def _opening_with(
+        self, packet: Packet, title: str, script: Callable[[Voice], Script]
+    ) -> Conversation:
+        counted = any(
+            all(contains(match[field], packet[field]) for field in match.keys() & packet.keys())
+            for match in self._counting
+        )
+        return Conversation(title, Direction(packet[Field.DIRECTION]), script, counted=counted)
 
     def _flow(self, packet: Packet) -> Flow:
         family, protocol = Family(packet[Field.FAMILY]), packet.get(Field.NW_PROTO, 0)
