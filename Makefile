@@ -41,4 +41,5 @@ all-packages:
 $(VENV): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'
+	$(BIN)/python -m compileall -q sfc_nfp analyzer queueing
 	touch $@
