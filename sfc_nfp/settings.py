@@ -133,6 +133,11 @@ def load(args: argparse.Namespace) -> Settings:
             raise InputError(
                 f"{bridge!r} is not a bridge name: use up to 15 letters, digits, '_', '.' and '-'"
             ) from error
+    return read(conf)
+
+
+def read(conf: cfg.ConfigOpts) -> Settings:
+    """From options that have been registered and parsed."""
     try:
         values = dict(conf[GROUP])
     except cfg.Error as error:

@@ -48,18 +48,18 @@ def claims(policy: Policy) -> Claims:
         return _claim(classifier, there), Claim()
     if there == ({},):
         return _claim(classifier, there), Claim(there)
-    replies = _replies(_through(policy, there, Direction.FORWARD, guessing=False))
+    answers = replies(_through(policy, there, Direction.FORWARD, guessing=False))
     # Connections seldom open from a server's port, and a translation to an unknown address takes
     # in everything. Neither should keep other chains off the port, so those are only related.
-    opening = tuple(match for match in replies if Field.TP_SRC not in match)
+    opening = tuple(match for match in answers if Field.TP_SRC not in match)
     images = _beyond(opening, _through(policy, opening, Direction.REVERSE, guessing=False))
-    named = [match for match in _replies(images) if match.keys() & (_ADDRESSES - {Field.FAMILY})]
+    named = [match for match in replies(images) if match.keys() & (_ADDRESSES - {Field.FAMILY})]
     own = classifier + _whole(_beyond(there, named))
     while True:
-        back = _replies(_through(policy, there, Direction.FORWARD, guessing=True))
-        more = _beyond(there, _replies(_through(policy, back, Direction.REVERSE, guessing=True)))
+        back = replies(_through(policy, there, Direction.FORWARD, guessing=True))
+        more = _beyond(there, replies(_through(policy, back, Direction.REVERSE, guessing=True)))
         if not more:
-            return _claim(own, there), _claim(_whole(replies), back)
+            return _claim(own, there), _claim(_whole(answers), back)
         there = _beyond(more, there) + more
 
 
@@ -96,7 +96,7 @@ def _keeping(matches: Iterable[Match], fields: Iterable[str]) -> tuple[Match, ..
     return _distinct({f: values for f, values in match.items() if f in kept} for match in matches)
 
 
-def _replies(matches: Iterable[Match]) -> tuple[Match, ...]:
+def replies(matches: Iterable[Match]) -> tuple[Match, ...]:
     return tuple({_REPLY_FIELD[f]: values for f, values in match.items()} for match in matches)
 
 

@@ -75,6 +75,8 @@ class Function:
     """The switch has somewhere to write what its logging rules would have logged."""
     refreshed: bool = False
     """Its rules change as it runs, so the switch follows them only while they are fresh."""
+    readdressed: bool = False
+    """Each frame gets its MAC on the way to it, so a router takes them all."""
     best_effort: bool = False
     bypass: bool = False
     """Traffic may go past it while it has no healthy instance."""

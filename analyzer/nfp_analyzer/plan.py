@@ -33,6 +33,8 @@ class Policy:
     speculate: bool = False
     reorder: bool = False
     shadow: bool = False
+    recirculations: int = 0
+    """How many a packet needs on its way out of the chain. With any, it needs one on the way in."""
 
 
 @dataclass(frozen=True, slots=True)

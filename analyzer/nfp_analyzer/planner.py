@@ -86,8 +86,8 @@ def _treatments(
 ) -> Iterator[Treatment]:
     several = sum(each.instances > 1 for each in policy.functions)
     # A packet needs two to find one of several instances, and one as it leaves another.
-    budget = MAX_RECIRCULATIONS - 2 * (several > 0) - (several > 1)
-    spent = surcharge = 0
+    budget = MAX_RECIRCULATIONS - policy.recirculations - 2 * (several > 0) - (several > 1)
+    spent, surcharge = 0, min(policy.recirculations, 1)
     for function in policy.functions:
         if function.name in too_large:
             text = f"its rules need over {MAX_NODES:,} BDD nodes, so only its role is known"

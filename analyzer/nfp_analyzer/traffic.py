@@ -8,13 +8,13 @@ from nfp_analyzer.match import Match, masked, network_range, one_of, ranges
 
 Network = IPv4Network | IPv6Network
 
-_WHOLE: Match = {Field.FRAGMENT: one_of(0)}
+WHOLE: Match = {Field.FRAGMENT: one_of(0)}
 _FIN, _SYN, _RST, _PSH, _ACK, _URG, *_ = TCP_FLAG.values()
 
 
 def _tcp(*flags: int, mask: int) -> Match:
     values = ranges(part for each in flags for part in masked(Field.TCP_FLAGS, each, mask))
-    return {Field.NW_PROTO: one_of(Protocol.TCP), Field.TCP_FLAGS: values, **_WHOLE}
+    return {Field.NW_PROTO: one_of(Protocol.TCP), Field.TCP_FLAGS: values, **WHOLE}
 
 
 def _icmp(family: Family, *types: int) -> Match:
@@ -22,12 +22,12 @@ def _icmp(family: Family, *types: int) -> Match:
         Field.FAMILY: one_of(family),
         Field.NW_PROTO: one_of(family.icmp),
         Field.ICMP_TYPE: one_of(*types),
-        **_WHOLE,
+        **WHOLE,
     }
 
 
-UDP: Match = {Field.NW_PROTO: one_of(Protocol.UDP), **_WHOLE}
-TRANSPORT: tuple[Match, ...] = ({Field.NW_PROTO: one_of(Protocol.TCP, Protocol.UDP), **_WHOLE},)
+UDP: Match = {Field.NW_PROTO: one_of(Protocol.UDP), **WHOLE}
+TRANSPORT: tuple[Match, ...] = ({Field.NW_PROTO: one_of(Protocol.TCP, Protocol.UDP), **WHOLE},)
 FRAGMENTS: tuple[Match, ...] = ({Field.FRAGMENT: one_of(1)},)
 ERRORS = tuple(_icmp(family, *ICMP_ERRORS[family]) for family in Family)
 ECHOES = (_icmp(Family.IPV4, 0, 8), _icmp(Family.IPV6, 128, 129))

@@ -14,6 +14,12 @@ SOLICITOR = IPv6Address("fe80::6e66:70ff:fe70:726f")
 FRAME = "frame"
 
 _TOKENS = f"{TOKEN_PREFIX.hex(':')}:00:00:00:00/ff:ff:00:00:00:00"
+ANSWERS = (
+    f"dl_type={ETH_TYPE:#x}",
+    f"arp,arp_tha={_TOKENS}",
+    *(f"icmp6,dl_dst={_TOKENS}", f"icmp6,icmp_type=135,nd_target={SOLICITOR}"),
+)
+"""To a frame, to ARP and to a solicitation. A reader's copies stay in one cached flow."""
 _PRIORITY = 1000
 
 
@@ -42,9 +48,6 @@ def probe_flows(chain: int, function: Function, ports: Pair) -> list[Flow]:
 
 
 def _answers(question: str) -> tuple[str, ...]:
-    """A reader's matches name only the type, so that its copies stay in one cached flow."""
     if question == FRAME:
-        return (f"dl_type={ETH_TYPE:#x}",)
-    if ":" in question:
-        return f"icmp6,dl_dst={_TOKENS}", f"icmp6,icmp_type=135,nd_target={SOLICITOR}"
-    return (f"arp,arp_tha={_TOKENS}",) if question else ()
+        return ANSWERS[:1]
+    return ANSWERS[2:] if ":" in question else ANSWERS[1:2] if question else ()

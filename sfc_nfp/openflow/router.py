@@ -48,6 +48,8 @@ def write(site: Site) -> None:
         if interface.mac:
             match = joined(tag(interface), f"dl_dst={interface.mac}")
             site.add(Table.ADDRESSED, 100, match, Fact.ADDRESSED.note)
+    if function.readdressed:
+        site.add(Table.ADDRESSED, 100, joined(UNTAGGED, _UNICAST), Fact.ADDRESSED.note)
     _routes(site, direction, Table.NEXT_HOP, NEXT, Fact.NEXT_KNOWN)
     for address in set(nat_addresses(site)):
         site.add(Table.NEXT_HOP, _LEARNED_PRIORITY + 1, _within(address, source=False))

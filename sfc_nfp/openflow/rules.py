@@ -8,6 +8,7 @@ from nfp_analyzer.fields import Direction, Family, Field
 from nfp_analyzer.flatten import Entry, FlatTable, Raise, Undecided
 from nfp_analyzer.match import Match
 from nfp_analyzer.notation import joined
+from nfp_analyzer.plan import Hop
 from sfc_nfp.openflow import log, matches
 from sfc_nfp.openflow.pipeline import (
     DNAT,
@@ -70,6 +71,14 @@ def write(site: Site) -> None:
             down = RETURNED.has(0, entry.down) if entry.down else ""
             key = joined(_hops(site, entry.match), searched, down)
             _entry(site, _TOP - position, key, entry, _actions(site, flat, entry))
+
+
+def flow_count(hop: Hop) -> int:
+    """About how many flows `write` makes."""
+    entries = (
+        entry for flat in (hop.offload.tables if hop.offload else ()) for entry in flat.entries
+    )
+    return sum(1 for entry in entries for _ in matches.flows("", entry.match, "", _TOP, [""]))
 
 
 def _hops(site: Site, match: Match) -> str:

@@ -14,7 +14,7 @@ Operation: TypeAlias = dict[str, Any]
 _COLUMNS = {
     "Bridge": ["_uuid", "name", "ports", "fail_mode", "datapath_type", "external_ids"],
     "Port": ["_uuid", "interfaces"],
-    "Interface": ["_uuid", "name", "ofport", "mtu"],
+    "Interface": ["_uuid", "name", "ofport", "mtu", "mtu_request"],
     "Open_vSwitch": ["other_config"],
 }
 _ROOT = {"table": "Open_vSwitch", "where": []}
@@ -52,7 +52,9 @@ def read(switch: Switch) -> Bridge:
         row["fail_mode"] == "secure",
         row["datapath_type"] or "system",
         {
-            each["name"]: Port(each["ofport"], _number(each["mtu"]) or 1500)
+            each["name"]: Port(
+                each["ofport"], _number(each["mtu"]) or _number(each["mtu_request"]) or 1500
+            )
             for each in interfaces
             if each["_uuid"][1] in ours and _number(each["ofport"]) > 0
         },
@@ -111,12 +113,17 @@ def write(
     ]
     where = [["_uuid", "==", ["uuid", found.uuid]]]
     mutation = {"op": "mutate", "table": "Bridge", "where": where, "mutations": mutations}
-    if not settings:
+    if settings:
+        configure(switch, [mutation, *settings])
+    else:
         switch.transact(mutation)
-        return
+
+
+def configure(switch: Switch, operations: Sequence[Operation]) -> None:
+    """One transaction, which ovs-vswitchd has carried out when this returns."""
     serials = {"op": "select", **_ROOT, "columns": ["cur_cfg", "next_cfg"]}
     count = {"op": "mutate", **_ROOT, "mutations": [["next_cfg", "+=", 1]]}
-    wanted = switch.transact(mutation, *settings, count, serials)[-1]["rows"][0]["next_cfg"]
+    wanted = switch.transact(*operations, count, serials)[-1]["rows"][0]["next_cfg"]
     deadline = time.monotonic() + switch.timeout
     while switch.transact(serials)[0]["rows"][0]["cur_cfg"] < wanted:
         if time.monotonic() > deadline:

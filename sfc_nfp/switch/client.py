@@ -16,7 +16,6 @@ from typing import Any
 from nfp_analyzer.errors import InputError
 from sfc_nfp.switch import rpc
 
-_OPENFLOW = ("--protocols=OpenFlow15", "--no-names")
 _ROUNDS = 3
 _PROD_AFTER = 0.003
 _NO_FLOW = "table=253,cookie=0x5fc/-1"
@@ -31,13 +30,14 @@ class Switch:
     rundir: Path
     bridge: str
     timeout: int = 60
+    protocol: str = "OpenFlow15"
 
     def vsctl(self, *args: str) -> str:
         return self._run("ovs-vsctl", [f"--db=unix:{self.rundir / 'db.sock'}", *args])
 
     def ofctl(self, command: str, *args: str, stdin: str | None = None) -> str:
         """The bridge is put in after `command`."""
-        return self._run("ovs-ofctl", [*_OPENFLOW, command, self._target, *args], stdin)
+        return self._run("ovs-ofctl", [*self._openflow, command, self._target, *args], stdin)
 
     def bundle(self, commands: Iterable[str]) -> None:
         """All of them or none. They are as in a file for `ovs-ofctl bundle`."""
@@ -51,7 +51,7 @@ class Switch:
             control = Path(folder, "control")
             options = "--packet-in-format=nxt_packet_in2", f"--unixctl={control}"
             with subprocess.Popen(
-                ["ovs-ofctl", *_OPENFLOW, *options, "monitor", self._target, "65534"],
+                ["ovs-ofctl", *self._openflow, *options, "monitor", self._target, "65534"],
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,
@@ -63,6 +63,10 @@ class Switch:
                     yield child.stdout or ()
                 finally:
                     child.kill()
+
+    @property
+    def _openflow(self) -> tuple[str, ...]:
+        return f"--protocols={self.protocol}", "--no-names"
 
     @property
     def _target(self) -> str:
@@ -120,7 +124,7 @@ class Switch:
 
     def diff_flows(self, old: Path, new: Path) -> list[str]:
         """Lines that start with - or +. Two spellings of one flow count as the same."""
-        args = [*_OPENFLOW, "diff-flows", str(old), str(new)]
+        args = [*self._openflow, "diff-flows", str(old), str(new)]
         return self._run("ovs-ofctl", args, ok=(0, 2)).splitlines()
 
     def require(self) -> None:

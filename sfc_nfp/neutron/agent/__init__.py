@@ -1,0 +1,1 @@
+"""Runs port chains on a compute host, as an extension of Neutron's Open vSwitch agent."""

@@ -1,0 +1,152 @@
+"""Where a port chain runs, and the links that join it to its Neutron ports.
+
+One host, the anchor, runs the chain's whole program. Each of the program's ports is a link: a patch
+port to br-int, and from there the Neutron port itself or a tunnel to its host. Every host works the
+layout out alike from the description.
+"""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.fields import Direction
+from sfc_nfp.chain import Chain
+from sfc_nfp.neutron import translation
+from sfc_nfp.neutron.description import Group, Port, PortChain
+
+PREFIX = "nfp-"
+SIDES = ("ingress", "egress")
+_KEY_BITS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    name: str
+    """Of its port on the chains' bridge."""
+    side: Direction
+    """The direction of the packets that enter the function, or the chain, there."""
+    port: Port | None = None
+    """None at an end of the chain."""
+    group: Group | None = None
+
+    @property
+    def peer(self) -> str:
+        """Its port on br-int."""
+        return f"{self.name}-int"
+
+
+@dataclass(frozen=True)
+class Layout:
+    chain: PortChain
+    """Without the pairs and classifiers whose ports are bound nowhere."""
+
+    @staticmethod
+    def of(chain: PortChain) -> "Layout":
+        groups = tuple(
+            replace(each, pairs=tuple(p for p in each.pairs if p.ingress.host and p.egress.host))
+            for each in chain.groups
+        )
+        steering = tuple(each for each in chain.classifiers if each.source and each.source.host)
+        return Layout(replace(chain, groups=groups, classifiers=steering))
+
+    def check(self) -> None:
+        if self.chain.refusal:
+            raise InputError(self.chain.refusal)
+        for group in self.chain.groups:
+            if not group.pairs:
+                raise InputError(f"{group.name} has no port pair that is bound to a host")
+        if len(self.links) > 1 << _KEY_BITS:
+            raise InputError("the chain has too many ports")
+        ports = [*self.chain.ports()]
+        if len(self.chain.hosts) > 1 and not all(each.tunnel_ip for each in ports if each.host):
+            raise InputError(
+                "its ports are on several hosts, and one of them has no tunnel address"
+            )
+
+    def ends(self, side: Direction) -> list[Port]:
+        """The classifiers' source ports, or their destination ports."""
+        found = ((each.source, each.destination)[side] for each in self.chain.classifiers)
+        return list({port.id: port for port in found if port}.values())
+
+    @cached_property
+    def anchor(self) -> Port:
+        """A port on the host with most of the functions, or of equals, one with a source."""
+        ports = [*self.ends(Direction.FORWARD), *self.function_ports]
+        counts = Counter(port.host for port in self.function_ports)
+        return max(ports, key=lambda port: counts[port.host])
+
+    @cached_property
+    def outlet(self) -> Port | None:
+        """A port on the host where packets leave the chain, which must have the sources' network."""
+        sources = self.ends(Direction.FORWARD)
+        near = (p for p in self.chain.ports() if sources and p.network.id == sources[0].network.id)
+        return next(
+            (p for p in near if p.host == self.anchor.host), sources[0] if sources else None
+        )
+
+    @cached_property
+    def function_ports(self) -> list[Port]:
+        return [link.port for link in self.links if link.port]
+
+    @cached_property
+    def links(self) -> list[Link]:
+        """The two ends come first, by direction."""
+        return [*(Link(self._name(SIDES[side]), side) for side in Direction), *self._sides()]
+
+    def _sides(self) -> Iterator[Link]:
+        for group in self.chain.groups:
+            for pair in group.pairs:
+                for side, port in zip(Direction, (pair.ingress, pair.egress), strict=True):
+                    if side is Direction.FORWARD or not group.tap:
+                        yield Link(self._port_name(port, SIDES[side]), side, port, group)
+
+    def _name(self, what: str) -> str:
+        return f"{PREFIX}{self.chain.number}-{self.chain.id[:8]}-{what}"
+
+    def _port_name(self, port: Port, side: str) -> str:
+        return self._name(f"{port.id[:13]}-{side}")
+
+    @cached_property
+    def keys(self) -> dict[str, int]:
+        """Each link's tunnel key. It is hashed, so that it stays as other links come and go."""
+        taken: dict[int, str] = {}
+        for link in (*self.links[:2], *sorted(self.links[2:], key=lambda each: each.name)):
+            key = hashlib.sha256(link.name.encode()).digest()[0]
+            while key in taken:
+                key = (key + 1) % (1 << _KEY_BITS)
+            taken[key] = link.name
+        return {name: self.chain.number << _KEY_BITS | key for key, name in taken.items()}
+
+    @property
+    def serial_because(self) -> str | None:
+        """Copies, and the window's markers, are known only by the port that they return on."""
+        for group in self.chain.groups:
+            if group.shared:
+                return f"{group.name} is in another chain too"
+            if not group.tap and any(each.ingress.id == each.egress.id for each in group.pairs):
+                return f"a port pair of {group.name} has only one port"
+        return None
+
+    def document(self) -> dict[str, Any]:
+        written = translation.document(self.chain, self._port_name)
+        written["ports"] = {SIDES[link.side]: link.name for link in self.links[:2]}
+        if self.serial_because:
+            written["moves"] = []
+        for function in written["functions"]:
+            # It may be a router, which would answer no probe that is meant for a wire.
+            if function["kind"] == "opaque":
+                function.setdefault("mode", "routed")
+        return written
+
+    def load(self) -> Chain:
+        """With its classifier. This parses a tenant's rules."""
+        chain = translation.load(self.chain, self.document())
+        functions = tuple(replace(each, readdressed=True) for each in chain.policy.functions)
+        # Security groups take one at each end, and so does a packet that comes out of a tunnel.
+        far = any(port.host != self.anchor.host for port in self.function_ports)
+        policy = replace(chain.policy, functions=functions, recirculations=1 + far)
+        return replace(chain, policy=policy)

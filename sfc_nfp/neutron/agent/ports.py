@@ -1,0 +1,107 @@
+"""The ports of br-int: Neutron's, and those that the agent adds for the chains."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sfc_nfp.neutron.agent.layout import PREFIX
+from sfc_nfp.switch import bridge
+from sfc_nfp.switch.client import Switch
+
+TUNNEL = f"{PREFIX}vxlan"
+OUTLET = f"{PREFIX}outlet-int"
+"""Packets that leave a chain seem to come from it. What br-int floods to it is dropped."""
+TUNNEL_UDP_PORT = 4791
+_DEAD_VLAN = 4095
+"""Neutron's tag for a port that it has not wired. br-int floods nothing to such a port."""
+_OURS = "sfc-nfp"
+
+
+@dataclass(frozen=True, slots=True)
+class Ports:
+    named: Mapping[str, int]
+    """The OpenFlow numbers of our own, on either bridge."""
+    plugged: Mapping[str, int]
+    """Those of Neutron's, by id."""
+    vlans: Mapping[str, int]
+    """The local VLAN of each of Neutron's ports that has been wired."""
+    rows: Mapping[str, Any]
+    """Our own ports' UUIDs."""
+
+
+def read(switch: Switch) -> Ports:
+    columns = {
+        "Interface": ["name", "ofport", "external_ids"],
+        "Port": ["_uuid", "name", "tag", "external_ids"],
+    }
+    selects = ({"op": "select", "table": t, "where": [], "columns": c} for t, c in columns.items())
+    interfaces, ports = (each["rows"] for each in switch.transact(*selects))
+    rows = {each["name"]: each["_uuid"] for each in ports if _OURS in dict(each["external_ids"][1])}
+    tags = {each["name"]: each["tag"] for each in ports if isinstance(each["tag"], int)}
+    named, plugged, vlans = {}, {}, {}
+    for each in interfaces:
+        name, number = each["name"], each["ofport"]
+        if not isinstance(number, int) or number < 1:
+            continue
+        if name in rows:
+            named[name] = number
+        elif identity := dict(each["external_ids"][1]).get("iface-id"):
+            plugged[identity] = number
+            if tags.get(name, _DEAD_VLAN) != _DEAD_VLAN:
+                vlans[identity] = tags[name]
+    return Ports(named, plugged, vlans, rows)
+
+
+def add(
+    chains: Switch, integration: Switch, present: Ports, patches: Mapping[str, int], *, tunnel: bool
+) -> bool:
+    """`patches` has each one's name on the chains' bridge, and its MTU. Says if any was missing."""
+    operations: list[bridge.Operation] = []
+    added: dict[str, list[list[str]]] = {chains.bridge: [], integration.bridge: []}
+
+    def port(on: Switch, name: str, kind: str, options: Mapping[str, str], **more: int) -> None:
+        if name in present.rows:
+            return
+        row = f"row{len(operations)}"
+        interface = {"name": name, "type": kind, "options": ["map", [*options.items()]], **more}
+        values: dict[str, Any] = {"name": name, "interfaces": ["named-uuid", f"i{row}"]}
+        values["external_ids"] = ["map", [[_OURS, "true"]]]
+        if on is integration and name != OUTLET:
+            values["tag"] = _DEAD_VLAN
+        operations.append(
+            {"op": "insert", "table": "Interface", "uuid-name": f"i{row}", "row": interface}
+        )
+        operations.append({"op": "insert", "table": "Port", "uuid-name": row, "row": values})
+        added[on.bridge].append(["named-uuid", row])
+
+    for name, mtu in {**patches, OUTLET.removesuffix("-int"): 0}.items():
+        port(
+            chains, name, "patch", {"peer": f"{name}-int"}, **({"mtu_request": mtu} if mtu else {})
+        )
+        port(integration, f"{name}-int", "patch", {"peer": name})
+    if tunnel:
+        options = {"remote_ip": "flow", "key": "flow", "dst_port": str(TUNNEL_UDP_PORT)}
+        port(integration, TUNNEL, "vxlan", options)
+    if operations:
+        bridge.configure(
+            chains,
+            [*operations, *(_mutation(name, "insert", rows) for name, rows in added.items())],
+        )
+    return bool(operations)
+
+
+def remove(chains: Switch, integration: Switch, rows: Iterable[Any]) -> None:
+    if going := list(rows):
+        chains.transact(
+            *(_mutation(each.bridge, "delete", going) for each in (chains, integration))
+        )
+
+
+def _mutation(name: str, how: str, rows: list[Any]) -> bridge.Operation:
+    mutations = [["ports", how, ["set", rows]]]
+    return {
+        "op": "mutate",
+        "table": "Bridge",
+        "where": [["name", "==", name]],
+        "mutations": mutations,
+    }
