@@ -152,7 +152,7 @@ def _print(report: Report) -> None:
     if report.unrepeatable:
         output.print_line(
             f"In {report.unrepeatable} conversations or alerts the serial chain differs from "
-            "itself, and the plan agrees with one of its two runs."
+            "itself, and the plan agrees with one of its two runs; or a rate limit decides."
         )
     count = report.differences
     verdict = f"{count or 'No'} difference{'s' * (count > 1)}"

@@ -66,6 +66,7 @@ def generated() -> str:
         ]
     lines += [
         "-A FORWARD -o eth1.110 -j ACCEPT",
+        "-A FORWARD -m limit --limit 100/min -j REJECT",
         "-A FORWARD -j LOG_DROP",
         '-A LOG_DROP -m limit --limit 100/min -j LOG --log-prefix "dropped: "',
         "-A LOG_DROP -j DROP",

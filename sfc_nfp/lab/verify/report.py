@@ -1,15 +1,18 @@
 """Runs the serial chain and the plan in one lab, and says where they differ."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from nfp_analyzer.behaviour import Drop
+from nfp_analyzer.fields import Family
 from nfp_analyzer.match import Packet
-from nfp_analyzer.plan import Move, Plan
+from nfp_analyzer.plan import Move, Plan, Policy
 from sfc_nfp.chain import Chain
 from sfc_nfp.lab.ids import Alert
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.verify.compare import Comparison, Difference, Freedom
+from sfc_nfp.lab.verify.packets import Header
 from sfc_nfp.lab.verify.player import Run, play
 from sfc_nfp.lab.verify.scripts import Conversation
 from sfc_nfp.lab.verify.traffic import Traffic
@@ -24,6 +27,7 @@ COUNTERS = {
     Move.SKIP: "skipped",
 }
 """What `status` calls the packets that took each move."""
+_UNREACHABLE = {Family.IPV4: 3, Family.IPV6: 1}
 
 
 class Outcome(NamedTuple):
@@ -126,7 +130,7 @@ def verify(
     if first.differences or missing or (extra and not policy.speculate):
         again = through(serial_chain, "the serial chain again, as a control", conversations)
         second = Comparison(again.run, planned.run, freedom, may_be_lost=lost)
-    confirmed = {each.conversation for each in second.differences}
+    confirmed = {each.conversation for each in unrationed(second.differences, policy)}
     return Report(
         conversations,
         serial,
@@ -139,6 +143,24 @@ def verify(
         + (missing - second.missing_alerts).total()
         + (extra - second.extra_alerts).total(),
     )
+
+
+def unrationed(differences: Iterable[Difference], policy: Policy) -> Iterator[Difference]:
+    """Without the answers of a function that rejects at a limited rate, which go by the clock."""
+    rationing = {
+        address.ip
+        for function in policy.functions
+        for rule in (function.behaviour.rules() if function.behaviour else ())
+        if rule.action == Drop(answers=True) and any("limit" in each for each in rule.unknown)
+        for address in function.sides.addresses
+    }
+    for each in differences:
+        alone = [arrival for arrival in (each.serial, each.planned) if arrival]
+        if rationing and len(alone) == 1 and not alone[0].fault:
+            header = Header(alone[0].data)
+            if header.source in rationing and header.icmp_type == _UNREACHABLE[header.family]:
+                continue
+        yield each
 
 
 def _outcome(lab: Lab, chain: Chain, conversations: Sequence[Conversation]) -> Outcome:
