@@ -28,7 +28,7 @@ _COUNT_SECONDS = 10
 _PLUG_PATIENCE = 30
 
 
-class Extension(l2_extension.L2AgentExtension):  # type: ignore[misc]
+class Extension(l2_extension.L2AgentExtension):
     def __init__(self) -> None:
         """This runs before the agent lets br-int forward, which after a reboot has no hooks."""
         for group, options in settings.list_opts():

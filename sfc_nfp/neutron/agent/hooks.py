@@ -13,6 +13,7 @@ from typing import NamedTuple
 from nfp_analyzer import traffic as kinds
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Mode
+from nfp_analyzer.match import Match
 from nfp_analyzer.notation import UNTAGGED, joined, spell_matches
 from nfp_analyzer.plan import Claim
 from sfc_nfp.neutron.agent import traffic
@@ -114,7 +115,7 @@ def hooks(host: str, ports: Ports, chains: Sequence[Steered]) -> list[Hook]:
 def _shared(table: int, key: str, takers: Sequence[_Taker]) -> Iterator[Hook]:
     """What two chains may own is dropped: through one, it would get past the other's functions."""
     for priority, kind in ((_OWN, "own"), (_RELATED, "related")):
-        owned = defaultdict(list)
+        owned: dict[object, list[Match]] = defaultdict(list)
         for taker in takers:
             matches = getattr(taker.claim, kind)
             owned[taker.owner] += matches
@@ -232,7 +233,7 @@ class _Wiring:
         return joined(readdress, f"output:{self.ports.plugged[link.port.id]}")
 
     def _exit(self, link: Link) -> Iterator[Hook]:
-        """Into the sources' network, from a MAC of the chain's own, so that no port seems to move."""
+        """Into the sources' network, from a MAC of the chain's own, so no port seems to move."""
         layout = self.chain.layout
         vlan = self.ports.vlans.get(layout.outlet.id) if layout.outlet else None
         if not (layout.outlet and vlan and OUTLET in self.ports.named):

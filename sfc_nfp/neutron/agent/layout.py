@@ -81,7 +81,7 @@ class Layout:
 
     @cached_property
     def outlet(self) -> Port | None:
-        """A port on the host where packets leave the chain, which must have the sources' network."""
+        """A port on the host where packets leave the chain, which has the sources' network."""
         sources = self.ends(Direction.FORWARD)
         near = (p for p in self.chain.ports() if sources and p.network.id == sources[0].network.id)
         return next(

@@ -29,7 +29,7 @@ class Prepared:
     """For the switch. It takes all that the hooks send it, so it has no classifier."""
     plan: Mapping[str, Any] | None = None
     problem: str = ""
-    """Why it cannot run, if there is no `chain`, and otherwise why it is slower than it might be."""
+    """Why it cannot run, if there is no `chain`, and else why it is slower than it might be."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ def blocked(layout: Layout, revision: str = "", problem: str = "") -> Prepared:
 
 
 def prepare(layouts: Mapping[str, Layout], host: Host) -> list[Prepared]:
-    """`layouts` are by revision. Rules are read here only once a child process has survived them."""
+    """`layouts` are by revision. Rules are read here only once a child has survived them."""
     plain = {r: each for r, each in layouts.items() if not _has_rules(each)}
     ruled = {r: each for r, each in layouts.items() if r not in plain}
     analyses = [*_analyse([*plain.values()], host), *_confined([*ruled.values()], host)]
