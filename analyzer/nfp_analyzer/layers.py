@@ -141,7 +141,7 @@ def layered(behaviour: Behaviour) -> list[Layered]:
 
 def _unrepeated(rules: Sequence[Rule]) -> Iterator[Rule]:
     """Without those that open a way which is open already: an IDS's rules share a few headers."""
-    seen: set[Hashable] = set()
+    seen: set[tuple[int, type, bool]] = set()
     for rule in rules:
         if isinstance(rule.action, Accept | Drop) and not rule.marked:
             key = id(rule.matches), type(rule.action), not rule.unknown
