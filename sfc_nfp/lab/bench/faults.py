@@ -84,7 +84,7 @@ class _Way(NamedTuple):
 _WAYS = {
     "serial": _Way((), "ids", "visited"),
     "mirrored": _Way((Move.MIRROR,), "ids", "mirrored"),
-    "joined": _Way((Move.JOIN,), "marker", "joined"),
+    "joined": _Way((Move.JOIN,), "fw", "joined"),
     "offloaded": _Way((Move.OFFLOAD, Move.MIRROR), "fw", "offloaded"),
 }
 _ORDERS: tuple[tuple[str, ...], ...] = (
