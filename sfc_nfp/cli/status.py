@@ -10,7 +10,9 @@ from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from sfc_nfp import settings
-from sfc_nfp.cli import bridge, output
+from sfc_nfp.cli import bridge, output, shadow_report
+from sfc_nfp.shadow import process as shadow
+from sfc_nfp.sizing import advice
 from sfc_nfp.supervisor import presence
 from sfc_nfp.switch import instances
 from sfc_nfp.switch.bridge import read
@@ -80,6 +82,8 @@ def _add_supervision(chain: _Report, said: Mapping[str, Any] | None) -> None:
 
 
 def _add_details(chain: _Report, switch: Switch, record: Record, core_budget: int) -> None:
+    chain["advice"] = advice(switch, record, core_budget, chain.get("rate"))
+    chain["shadow"] = shadow.report(switch, record)
     if any(len(function.instances) > 1 for function in record.functions.values()):
         loads = instances.loads(switch, record)
         for each in (each for function in chain["functions"] for each in function["instances"]):
@@ -174,6 +178,8 @@ def _print_chain(chain: _Report) -> None:
             for name, values in chain["apps"].items()
         ],
     )
+    if chain.get("shadow"):
+        shadow_report.show(chain["shadow"])
     for line in _notes(chain):
         output.print_line(line)
 

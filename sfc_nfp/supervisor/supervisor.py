@@ -20,6 +20,7 @@ from typing import Any, Self
 from nfp_analyzer.errors import InputError
 from sfc_nfp.chain import Chain
 from sfc_nfp.settings import Settings
+from sfc_nfp.shadow import process as shadow
 from sfc_nfp.supervisor.events import LOG, Events
 from sfc_nfp.supervisor.keeper import RETRY_SECONDS, Keeper, Surroundings
 from sfc_nfp.supervisor.monitor import Link, Notice, Verdicts
@@ -37,6 +38,7 @@ _CHAINS_A_SECOND = 200
 _SURVEY_SECONDS = 1.0
 _SURVEY_SHARE = 0.1
 """Of the time, at most, on a bridge with many chains."""
+_UNWATCHED = "its shadow's watcher had ended"
 _OTHER_WRITER = "another writer had changed it"
 
 
@@ -228,7 +230,10 @@ class Supervisor:
             record.same_as(found.records.get(name)) and name not in found.leftovers
         ):
             self._overwritten.pop(name, None)
-            return status.fault(found, record, programmed) if record else None
+            if record is None:
+                return None
+            unwatched = keeper.edition.live.policy.shadow and shadow.stopped(self.switch, record)
+            return status.fault(found, record, programmed) or (_UNWATCHED if unwatched else None)
         # An operator's change is in the history only a moment after it is in the switch.
         waited = now - self._overwritten.setdefault(name, now)
         return _OTHER_WRITER if waited > _SURVEY_SECONDS else None

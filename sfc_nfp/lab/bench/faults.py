@@ -43,6 +43,7 @@ CONNECTIONS = 16
 
 _DEADLINE = 60
 _PATIENCE = 10
+_CLOSED_PORT = 5099
 _BANNED = Stream(5004, allowed=True, client="10.1.0.66")
 _STREAMS = (
     *(Stream(port, allowed=True) for port in (5001, 5002, 5003)),
@@ -179,12 +180,13 @@ class _Trial:
             before = now
         tally = self._tally(_PATIENCE)
         figures, notes = self._result.figures, self._result.notes
-        figures["update_lost"], figures["connections_broken"] = len(tally.lost), tally.broken
+        figures["update_lost"], figures["connections_broken"] = len(tally.lost), len(tally.broken)
         notes.append(
             f"{UPDATES} updates in {tally.seconds:.0f} s, under {tally.sent / tally.seconds:,.0f} "
             f"packets a second and {min(UPDATES, CONNECTIONS)} TCP connections."
         )
-        for what, times in (("lost", tally.lost), ("bypassed", tally.bypassed)):
+        harm = {"lost": tally.lost, "bypassed": tally.bypassed, "broken": tally.broken}
+        for what, times in harm.items():
             blamed = Counter(names[bisect(starts, each) - 1] for each in times)
             notes += [f"{count:,} {what} in {name}" for name, count in blamed.most_common(5)]
 
@@ -230,7 +232,7 @@ class _Trial:
         self._supervisor = supervise(self._lab, [self._chain_file])
         self._until(self._supervised, "the supervisor did not come back")
         tally = self._tally(_PATIENCE)
-        self._result.figures["connections_broken"] += tally.broken
+        self._result.figures["connections_broken"] += len(tally.broken)
         return len(tally.lost)
 
     def _ban(self) -> float:
@@ -280,6 +282,10 @@ class _Trial:
         """The switch has that order, and packets are being counted the new way."""
 
         def counted() -> int:
+            # The open connections may all be the firewall's, and only a new one the switch's.
+            with self._lab.client.namespace.socket() as knock:
+                knock.setblocking(False)
+                knock.connect_ex((str(self._lab.target()), _CLOSED_PORT))
             functions = self._functions()
             if tuple(functions) != order:
                 raise LabError(f"{update} left the order {', '.join(functions)}")

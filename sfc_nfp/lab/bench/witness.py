@@ -49,7 +49,8 @@ class Tally:
     """When each forbidden or unmarked packet arrived."""
     lost: list[float] = field(default_factory=list)
     """When each allowed packet was sent that did not arrive."""
-    broken: int = 0
+    broken: list[float] = field(default_factory=list)
+    """When each TCP connection last spoke that has been reset or has fallen silent."""
     silences: dict[Stream, tuple[float, float]] = field(default_factory=dict)
     """The start and end of each allowed stream's longest."""
 
@@ -95,6 +96,7 @@ class _Conversation:
     turns: int = 0
     awaited: bytes = b""
     failed: bool = False
+    spoke: float = field(default_factory=time.time)
 
     def step(self) -> None:
         try:
@@ -103,7 +105,7 @@ class _Conversation:
                     raise ConnectionResetError
             with suppress(BlockingIOError):
                 if self.server and not self.awaited:
-                    self.turns += 1
+                    self.turns, self.spoke = self.turns + 1, time.time()
                     self.awaited = self.turns.to_bytes(4) * (_CHUNK // 4)
                     self.client.send(self.awaited)
                 data = self.client.recv(_CHUNK)
@@ -178,7 +180,8 @@ class _Traffic:
             self._receive()
         broken = {port for port, each in self._conversations.items() if each.failed}
         broken.update(silent() if patience else ())
-        tally.broken, tally.silences = len(broken), silences
+        tally.broken = [self._conversations[port].spoke for port in broken]
+        tally.silences = silences
         self._conversations = {p: c for p, c in self._conversations.items() if p not in broken}
         self._tally, self._began = Tally(), time.time()
         self._due = self._began
