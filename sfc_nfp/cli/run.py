@@ -3,11 +3,13 @@
 import argparse
 import logging
 import signal
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 from sfc_nfp import chainfile, settings
 from sfc_nfp.cli import bridge, output
+from sfc_nfp.cli.apply import report
 from sfc_nfp.supervisor import metrics
 from sfc_nfp.supervisor.events import LOG
 from sfc_nfp.supervisor.supervisor import Supervisor
@@ -22,6 +24,7 @@ class _Terminal(logging.Handler):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("chains", type=Path, nargs="+", metavar="CHAIN", help="a chain file")
+    parser.set_defaults(dry_run=False)
     bridge.add_options(parser)
 
 
@@ -33,18 +36,10 @@ def run(args: argparse.Namespace) -> int:
     LOG.addHandler(_Terminal())
     LOG.setLevel(logging.INFO)
     with supervisor, metrics.serve(supervisor, options.metrics_port) as port:
-        for change in supervisor.add(chains):
-            for sentence in change.plan.gives_up:
-                output.progress(sentence)
-        names = [chain.policy.name for chain in chains]
         url = f"http://{metrics.LOOPBACK}:{port}/metrics"
-        if args.format == "json":
-            output.print_json({"bridge": options.bridge, "chains": names, "metrics": url})
-        else:
-            output.print_line(
-                f"Supervising {', '.join(names)} on {options.bridge}; metrics at {url}"
-            )
-        print(end="", flush=True)
+        report(supervisor.add(chains), options.bridge, args, {"metrics": url})
+        sys.stdout.flush()
+        output.progress(f"Supervising {options.bridge}; metrics at {url}")
         with suppress(KeyboardInterrupt):
             supervisor.wait()
     return 0

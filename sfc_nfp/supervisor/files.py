@@ -23,14 +23,14 @@ class Watcher:
         stamps = [_stamp(path) for path in self.files.contents]
         if stamps == self._alike:
             return bool(Files(lookups=self.files.lookups).changed())
-        if unsettled(self.files.contents):
+        if unsettled(self.files.contents, QUIET_SECONDS):
             return False
         changed = bool(self.files.changed())
         self._alike = None if changed else stamps
         return changed
 
 
-def unsettled(paths: Iterable[Path], quiet: float = QUIET_SECONDS) -> Path | None:
+def unsettled(paths: Iterable[Path], quiet: float) -> Path | None:
     """One that may be half written. Half a file is often a valid one, with fewer rules."""
     for path in paths:
         stamp = _stamp(path)

@@ -26,6 +26,8 @@ from sfc_nfp.switch.history import Cause, History
 
 RETRY_SECONDS = 2.0
 DRAINING_SECONDS = 5.0
+_LONGEST_WAIT = 60.0
+"""Waits double up to this, since an update may hold traffic before it is refused."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,10 +68,13 @@ class Keeper:
         self._around, self._wake = around, wake
         self._path = Path(chain.origin.file)
         self._watcher = files.Watcher(chain.files) if watch else None
+        self._tried: files.Watcher | None = None
+        """Of the files that could be read, but not applied."""
         self._version: int | None = None
         self._serial = 0
         self._applied_at = 0.0
-        self._retry_at: dict[str, float] = {}
+        self._retries: dict[str, tuple[float, float]] = {}
+        """When each problem is tried again, and after how long a wait."""
         self._leases: dict[str, tuple[float, float]] = {}
         """When each one's rules were read, and when it ends."""
         self._refused: dict[str, bytes] = {}
@@ -137,25 +142,41 @@ class Keeper:
     def _reload(self) -> None:
         if self._watcher is None:
             return
-        if self.reload_wanted:
-            self._retry_at.pop("reload", None)
-        elif not self._watcher.changed():
-            if "reload" in self.problems and not files.unsettled(self._watcher.files.contents):
-                self._solved("reload")
+        asked, self.reload_wanted = self.reload_wanted, False
+        if not asked and not self._reload_is_due(self._watcher):
             return
+        chain = None
+        with self._reporting("reload", longest_wait=RETRY_SECONDS):
+            chain = self._load(0 if asked else files.QUIET_SECONDS)
+        if chain:
+            self._tried = files.Watcher(chain.files)
+            with self._reporting("update"):
+                change = self._install(chain)
+                self._watcher, self._tried = self._tried, None
+                self._note(Cause.RELOAD, change, "reloaded")
+
+    def _reload_is_due(self, watcher: files.Watcher) -> bool:
         if self._waits("reload"):
-            return
-        quiet = 0 if self.reload_wanted else files.QUIET_SECONDS
-        self.reload_wanted = False
-        with self._reporting("reload"):
-            chain = chainfile.load(self._path)
-            if path := files.unsettled(chain.files.contents, quiet) or _first_changed(chain):
-                raise InputError("it is still being written", Origin(str(path)))
-            if chain.policy.name != self.name:
-                raise InputError(f"`run` must be restarted to rename {self.name}", chain.origin)
-            change = self._install(chain)
-            self._watcher = files.Watcher(chain.files)
-            self._note(Cause.RELOAD, change, "reloaded")
+            return False
+        if self._tried and self._waits("update"):
+            return self._tried.changed()
+        if watcher.changed():
+            return True
+        failing = self.problems.keys() & {"reload", "update"}
+        if failing and not files.unsettled(watcher.files.contents, files.QUIET_SECONDS):
+            self._solved(*failing)
+        return False
+
+    def _load(self, quiet: float) -> Chain:
+        chain = chainfile.load(self._path)
+        path = files.unsettled(chain.files.contents, quiet) or next(
+            iter(chain.files.changed()), None
+        )
+        if path:
+            raise InputError("it is still being written", Origin(str(path)))
+        if chain.policy.name != self.name:
+            raise InputError(f"`run` must be restarted to rename {self.name}", chain.origin)
+        return chain
 
     def _refresh(self) -> None:
         for name, reader in self.edition.readers.items():
@@ -263,31 +284,29 @@ class Keeper:
         self._around.events.tell(self.name, cause, f"{text}: {_counts(change)}", noted=True)
 
     def _waits(self, topic: str) -> bool:
-        return topic in self.problems and time.monotonic() < self._retry_at.get(topic, 0)
+        return topic in self.problems and time.monotonic() < self._retries.get(topic, (0, 0))[0]
 
     def hurry(self) -> None:
         """The switch or its ports have changed, so what has failed may now succeed."""
-        self._retry_at.clear()
+        self._retries.clear()
 
     @contextmanager
-    def _reporting(self, topic: str) -> Iterator[None]:
+    def _reporting(self, topic: str, longest_wait: float = _LONGEST_WAIT) -> Iterator[None]:
         """An error ends the block, and is told once. `problems` is replaced, never changed."""
         try:
             yield
         except (InputError, OSError) as error:
             if self.problems.get(topic) != str(error):
                 self._around.events.tell(self.name, "error", f"{topic} failed: {error}")
+            waited = self._retries.get(topic, (0, 0))[1] if topic in self.problems else 0
+            wait = min(max(2 * waited, RETRY_SECONDS), longest_wait)
+            self._retries[topic] = time.monotonic() + wait, wait
             self.problems = {**self.problems, topic: str(error)}
-            self._retry_at[topic] = time.monotonic() + RETRY_SECONDS
         else:
             self._solved(topic)
 
     def _solved(self, *topics: str) -> None:
         self.problems = {k: v for k, v in self.problems.items() if k not in topics}
-
-
-def _first_changed(chain: Chain) -> Path | None:
-    return next(iter(chain.files.changed()), None)
 
 
 def _counts(change: Change) -> str:

@@ -9,7 +9,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from nfp_analyzer.errors import InputError
+from sfc_nfp.shadow import process as shadow
 from sfc_nfp.supervisor.supervisor import Supervisor
+from sfc_nfp.switch import bridge
+from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.status import status
 
 LOOPBACK = "127.0.0.1"
@@ -27,6 +30,7 @@ _GAUGES = {
 }
 _COUNTERS = {
     "events": ("What the supervisor has done or met.", ("chain", "kind")),
+    "shadow_packets": ("Packets of a chain in shadow.", ("chain", "counter")),
     "entered_packets": ("Packets that entered the chain.", ("chain",)),
     "function_packets": ("Packets, by what became of them.", ("chain", "function", "counter")),
 }
@@ -58,8 +62,17 @@ class _Collector(Collector):
             yield "instance_up", each[:3], not each.down
             yield "instance_probed", each[:3], each.probed
         with suppress(InputError):
-            for chain in status(supervisor.switch) if supervisor.connected else ():
-                yield from _chain(chain)
+            if supervisor.connected:
+                yield from _switch(supervisor.switch)
+
+
+def _switch(switch: Switch) -> Iterator[_Sample]:
+    for chain in status(switch):
+        yield from _chain(chain)
+    for name, record in bridge.read(switch).records.items():
+        report = shadow.report(switch, record) or {}
+        for counter in report.keys() & {"compared", "disagreements"}:
+            yield "shadow_packets", (name, counter), report[counter]
 
 
 def _chain(chain: dict[str, Any]) -> Iterator[_Sample]:

@@ -1,7 +1,7 @@
 """The process that probes instances and fails them over. No plan can hold up its interpreter.
 
-The supervisor sends it a mapping of chain names to `Watch`. It sends back `Link`, `Notice` and
-`Verdicts`, and ends when the supervisor does.
+The supervisor sends it each chain's new `Watch`, or None, by name. It sends back `Link`, `Notice`
+and `Verdicts`, and ends when the supervisor does.
 """
 
 import sys
@@ -111,7 +111,9 @@ class _Monitor:
     def _listen(self) -> None:
         try:
             while self._parent.poll():
-                self._waiting = self._parent.recv()
+                known = self._watched if self._waiting is None else self._waiting
+                merged = {**known, **self._parent.recv()}
+                self._waiting = {name: watch for name, watch in merged.items() if watch}
         except (EOFError, OSError):
             sys.exit()
 

@@ -39,8 +39,10 @@ class Watchman:
 
     def watch(self, chains: Mapping[str, Watch]) -> None:
         if chains != self._sent:
+            names = chains.keys() | self._sent.keys()
+            changed = {n: chains.get(n) for n in names if chains.get(n) != self._sent.get(n)}
             with suppress(OSError):
-                self._connection.send(chains)
+                self._connection.send(changed)
             self._sent = chains
 
     def close(self) -> None:

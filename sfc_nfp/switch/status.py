@@ -10,6 +10,7 @@ from typing import Any
 
 from sfc_nfp.openflow import pipeline
 from sfc_nfp.openflow.pipeline import SHARED, START, Counter, RuleId, Table
+from sfc_nfp.openflow.program import ABSENT
 from sfc_nfp.plugin import control
 from sfc_nfp.switch import bridge, bypass, instances
 from sfc_nfp.switch.apply import find
@@ -101,7 +102,12 @@ def fault(found: Bridge, record: Record, with_flows: Container[int]) -> str | No
     """Why the chain has to be applied again, if it has."""
     if record.id not in with_flows:
         return LOST
+    for each in (each for function in record.functions.values() for each in function.instances):
+        if record.numbers[each.name] == ABSENT and found.ports.keys() >= {*each.ports}:
+            return f"the ports of {each.name} are back"
     for port, number in record.numbers.items():
+        if number == ABSENT:
+            continue
         if port not in found.ports:
             return f"port {port} is gone"
         if found.ports[port].number != number:

@@ -232,6 +232,15 @@ def test_a_function_is_bypassed_only_while_it_is_down(site):
     assert "mute-in is down" not in site.supervisor.output()
 
 
+def test_a_stall_of_the_switch_or_the_monitor_is_no_evidence(site):
+    for pid in (site.lab.vswitch.daemon.process.pid, site.monitor()):
+        os.kill(pid, signal.SIGSTOP)
+        time.sleep(0.6)
+        os.kill(pid, signal.SIGCONT)
+        until(lambda: site.passes(53))
+    assert "fw-in is down" not in site.supervisor.output()
+
+
 def test_its_own_processes_are_started_again(site):
     [pid_file] = site.lab.vswitch.folder.glob("sfc-nfp-logger-*.pid")
     logger, monitor = pid_file.read_text(), site.monitor()
