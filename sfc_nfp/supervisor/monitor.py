@@ -174,9 +174,10 @@ class _Monitor:
         proofs = stored | self._proven(self._instances)
         kept = [e for e in self._instances if watched.get(e.chain) == self._watched[e.chain]]
         known = {(e.chain, e.ports, e.target): e for e in self._instances}
-        for name, watch in watched.items():
-            if watch != self._watched.get(name):
-                kept += self._members(watch.record, known, proofs)
+        new = [each.record for name, each in watched.items() if each != self._watched.get(name)]
+        states = instances.all_states(self._switch, new)
+        for record in new:
+            kept += self._members(record, known, proofs, states)
         for chain, function in list(self._bypassed):
             if watched.get(chain) != self._watched[chain]:
                 self._bypassed[chain, function] = 0
@@ -191,13 +192,13 @@ class _Monitor:
         record: Record,
         known: Mapping[tuple[str, tuple[str, ...], Target], _Instance],
         proofs: set[tuple[str, str]],
+        states: Mapping[str, instances.State],
     ) -> Iterator[_Instance]:
-        states = instances.states(self._switch, record.name)
         for name, function in record.functions.items():
             for member in function.instances:
                 ingress, egress = (record.numbers[port] for port in member.ports)
                 target = Target((ingress, egress), function.questions)
-                down = states.get(member.name, instances.State()).down
+                down = states[member.name].down
                 proven = {
                     s for s in target.sides if (member.ports[s], target.questions[s]) in proofs
                 }

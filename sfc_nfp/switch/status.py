@@ -59,7 +59,7 @@ def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
     switch.settle()
     flows = _flows(switch, _cookies(records[0].id) if name else pipeline.ALL_COOKIES)
     whole = {chain for chain, its in flows.items() if (START, Counter.ENTERED) in its.packets}
-    states = {k: v for r in records for k, v in instances.states(switch, r.name).items()}
+    states = instances.all_states(switch, records)
     shared = {c.name.lower(): _shared(switch, c) for c in (Counter.UNCLASSIFIED, Counter.AMBIGUOUS)}
     running: dict[int, control.Instance] = {}
     tso: dict[str, int] = {}

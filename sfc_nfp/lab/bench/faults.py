@@ -45,14 +45,14 @@ _DEADLINE = 60
 _PATIENCE = 10
 _CLOSED_PORT = 5099
 _BANNED = Stream(5004, allowed=True, client="10.1.0.66")
+_STOPPED_ELSEWHERE = 5070, 5071  # by marker, and by ips
 _STREAMS = (
     *(Stream(port, allowed=True) for port in (5001, 5002, 5003)),
     *(Stream(port, allowed=True, forward=False) for port in (5001, 5002)),
     _BANNED,
     Stream(69, allowed=False),  # by fw
     Stream(5005, allowed=False, forward=False),  # by fw's state
-    Stream(5070, allowed=False),  # by marker
-    Stream(5071, allowed=False),  # by ips
+    *(Stream(port, allowed=False) for port in _STOPPED_ELSEWHERE),
 )
 _ALLOWED = {each for each in _STREAMS if each.allowed}
 _FILES = {
@@ -174,7 +174,7 @@ class _Trial:
             now = f"{way} {', '.join(order)}"
             starts.append(time.time())
             names.append(f"update {number + 1} ({before} → {now})")
-            apply(self._lab.switch, variants[way, order])
+            self._until(partial(self._apply, variants[way, order]), f"{names[-1]} did not drain")
             self._record("update", way, wall_ms=1000 * (time.time() - starts[-1]))
             self._confirm(_WAYS[way], order, names[-1])
             before = now
@@ -277,6 +277,15 @@ class _Trial:
         functions = {each.name: each for each in chain.policy.functions}
         policy = replace(chain.policy, functions=tuple(functions[name] for name in order))
         return replace(chain, policy=policy)
+
+    def _apply(self, chain: Chain) -> bool:
+        """Whether it is complete. If not, it is applied again, as the supervisor would."""
+        switch = self._lab.switch
+        draining = apply(switch, chain).draining
+        # A new order may stop these ahead of the firewall, and the switch keeps an idle one 30 s.
+        for port in _STOPPED_ELSEWHERE if draining else ():
+            switch.appctl("dpctl/flush-conntrack", f"ct_nw_proto=17,ct_tp_dst={port}")
+        return not draining
 
     def _confirm(self, way: _Way, order: tuple[str, ...], update: str) -> None:
         """The switch has that order, and packets are being counted the new way."""
