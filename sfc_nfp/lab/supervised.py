@@ -9,18 +9,16 @@ from sfc_nfp.lab.namespace import Daemon
 
 
 def command(lab: Lab, *words: str | Path) -> list[str]:
-    """Its settings and state are in the lab's folder."""
+    """Its state is kept in the lab's folder, whatever the host's settings say."""
     folder = lab.vswitch.folder
-    settings = folder / "sfc-nfp.conf"
     values = {
-        "bridge": lab.switch.bridge,
-        "ovs_rundir": folder,
-        "state_path": folder / "state",
-        "metrics_port": 0,
+        "BRIDGE": lab.switch.bridge,
+        "OVS_RUNDIR": folder,
+        "STATE_PATH": folder / "state",
+        "METRICS_PORT": 0,
     }
-    if not settings.exists():
-        settings.write_text("[sfc_nfp]\n" + "".join(f"{k} = {v}\n" for k, v in values.items()))
-    return [sys.executable, "-m", "sfc_nfp", *map(str, words), "--config-file", str(settings)]
+    settings = (f"OS_SFC_NFP__{key}={value}" for key, value in values.items())
+    return ["env", *settings, sys.executable, "-m", "sfc_nfp", *map(str, words)]
 
 
 def supervise(lab: Lab, chains: Sequence[Path]) -> Daemon:

@@ -146,6 +146,12 @@ def site(tmp_path_factory):
         until(lambda: made.passes(53))
 
 
+@pytest.fixture(autouse=True)
+def show_log(site):
+    yield
+    print(site.supervisor.output())
+
+
 def test_status_and_metrics_tell_how_each_instance_is_checked(site):
     checks = {"fw-in": "probe", "live-in": "probe", "optional-in": "probe", "mute-in": "link"}
     until(lambda: (site.report() or {}).get("checks") == checks and site.passes(53))
