@@ -146,6 +146,12 @@ def site(tmp_path_factory):
         until(lambda: made.passes(53))
 
 
+@pytest.fixture(autouse=True)
+def show_log(site):
+    yield
+    print(site.supervisor.output())
+
+
 def test_status_and_metrics_tell_how_each_instance_is_checked(site):
     checks = {"fw-in": "probe", "live-in": "probe", "optional-in": "probe", "mute-in": "link"}
     until(lambda: (site.report() or {}).get("checks") == checks and site.passes(53))
@@ -230,6 +236,15 @@ def test_a_function_is_bypassed_only_while_it_is_down(site):
     visits = site.function("optional")["packets"]["visited"]
     until(lambda: site.passes(53) and site.function("optional")["packets"]["visited"] > visits)
     assert "mute-in is down" not in site.supervisor.output()
+
+
+def test_a_stall_of_the_switch_or_the_monitor_is_no_evidence(site):
+    for pid in (site.lab.vswitch.daemon.process.pid, site.monitor()):
+        os.kill(pid, signal.SIGSTOP)
+        time.sleep(0.6)
+        os.kill(pid, signal.SIGCONT)
+        until(lambda: site.passes(53))
+    assert "fw-in is down" not in site.supervisor.output()
 
 
 def test_its_own_processes_are_started_again(site):

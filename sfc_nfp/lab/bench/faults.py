@@ -43,15 +43,16 @@ CONNECTIONS = 16
 
 _DEADLINE = 60
 _PATIENCE = 10
+_CLOSED_PORT = 5099
 _BANNED = Stream(5004, allowed=True, client="10.1.0.66")
+_STOPPED_ELSEWHERE = 5070, 5071  # by marker, and by ips
 _STREAMS = (
     *(Stream(port, allowed=True) for port in (5001, 5002, 5003)),
     *(Stream(port, allowed=True, forward=False) for port in (5001, 5002)),
     _BANNED,
     Stream(69, allowed=False),  # by fw
     Stream(5005, allowed=False, forward=False),  # by fw's state
-    Stream(5070, allowed=False),  # by marker
-    Stream(5071, allowed=False),  # by ips
+    *(Stream(port, allowed=False) for port in _STOPPED_ELSEWHERE),
 )
 _ALLOWED = {each for each in _STREAMS if each.allowed}
 _FILES = {
@@ -84,7 +85,7 @@ class _Way(NamedTuple):
 _WAYS = {
     "serial": _Way((), "ids", "visited"),
     "mirrored": _Way((Move.MIRROR,), "ids", "mirrored"),
-    "joined": _Way((Move.JOIN,), "marker", "joined"),
+    "joined": _Way((Move.JOIN,), "fw", "joined"),
     "offloaded": _Way((Move.OFFLOAD, Move.MIRROR), "fw", "offloaded"),
 }
 _ORDERS: tuple[tuple[str, ...], ...] = (
@@ -173,18 +174,19 @@ class _Trial:
             now = f"{way} {', '.join(order)}"
             starts.append(time.time())
             names.append(f"update {number + 1} ({before} → {now})")
-            apply(self._lab.switch, variants[way, order])
+            self._until(partial(self._apply, variants[way, order]), f"{names[-1]} did not drain")
             self._record("update", way, wall_ms=1000 * (time.time() - starts[-1]))
             self._confirm(_WAYS[way], order, names[-1])
             before = now
         tally = self._tally(_PATIENCE)
         figures, notes = self._result.figures, self._result.notes
-        figures["update_lost"], figures["connections_broken"] = len(tally.lost), tally.broken
+        figures["update_lost"], figures["connections_broken"] = len(tally.lost), len(tally.broken)
         notes.append(
             f"{UPDATES} updates in {tally.seconds:.0f} s, under {tally.sent / tally.seconds:,.0f} "
             f"packets a second and {min(UPDATES, CONNECTIONS)} TCP connections."
         )
-        for what, times in (("lost", tally.lost), ("bypassed", tally.bypassed)):
+        harm = {"lost": tally.lost, "bypassed": tally.bypassed, "broken": tally.broken}
+        for what, times in harm.items():
             blamed = Counter(names[bisect(starts, each) - 1] for each in times)
             notes += [f"{count:,} {what} in {name}" for name, count in blamed.most_common(5)]
 
@@ -230,7 +232,7 @@ class _Trial:
         self._supervisor = supervise(self._lab, [self._chain_file])
         self._until(self._supervised, "the supervisor did not come back")
         tally = self._tally(_PATIENCE)
-        self._result.figures["connections_broken"] += tally.broken
+        self._result.figures["connections_broken"] += len(tally.broken)
         return len(tally.lost)
 
     def _ban(self) -> float:
@@ -276,10 +278,23 @@ class _Trial:
         policy = replace(chain.policy, functions=tuple(functions[name] for name in order))
         return replace(chain, policy=policy)
 
+    def _apply(self, chain: Chain) -> bool:
+        """Whether it is complete. If not, it is applied again, as the supervisor would."""
+        switch = self._lab.switch
+        draining = apply(switch, chain).draining
+        # A new order may stop these ahead of the firewall, and the switch keeps an idle one 30 s.
+        for port in _STOPPED_ELSEWHERE if draining else ():
+            switch.appctl("dpctl/flush-conntrack", f"ct_nw_proto=17,ct_tp_dst={port}")
+        return not draining
+
     def _confirm(self, way: _Way, order: tuple[str, ...], update: str) -> None:
         """The switch has that order, and packets are being counted the new way."""
 
         def counted() -> int:
+            # The open connections may all be the firewall's, and only a new one the switch's.
+            with self._lab.client.namespace.socket() as knock:
+                knock.setblocking(False)
+                knock.connect_ex((str(self._lab.target()), _CLOSED_PORT))
             functions = self._functions()
             if tuple(functions) != order:
                 raise LabError(f"{update} left the order {', '.join(functions)}")
