@@ -17,15 +17,19 @@ _PART = r"(?!\.\.?(?:/|\Z))[^/\x00-\x1f\x7f\ud800-\udfff]{1,255}"
 _NAME = re.compile(rf"/?{_PART}(?:/{_PART}){{0,31}}")
 
 
+def check_name(name: str) -> None:
+    if len(name) > 1024 or not _NAME.fullmatch(name) or name != name.strip():
+        raise InputError(f"{name[:80]!r} is not a file's name: write it with no '.' or '..'")
+    if PurePosixPath(name).is_relative_to(ROOT):
+        raise InputError(f"{name}: names under {ROOT} are reserved")
+
+
 def pack(files: Mapping[str, object], max_bytes: int) -> bytes:
     if len(files) > MAX_FILES:
         raise InputError(f"a profile holds at most {MAX_FILES} files")
     size = 0
     for name, text in files.items():
-        if len(name) > 1024 or not _NAME.fullmatch(name) or name != name.strip():
-            raise InputError(f"{name[:80]!r} is not a file's name: write it with no '.' or '..'")
-        if PurePosixPath(name).is_relative_to(ROOT):
-            raise InputError(f"{name}: names under {ROOT} are reserved")
+        check_name(name)
         if not isinstance(text, str):
             raise InputError(f"{name}: expected the file's text")
         try:

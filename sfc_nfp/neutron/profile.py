@@ -6,7 +6,7 @@ from typing import Any
 
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.function import Mode
-from sfc_nfp.chain import Conntrack
+from sfc_nfp.chain import Chain, Conntrack
 from sfc_nfp.neutron import translation
 from sfc_nfp.neutron.description import Group, Network, Pair, Port, PortChain, Profile
 
@@ -20,8 +20,10 @@ SETTINGS = (
 LOCAL_KEYS = ("log", "lab", "refresh")
 """These name a path or a command."""
 
+STAND_IN = Port("", "02:00:00:00:00:01", Network(""), ("192.0.2.1/24", "2001:db8::1/64"))
+"""For the port that a group may not have yet."""
+
 _NAME = "function"
-_PORT = Port("", "02:00:00:00:00:01", Network(""), ("192.0.2.1/24", "2001:db8::1/64"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +50,18 @@ def check_settings(settings: Mapping[str, Any], files: Mapping[str, str]) -> dic
     return checked
 
 
-def read(profile: Profile, tap: bool, limits: Limits) -> None:
-    """Raise InputError at its first fault. This parses the rule files: confine it."""
-    group = Group("", _NAME, (Pair("", _PORT, _PORT),), profile, tap)
+def load(profile: Profile, tap: bool) -> Chain:
+    """As a chain of one function, with files in errors named as in the profile."""
+    group = Group("", _NAME, (Pair("", STAND_IN, STAND_IN),), profile, tap)
     try:
-        chain = translation.load(PortChain("", "chain", "", 1, (), (group,)))
+        return translation.load(PortChain("", "chain", "", 1, (), (group,)))
     except InputError as error:
         raise _as_uploaded(error) from None
+
+
+def read(profile: Profile, tap: bool, limits: Limits) -> None:
+    """Raise InputError at its first fault. This parses the rule files: confine it."""
+    chain = load(profile, tap)
     [function] = chain.policy.functions
     if tap and profile.settings.get("mode", "tap") != "tap":
         raise InputError("mode: the port pair group is tap_enabled, so it can only be tap")

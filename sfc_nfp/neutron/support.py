@@ -65,7 +65,8 @@ def against_group(group: Group) -> Iterator[str]:
         yield "a group with a ppg_n_tuple_mapping needs two ports in each pair, and one chain"
     sides = (group.profile and group.profile.settings.get("interfaces")) or {}
     if len(group.pairs) > 1 and any(
-        isinstance(side, Mapping) and side.get("address") == "neutron" for side in sides.values()
+        isinstance(side, Mapping) and side.get("address") == translation.FROM_PORT
+        for side in sides.values()
     ):
         yield "a profile with `address: neutron` needs a group with one port pair"
 

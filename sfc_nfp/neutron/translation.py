@@ -20,6 +20,8 @@ ROOT = Path("/port-chain")
 """Where the files seem to lie. Nothing is ever looked for on the disk."""
 PATH = ROOT / "chain.yaml"
 FILE_KEYS = ("config", "rules", "ipsets")
+FROM_PORT = "neutron"
+"""As an interface's address: it has its port's MAC and addresses."""
 
 PortName = Callable[[Port, str], str]
 """The switch port for a pair's port, given the side that it is on: ingress or egress."""
@@ -107,10 +109,9 @@ def _profile(profile: Profile, folder: str) -> dict[str, Any]:
 
 
 def _interfaces(stated: Mapping[str, Any], pair: Pair) -> dict[str, Any]:
-    """An interface that the profile says is `neutron` takes its MAC and addresses from its port."""
     sides = dict(stated)
     for side, port in (("ingress", pair.ingress), ("egress", pair.egress)):
-        if isinstance(given := sides.get(side), Mapping) and given.get("address") == "neutron":
+        if isinstance(given := sides.get(side), Mapping) and given.get("address") == FROM_PORT:
             sides[side] = {"mac": port.mac, **given, "address": list(port.addresses)}
     return sides
 

@@ -1,0 +1,1 @@
+"""Commands for `openstack sfc`. They need no Neutron package, only the client."""
