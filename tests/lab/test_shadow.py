@@ -21,7 +21,6 @@ from nfp_analyzer.fields import Family, Field
 from nfp_analyzer.match_syntax import parse_packet
 from nfp_analyzer.plan import Move
 from sfc_nfp import chainfile
-from sfc_nfp.cli import shadow_report
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.shadow import process
 from sfc_nfp.switch import bridge
@@ -167,7 +166,7 @@ def leftovers(lab):
     return flows + meters + rows + list(lab.switch.rundir.glob("sfc-nfp-tap-*"))
 
 
-def test_a_faithful_chain_has_no_disagreement_and_an_unfaithful_one_has_each(lab, capsys):
+def test_a_faithful_chain_has_no_disagreement_and_an_unfaithful_one_has_each(lab):
     shadowed(lab)
     neighbour = str(lab.client.address() + 1)
     lab.client.namespace.ip([f"address add {neighbour}/32 dev {lab.client.interface.name}"])
@@ -239,8 +238,8 @@ def test_a_faithful_chain_has_no_disagreement_and_an_unfaithful_one_has_each(lab
     [leak] = [each for each in report(lab)["examples"] if each["kind"] == "delivered"]
     packet = parse_packet(leak["packet"], Origin(""))
     assert (packet[Field.NW_SRC], packet[Field.TP_DST]) == (int(ip_address("192.0.2.1")), 23)
-    shadow_report.show(report(lab))
-    table = capsys.readouterr().out
+    with sfc_nfp(lab, "status") as child:
+        table = child.communicate()[0].decode()
     assert "fw.v4:4: -A FORWARD -p tcp --dport 23 -j DROP" in table
     assert leak["packet"] in table
 
@@ -292,6 +291,8 @@ def test_what_the_tap_loses_is_no_disagreement(lab):
 def test_the_watcher_lives_as_long_as_its_chain_is_in_shadow(lab):
     chain = shadowed(lab)
     first = report(lab)["pid"]
+    with sfc_nfp(lab, "status", "--format", "json") as child:
+        assert json.load(child.stdout)["chains"][0]["shadow"]["pid"] == first
     apply(lab.switch, chain)
     assert report(lab)["pid"] == first
     os.kill(first, signal.SIGKILL)
