@@ -20,4 +20,4 @@ def begin(switch: Switch, record: Record, function: str, seconds: int) -> None:
 
 def end(switch: Switch, record: Record, function: str) -> None:
     cookie = pipeline.transient_cookie(record.id, record.functions[function].slot)
-    switch.ofctl("del-flows", f"table={TABLE.value},cookie={cookie:#x}/-1")
+    switch.bundle([f"flow delete table={TABLE.value},cookie={cookie:#x}/-1"])

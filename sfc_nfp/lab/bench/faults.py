@@ -28,7 +28,6 @@ from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.lifetime import lifetime, scratch_folder
 from sfc_nfp.lab.namespace import LabError
 from sfc_nfp.lab.supervised import supervise
-from sfc_nfp.lab.vswitch import SwitchOptions
 from sfc_nfp.lab.wiring import CLIENT, END_DEVICE, SERVER
 from sfc_nfp.supervisor import presence
 from sfc_nfp.switch import bridge, instances
@@ -102,7 +101,7 @@ def run(rounds: int, seed: int, progress: Progress) -> Result:
         for name, text in _FILES.items():
             (folder / name).write_text(text)
         chain = chainfile.load(_write_chain(folder))
-        lab = Lab(chain, SwitchOptions(), client=["10.1.0.10"], progress=progress)
+        lab = Lab(chain, client=["10.1.0.10"], progress=progress)
         stack.enter_context(lab)
         result.machine = machine(lab)
         lab.client.namespace.ip([f"address add {_BANNED.client} dev {END_DEVICE}"])
