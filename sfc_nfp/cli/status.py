@@ -174,8 +174,9 @@ def _print_chain(chain: _Report) -> None:
     _table(
         ["app", "counters"],
         [
-            [name, ", ".join(f"{key} {value}" for key, value in values.items())]
+            [name, ", ".join(f"{key} {value}" for key, value in values.items() if value)]
             for name, values in chain["apps"].items()
+            if any(values.values())
         ],
     )
     if chain.get("shadow"):
