@@ -22,6 +22,8 @@ def shown(resource: Mapping[str, Any]) -> Shown:
 
 
 def cell(key: str, value: Any) -> Any:
+    if key == "moves":
+        return _Moves(value)
     if isinstance(value, dict | list):
         return (_Plan if key == "plan" else _Document)(value)
     return _Text(value) if isinstance(value, str) and not value.isprintable() else value
@@ -30,6 +32,11 @@ def cell(key: str, value: Any) -> Any:
 class _Text(FormattableColumn):
     def human_readable(self) -> str:
         return printable(self._value)
+
+
+class _Moves(FormattableColumn):
+    def human_readable(self) -> str:
+        return "all" if self._value is None else ",".join(self._value) or "none (serial)"
 
 
 class _Document(FormattableColumn):

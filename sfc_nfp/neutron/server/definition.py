@@ -1,7 +1,9 @@
 """The API extension, in the form of neutron-lib's definitions."""
 
+import re
 from typing import Any
 
+from neutron_lib import exceptions
 from neutron_lib.api import converters
 from neutron_lib.db import constants
 
@@ -35,8 +37,15 @@ _MAPPING = {
 _ID = _SHOWN | _LISTED | {"validate": {"type:uuid": None}, "primary_key": True}
 
 
+def storable(text: object) -> object:
+    """Neutron's tables are in MySQL's three-byte UTF-8, which fails on anything else."""
+    if isinstance(text, str) and re.search(r"[\ud800-\udfff\U00010000-\U0010ffff]", text):
+        raise exceptions.InvalidInput(error_message="the database cannot hold an emoji or the like")
+    return text
+
+
 def _text(longest: int) -> dict[str, Any]:
-    return {"validate": {"type:string": longest}}
+    return {"validate": {"type:string": longest}, "convert_to": storable}
 
 
 _PROJECT = _LISTED | _text(constants.PROJECT_ID_FIELD_SIZE) | {"required_by_policy": True}

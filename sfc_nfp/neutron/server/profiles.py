@@ -30,6 +30,7 @@ _SHOWN = (
     *("id", "project_id", "name", "description", "port_pair_group_id"),
     *("kind", "authoritative", "settings", "file_digests"),
 )
+_FILTERS = ("id", "project_id", "tenant_id", "name", "port_pair_group_id", "kind", "authoritative")
 _checks = BoundedSemaphore(2)
 """Bounds the processes, and so the memory, that one API worker's checks take."""
 
@@ -96,7 +97,7 @@ class Profiles:
     def get_vnf_profiles(
         self, context: Context, filters: Resource | None = None, fields: Fields = None
     ) -> list[Resource]:
-        filters = {key: value for key, value in (filters or {}).items() if key in _SHOWN[:-2]}
+        filters = {key: value for key, value in (filters or {}).items() if key in _FILTERS}
         fields = fields and [each for each in fields if each != "files"]
         return model_query.get_collection(context, VnfProfile, _shown, filters, fields)
 

@@ -49,7 +49,13 @@ def _guarded(
     def guarded(value: object) -> object:
         return convert(value and check(_mapping(value, name, known)))
 
-    return {collection: {name: stock | {"convert_to": guarded}}}
+    labels = {key: _label(_STOCK[collection][key]) for key in ("name", "description")}
+    return {collection: {name: stock | {"convert_to": guarded}, **labels}}
+
+
+def _label(stock: dict[str, Any]) -> dict[str, Any]:
+    convert = stock.get("convert_to", definition.storable)
+    return stock | {"convert_to": lambda text: definition.storable(convert(text))}
 
 
 _GUARDS = (

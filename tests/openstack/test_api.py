@@ -1,0 +1,274 @@
+"""What the real server refuses, and how. The ports here are bound, but nothing is plugged in."""
+
+import json
+import uuid
+from contextlib import contextmanager
+
+import pymysql
+import pytest
+import sqlalchemy as sa
+
+from nfp_analyzer.plan import Move
+from sfc_nfp import chainfile
+from sfc_nfp.lab.namespace import LabError
+from sfc_nfp.lab.openstack.rest import Refused
+from sfc_nfp.neutron.server import models
+
+PAIRS, GROUPS, CHAINS = "sfc/port_pairs", "sfc/port_pair_groups", "sfc/port_chains"
+CLASSIFIERS, PROFILES, PLANS = "sfc/flow_classifiers", "sfc/vnf_profiles", "sfc/port_chain_plans"
+FIREWALL = "*filter\n:FORWARD DROP [0:0]\n-A FORWARD -i in -p tcp --dport 80 -j ACCEPT\nCOMMIT\n"
+ODD = (
+    *(None, True, -1, 2**70, 1.5, "", "x" * 300, "\0", "\ud800", "\U0001f600", [None], [[]], ["x"]),
+    *({"x": 1}, {"weight": []}, {"weight": 2.5}, {"correlation": {}}, {"symmetric": "x"}),
+    *({"lb_fields": [{}]}, {"ppg_n_tuple_mapping": {"ingress_n_tuple": 1}}, {"interfaces": 1}),
+)
+
+
+@contextmanager
+def refused(status, text):
+    with pytest.raises(Refused) as caught:
+        yield
+    assert caught.value.status == status and text in caught.value.text, caught.value
+
+
+@pytest.fixture(scope="module")
+def ports(tenancy):
+    return [tenancy.port(f"p{n}", secured=False, device="one")["id"] for n in range(8)]
+
+
+@pytest.fixture(scope="module")
+def made(tenancy, ports):
+    """A chain of one firewall, from port 0 to port 1. Ports 4 to 7 are free."""
+    pair = tenancy.create(PAIRS, ingress=ports[2], egress=ports[3])
+    group = tenancy.create(GROUPS, name="my firewall", port_pairs=[pair["id"]])
+    classifier = tenancy.create(
+        CLASSIFIERS,
+        logical_source_port=ports[0],
+        logical_destination_port=ports[1],
+        protocol="tcp",
+        destination_port_range_min=80,
+        destination_port_range_max=81,
+    )
+    chain = tenancy.create(
+        CHAINS,
+        name="web",
+        port_pair_groups=[group["id"]],
+        flow_classifiers=[classifier["id"]],
+        chain_parameters={"symmetric": True},
+    )
+    found = {PAIRS: pair, GROUPS: group, CLASSIFIERS: classifier, CHAINS: chain, PLANS: chain}
+    return {collection: each["id"] for collection, each in found.items()}
+
+
+@pytest.fixture
+def api(tenancy):
+    """The tenant's. What a test makes with `make` goes with it."""
+    return tenancy.project.neutron
+
+
+@pytest.fixture
+def make(api):
+    identities = []
+
+    def create(collection, **fields):
+        identities.append((collection, api.create(collection, **fields)["id"]))
+        return identities[-1][1]
+
+    yield create
+    for each in reversed(identities):
+        api.delete(*each)
+
+
+@pytest.fixture(scope="module")
+def database(cloud):
+    socket = str(cloud.site.folder / "mariadb.sock")
+
+    def connect():
+        return pymysql.connect(unix_socket=socket, user="root", database="neutron")
+
+    with sa.create_engine("mysql+pymysql://", creator=connect).connect() as connection:
+        yield connection.execution_options(isolation_level="AUTOCOMMIT")
+
+
+def test_the_migrations_make_the_models_tables(database):
+    stored = sa.inspect(database)
+    for model in (models.VnfProfile, models.PlanSettings, models.Report):
+        table = model.__table__
+        columns = {each["name"]: each["nullable"] for each in stored.get_columns(table.name)}
+        assert columns == {each.name: each.nullable for each in table.columns}
+        keys = stored.get_foreign_keys(table.name)
+        assert {(f"{each['referred_table']}.id", each["options"]["ondelete"]) for each in keys} == {
+            (each.target_fullname, each.ondelete) for each in table.foreign_keys
+        }
+
+
+def test_what_cannot_be_done_is_refused(api, make, made, ports):
+    with refused(400, "needs a logical_source_port"):
+        api.create(CLASSIFIERS, protocol="udp")
+    for stated, why in (({"correlation": "nsh"}, "expect nsh"), ({"weight": 101}, "at most 100")):
+        with refused(400, why):
+            api.create(PAIRS, ingress=ports[4], egress=ports[5], service_function_parameters=stated)
+    with refused(409, "only one port pair"):
+        api.create(PAIRS, ingress=ports[2], egress=ports[5])
+    with refused(400, "lb_fields"):
+        api.create(GROUPS, port_pair_group_parameters={"lb_fields": ["ip_src"]})
+    with refused(400, "service graphs"):
+        api.create("sfc/service_graphs", port_chains={})
+    pair = make(PAIRS, ingress=ports[4], egress=ports[5], service_function_parameters={"weight": 2})
+    group = make(GROUPS, port_pairs=[pair])
+    looping = make(CLASSIFIERS, logical_source_port=ports[4], protocol="udp")
+    with refused(400, "two places in the chain"):
+        api.create(CHAINS, port_pair_groups=[group], flow_classifiers=[looping])
+    one_way = make(CLASSIFIERS, logical_source_port=ports[6], protocol="udp")
+    with refused(400, "needs a logical_destination_port"):
+        api.update(CHAINS, made[CHAINS], flow_classifiers=[one_way])
+    assert api.show(CHAINS, made[CHAINS])["flow_classifiers"] == [made[CLASSIFIERS]]
+    assert len(api.list(CHAINS)) == 1
+
+
+def test_a_chain_cannot_take_another_chains_replies(api, make, made, ports):
+    group = make(GROUPS, port_pairs=[make(PAIRS, ingress=ports[4], egress=ports[5])])
+    replies = make(
+        CLASSIFIERS,
+        logical_source_port=ports[1],
+        protocol="tcp",
+        source_port_range_min=81,
+        source_port_range_max=90,
+        destination_port_range_min=1024,
+    )
+    with refused(409, "Another port chain steers"):
+        api.create(CHAINS, port_pair_groups=[group], flow_classifiers=[replies])
+
+
+def test_what_is_in_use_stays(cloud, made, ports):
+    for collection, identity in (
+        *(("ports", ports[n]) for n in range(4)),
+        *((each, made[each]) for each in (PAIRS, GROUPS, CLASSIFIERS)),
+    ):
+        with refused(409, identity):
+            cloud.admin.neutron.delete(collection, identity)
+
+
+def test_sharing_a_network_lets_neither_side_steer(cloud, tenancy, api):
+    guest = cloud.project()
+    shared = {"object_type": "network", "object_id": tenancy.network["id"]}
+    shared |= {"action": "access_as_shared", "target_tenant": guest.id}
+    grant = api.request("POST", "rbac-policies", {"rbac_policy": shared})["rbac_policy"]
+    theirs = guest.neutron.create("ports", network_id=tenancy.network["id"], device_id="theirs")[
+        "id"
+    ]
+    try:
+        assert api.show("ports", theirs)
+        for asking, why in (
+            (api, f"Port {theirs} belongs"),
+            (guest.neutron, "The network of port"),
+        ):
+            with refused(403, why):
+                asking.create(CLASSIFIERS, logical_source_port=theirs, protocol="udp")
+            with refused(403, why):
+                asking.create(PAIRS, ingress=theirs, egress=theirs)
+    finally:
+        guest.neutron.delete("ports", theirs)
+        api.delete("rbac-policies", grant["id"])
+
+
+def test_a_port_of_ovn_is_refused_and_stops_its_chain(api, made, ports, database):
+    """The lab has no OVN, so this writes what its mechanism driver would have."""
+    bind = sa.text("update ml2_port_binding_levels set driver = :driver where port_id in (:a, :b)")
+    database.execute(bind, {"driver": "ovn", "a": ports[2], "b": ports[7]})
+    try:
+        with refused(400, "is bound by OVN"):
+            api.create(PAIRS, ingress=ports[6], egress=ports[7])
+        plan = api.show(PLANS, made[PLANS])
+        assert plan["state"] == "ERROR" and "is bound by OVN" in plan["reason"]
+        assert [each["id"] for each in api.list(PLANS, "state=ERROR")] == [made[PLANS]]
+        assert api.list(PLANS, "state=ACTIVE") == []
+    finally:
+        database.execute(bind, {"driver": "openvswitch", "a": ports[2], "b": ports[7]})
+
+
+def test_a_tenant_cannot_swap_the_rules_that_an_admin_vouched_for(cloud, api, make, made):
+    content = {"kind": "iptables", "settings": {"rules": "fw"}, "files": {"fw": FIREWALL}}
+    profile = make(PROFILES, port_pair_group_id=made[GROUPS], **content)
+    revisions = {api.show(PLANS, made[PLANS])["revision"]}
+    cloud.admin.neutron.update(PROFILES, profile, authoritative=True)
+    revisions.add(api.show(PLANS, made[PLANS])["revision"])
+    other = {"fw": FIREWALL.replace("80", "81")}
+    with refused(403, "update_vnf_profile:authoritative"):
+        api.update(PROFILES, profile, files=other)
+    api.update(PROFILES, profile, name="renamed")
+    assert api.show(PLANS, made[PLANS])["revision"] in revisions
+    api.update(PROFILES, profile, files=other, authoritative=False)
+    assert len(revisions | {api.show(PLANS, made[PLANS])["revision"]}) == 3
+
+
+def test_odd_values_give_no_500(api, make, made, ports):
+    group = make(GROUPS)
+    sound = {
+        PAIRS: {"ingress": ports[4], "egress": ports[5]},
+        GROUPS: {},
+        CLASSIFIERS: {"logical_source_port": ports[6], "protocol": "udp"},
+        CHAINS: {"port_pair_groups": [group]},
+        PROFILES: {"port_pair_group_id": group},
+    }
+    attributes = {
+        PAIRS: ("service_function_parameters",),
+        GROUPS: ("port_pair_group_parameters", "port_pairs"),
+        CLASSIFIERS: ("l7_parameters", "source_ip_prefix", "source_port_range_min"),
+        CHAINS: ("chain_parameters", "name", "chain_id", "flow_classifiers"),
+        PROFILES: ("name", "kind", "settings", "files"),
+        PLANS: ("moves", "arrival_rate"),
+    }
+    failures = []
+    for collection, names in attributes.items():
+        for fields in ({name: value} for name in names for value in ODD):
+            try:
+                if collection == PLANS:
+                    api.update(PLANS, made[PLANS], **fields)
+                else:
+                    api.delete(
+                        collection, api.create(collection, **sound[collection] | fields)["id"]
+                    )
+            except Refused as refusal:
+                failures += [(collection, fields)] * (refusal.status >= 500)
+    api.update(PLANS, made[PLANS], moves=None, arrival_rate=None)
+    assert not failures
+    with refused(400, "comes and goes with its port chain"):
+        api.delete(PLANS, made[PLANS])
+    with refused(404, "not found"):
+        api.show(PLANS, str(uuid.uuid4()))
+
+
+def test_the_client_sets_and_exports_a_chain(cloud, tenancy, api, made, tmp_path):
+    def openstack(*words):
+        return cloud.openstack("sfc", *words, project=tenancy.project)
+
+    rules, folder = tmp_path / "fw.rules", tmp_path / "out"
+    (tmp_path / "fw.yaml").write_text(
+        "{kind: iptables, rules: fw.rules, interfaces: {ingress: {name: in, address: neutron}}}"
+    )
+    rules.write_text(FIREWALL)
+    create = ("create", "--port-pair-group", "my firewall", "--profile", tmp_path / "fw.yaml", "fw")
+    profile = json.loads(openstack("vnf", "profile", *create, "-f", "json"))
+    try:
+        rules.write_text(FIREWALL.replace("80", "81"))
+        openstack("vnf", "profile", "set", "fw", "--rules", rules, "--service-rate", "9000")
+        openstack("port", "chain", "plan", "set", "web", "--moves", "skip,mirror", "--shadow")
+        openstack("port", "chain", "export", "web", "--directory", folder)
+        rules.write_text(FIREWALL.replace("80", "eighty"))
+        with pytest.raises(LabError, match=r"fw\.rules:3"):
+            openstack("vnf", "profile", "set", "fw", "--rules", rules)
+    finally:
+        api.delete(PROFILES, profile["id"])
+        api.update(PLANS, made[PLANS], moves=None, shadow=False)
+    policy = chainfile.load(folder / "chain.yaml").policy
+    assert (policy.name, policy.shadow, policy.moves) == ("web", True, {Move.SKIP, Move.MIRROR})
+    [function] = policy.functions
+    assert (function.name, function.service_rate) == ("my-firewall", 9000)
+    port = api.show("ports", api.show(PAIRS, made[PAIRS])["ingress"])
+    [side] = function.sides.ingress
+    assert side.mac == port["mac_address"]
+    assert {str(each.ip) for each in side.addresses} == {
+        each["ip_address"] for each in port["fixed_ips"]
+    }
+    assert "--dport 81" in (folder / "my-firewall/fw.rules").read_text()
