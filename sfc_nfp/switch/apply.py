@@ -98,7 +98,7 @@ def apply_all(
     """
     _refuse_repeats(chains)
     request = _Request(switch, host or Host(), dry_run, force, explain, fresh or {})
-    with _only_writer(switch):
+    with only_writer(switch):
         changes = dict(enumerate(_step(request, chains)))
         if dry_run:
             return list(changes.values())
@@ -119,7 +119,7 @@ def apply_all(
 
 
 def delete(switch: Switch, name: str) -> None:
-    with _only_writer(switch):
+    with only_writer(switch):
         found = bridge.read(switch)
         old = find(found, switch, name)
         rest = [record for record in found.records.values() if record is not old]
@@ -147,7 +147,7 @@ def _refuse_repeats(chains: Iterable[Chain]) -> None:
 
 
 @contextmanager
-def _only_writer(switch: Switch) -> Iterator[None]:
+def only_writer(switch: Switch) -> Iterator[None]:
     switch.require()
     folder = os.open(switch.rundir, os.O_RDONLY)
     try:

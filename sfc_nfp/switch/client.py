@@ -1,6 +1,7 @@
 """Talks to one bridge of one switch, through its sockets and Open vSwitch's own tools."""
 
 import os
+import re
 import select
 import shutil
 import socket
@@ -17,7 +18,11 @@ from nfp_analyzer.errors import InputError
 from sfc_nfp.switch import rpc
 
 _OPENFLOW = ("--protocols=OpenFlow15", "--no-names")
+_FINDS_CACHED_FLOWS = (3, 1, 3)
+"""Earlier releases look a cached flow up by a packet, to change it. Where those of two programs
+overlap they find the wrong one, and the other keeps its old actions for as long as it is used."""
 _ROUNDS = 3
+_ROUND_GAP, _LONGEST_ROUND = 0.01, 0.5
 _PROD_AFTER = 0.003
 _NO_FLOW = "table=253,cookie=0x5fc/-1"
 
@@ -39,10 +44,26 @@ class Switch:
         """The bridge is put in after `command`."""
         return self._run("ovs-ofctl", [*_OPENFLOW, command, self._target, *args], stdin)
 
-    def bundle(self, commands: Iterable[str]) -> None:
-        """All of them or none. They are as in a file for `ovs-ofctl bundle`."""
+    def bundle(self, commands: Iterable[str], *, renewal: bool = False) -> None:
+        """All of them or none, as in a file for `ovs-ofctl bundle`. A renewal changes no action."""
         if text := "\n".join(commands):
             self.ofctl("bundle", "-", stdin=text)
+            if not renewal and self._release() < _FINDS_CACHED_FLOWS:
+                self._purge()
+
+    def _release(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.appctl("version"))[:3]))
+
+    def _purge(self) -> None:
+        """Empty the cache of flows, between two rounds of revalidation.
+
+        Before 3.1.4 a purge that meets a round can abort the switch. A round that was prodded may
+        be followed by one more, which takes about as long.
+        """
+        began = time.monotonic()
+        self._await_round()
+        time.sleep(min(time.monotonic() - began, _LONGEST_ROUND) + _ROUND_GAP)
+        self.appctl("revalidator/purge")
 
     @contextmanager
     def monitor(self) -> Iterator[Iterable[str]]:
@@ -89,14 +110,15 @@ class Switch:
         One round of revalidation may be under way, and the next passes over flows that were cached
         during it. Left alone, rounds are 500 ms apart; any flow-mod starts one at once.
         """
-        for _ in range(_ROUNDS):
-            with self._request(self._control, "revalidator/wait", ()) as connection:
-                while not select.select([connection], [], [], _PROD_AFTER)[0]:
-                    self.ofctl("del-flows", _NO_FLOW)
-                if rpc.answer(connection)["error"]:
-                    # It cannot wait on a host with both kinds of datapath.
-                    self.appctl("revalidator/purge")
-                    return
+        if not all(self._await_round() for _ in range(_ROUNDS)):
+            self._purge()
+
+    def _await_round(self) -> bool:
+        """It cannot on a host with both kinds of datapath."""
+        with self._request(self._control, "revalidator/wait", ()) as connection:
+            while not select.select([connection], [], [], _PROD_AFTER)[0]:
+                self.ofctl("del-flows", _NO_FLOW)
+            return not rpc.answer(connection)["error"]
 
     @property
     def _control(self) -> Path:

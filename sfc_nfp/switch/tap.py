@@ -164,7 +164,7 @@ class Tap:
     def _renew(self, done: threading.Event) -> None:
         while not done.wait(LEASE_SECONDS / 3):
             with self._writing, suppress(SwitchError):
-                self.switch.bundle(self._flows)
+                self.switch.bundle(self._flows, renewal=True)
 
 
 @contextmanager
