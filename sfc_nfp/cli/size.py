@@ -20,6 +20,7 @@ from sfc_nfp.sizing.demand import Demand, Station, Traffic
 from sfc_nfp.sizing.needs import NOVA_QUEUE, Need, Targets
 from sfc_nfp.sizing.outlook import Outlook
 from sfc_nfp.switch import bridge as database
+from sfc_nfp.switch.apply import only_writer
 from sfc_nfp.switch.client import Switch, SwitchError
 
 _ASSUMED_UTILISATION = 0.8
@@ -174,8 +175,10 @@ def _need(chain: Chain, station: Station, traffic: Traffic, targets: Targets) ->
 def _apply(
     switch: Switch, found: Sequence[Need], wanted: Demand, budget: int, args: argparse.Namespace
 ) -> dict[str, list[str]]:
-    tuning = ports.propose(switch, needs.by_port(found, wanted.ends), budget, shrink=args.shrink)
-    undone = ports.carry_out(switch, tuning.steps)
+    with only_writer(switch):
+        needed = needs.by_port(found, wanted.ends)
+        tuning = ports.propose(switch, needed, budget, shrink=args.shrink)
+        undone = ports.carry_out(switch, tuning.steps)
     for note in tuning.notes:
         output.warn(note)
     for step, why in undone.items():
