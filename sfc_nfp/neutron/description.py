@@ -44,6 +44,8 @@ class Port:
     driver: str | None = None
     """The mechanism driver that bound it."""
     device_owner: str = ""
+    address_pairs: tuple[tuple[str, str], ...] = ()
+    """Its allowed address pairs: a MAC, and an address or a prefix."""
 
 
 @dataclass(frozen=True, slots=True)

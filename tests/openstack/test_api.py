@@ -202,6 +202,22 @@ def test_a_tenant_cannot_swap_the_rules_that_an_admin_vouched_for(cloud, api, ma
     assert len(revisions | {api.show(PLANS, made[PLANS])["revision"]}) == 3
 
 
+def test_a_change_to_a_port_makes_a_new_revision(cloud, tenancy, api, make):
+    source = tenancy.port("source")["id"]
+    classifier = make(CLASSIFIERS, logical_source_port=source, protocol="udp")
+    chain = make(CHAINS, port_pair_groups=[make(GROUPS)], flow_classifiers=[classifier])
+    revisions = set()
+    for change in (
+        {"name": "renamed"},
+        {"description": "no change either"},
+        {"allowed_address_pairs": [{"ip_address": "10.1.0.240/30"}]},
+        {"binding:host_id": "compute2"},
+    ):
+        cloud.admin.neutron.update("ports", source, **change)
+        revisions.add(api.show(PLANS, chain)["revision"])
+    assert len(revisions) == 3
+
+
 def test_odd_values_give_no_500(api, make, made, ports):
     group = make(GROUPS)
     sound = {

@@ -12,7 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 from networking_sfc.db import flowclassifier_db, sfc_db
 from neutron.db import models_v2
-from neutron.db.models import agent, segment
+from neutron.db.models import agent, allowed_address_pair, segment
 from neutron.db.port_security import models as portsecurity
 from neutron.plugins.ml2 import models as ml2
 from neutron_lib import constants
@@ -196,6 +196,7 @@ def ports(session: Session, ids: Ids) -> dict[str, Port]:
         for host, row in agents(session, {each.host for each in found}).items()
     }
     addresses = _addresses(session, ids)
+    allowed = _by("port_id", rows(session, allowed_address_pair.AllowedAddressPair.port_id, ids))
 
     def described(row: Any) -> Port:
         host = row.host if row.driver == support.MECHANISM_DRIVER else None
@@ -211,6 +212,9 @@ def ports(session: Session, ids: Ids) -> dict[str, Port]:
             port_security=row.port_security_enabled is not False,
             driver=row.driver,
             device_owner=row.device_owner,
+            address_pairs=tuple(
+                sorted((each.mac_address, each.ip_address) for each in allowed[row.id])
+            ),
         )
 
     return {row.id: described(row) for row in found}

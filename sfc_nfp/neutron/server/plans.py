@@ -39,7 +39,9 @@ class Plans:
         self, context: Context, filters: Resource | None = None, fields: Fields = None
     ) -> list[Resource]:
         filters = filters or {}
-        own = {key: filters[key] for key in filters.keys() & {"id", "name", "project_id", "tenant_id"}}
+        own = {
+            key: filters[key] for key in filters.keys() & {"id", "name", "project_id", "tenant_id"}
+        }
         chains = model_query.get_collection_query(context, sfc_db.PortChain, own).all()
         return [
             db_utils.resource_fields(each, fields)

@@ -18,7 +18,7 @@ from sfc_nfp.neutron.server.profiles import Profiles
 
 _DESCRIBED = (
     *("mac_address", "fixed_ips", "device_owner", "port_security_enabled"),
-    *("binding:host_id", "binding:vif_type"),
+    *("binding:host_id", "binding:vif_type", "allowed_address_pairs"),
 )
 
 
