@@ -2,14 +2,12 @@
 
 import os
 import random
-import re
 import signal
 import time
 from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from datetime import datetime
 from functools import partial
 from itertools import permutations, product
 from pathlib import Path
@@ -265,11 +263,10 @@ class _Trial:
     def _restart_switch(self) -> float:
         self._lab.vswitch.restart()
         self._until_flowing()
-        added = re.findall(
-            r"^(\S+?)\|.*: added interface ", self._lab.vswitch.daemon.output(), re.M
-        )
-        back = max(end for _, end in self._tally(0).silences.values())
-        return back - datetime.fromisoformat(added[-1]).timestamp()
+        switch = self._lab.switch
+        # The switch makes this socket as soon as it has added the bridge's ports.
+        ports_up = (switch.rundir / f"{switch.bridge}.mgmt").stat().st_mtime
+        return max(end for _, end in self._tally(0).silences.values()) - ports_up
 
     def _variant(self, way: str, order: tuple[str, ...]) -> Chain:
         chain = self._lab.variant(moves=_WAYS[way].moves, speculate=way == "joined")
