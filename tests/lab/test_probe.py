@@ -9,19 +9,16 @@ import pytest
 from nfp_analyzer.function import Sides
 from sfc_nfp.lab.wiring import END_DEVICE
 from sfc_nfp.openflow.probe import probe_flows, questions
-from sfc_nfp.switch import allocate, bridge
+from sfc_nfp.openflow.program import Pair, Port
+from sfc_nfp.switch import bridge
 from sfc_nfp.switch.probe import Target, passes
 from sfc_nfp.switch.status import status
 
 
-def targets(lab, functions):
-    found = bridge.read(lab.switch)
-    pairs = allocate.bind(lab.chain, found, lab.switch.bridge).functions
-    [record] = found.records.values()
-    for function in functions:
-        for flow in probe_flows(record.id, function, pairs[function.name]):
-            lab.switch.ofctl("add-flow", str(flow))
-    return {f.name: Target(tuple(p.number for p in pairs[f.name]), questions(f)) for f in functions}
+def target(lab, function):
+    [record] = bridge.read(lab.switch).records.values()
+    ports = tuple(record.numbers[each] for each in record.functions[function.name].ports)
+    return Target(ports, questions(function))
 
 
 def only_ipv6(function):
@@ -39,8 +36,10 @@ def test_probes_come_back_and_leave_no_trace(edge_lab):
     functions = lab.chain.policy.functions
     router = lab.functions["nat"].namespace
     neighbours = router.run("ip", "-4", "neighbour")
-    wanted = {*targets(lab, functions).values()}
-    wanted.add(targets(lab, [only_ipv6(lab.functions["nat"].function)])["nat"])
+    ipv6 = only_ipv6(lab.functions["nat"].function)
+    wanted = {target(lab, each) for each in (*functions, ipv6)}
+    for flow in probe_flows(1, ipv6, Pair(*map(Port, target(lab, ipv6).ports))):
+        lab.switch.ofctl("add-flow", str(flow))
     before = status(lab.switch)[0]["apps"]["ids/window"]
     ends = [
         end.namespace.socket(socket.AF_PACKET, socket.SOCK_RAW) for end in (lab.client, lab.server)
@@ -61,7 +60,7 @@ def test_probes_come_back_and_leave_no_trace(edge_lab):
 def test_a_stopped_function_does_not_answer(edge_lab):
     lab = edge_lab
     lab.apply()
-    ids = targets(lab, lab.chain.policy.functions)["ids"]
+    ids = target(lab, lab.functions["ids"].function)
     process = lab.engines[0].daemon.process
     process.send_signal(signal.SIGSTOP)
     try:
