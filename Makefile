@@ -12,7 +12,7 @@ AS_ROOT := sudo env "PATH=$(PATH)" PYTHONDONTWRITEBYTECODE=1 \
 	$(if $(SFC_NFP_CORPUS),"SFC_NFP_CORPUS=$(SFC_NFP_CORPUS)")
 endif
 
-.PHONY: demo test unit lint lab-packages all-packages
+.PHONY: demo test openstack unit lint lab-packages all-packages
 .NOTPARALLEL:
 
 demo: lab-packages $(VENV)
@@ -21,6 +21,11 @@ demo: lab-packages $(VENV)
 test: all-packages $(VENV)
 	$(MAKE) -C dataplane check
 	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider tests/unit tests/fuzz tests/lab
+	$(MAKE) openstack
+
+openstack: all-packages $(VENV)
+	$(BIN)/sfc-nfp lab openstack install
+	$(AS_ROOT) .venv-openstack/bin/pytest -p no:cacheprovider tests/openstack
 
 unit: lab-packages $(VENV)
 	$(BIN)/pytest tests/unit
@@ -30,13 +35,13 @@ lint: all-packages $(VENV)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	shellcheck .ci/run scripts/*
+	shellcheck .ci/run scripts/* devstack/plugin.sh devstack/settings sfc_nfp/lab/openstack/*.sh
 
 lab-packages:
 	@scripts/install-packages base lab
 
 all-packages:
-	@scripts/install-packages base lab checks
+	@scripts/install-packages base lab openstack checks
 
 $(VENV): setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv

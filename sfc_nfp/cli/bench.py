@@ -18,6 +18,7 @@ _BENCHMARKS = {
     "queueing": "the queue model against measured delay and loss",
     "paper": "the SFC-NFP paper's Figure 3: latency against the number of hosts",
     "faults": "updates, failures and restarts under traffic",
+    "openstack": "networking-sfc's stock driver against ours, on a real Neutron",
     "scale": "1,000 chains on one bridge",
 }
 _MODULES = {"compile": "compiling"}
@@ -31,6 +32,7 @@ _COLUMNS = {
     "mbit_s": "Mb/s",
     "per_second": "per second",
     "lost": "lost",
+    "bypassed": "bypassed",
     "wall_ms": "ms",
     "cpu_ms": "CPU ms",
     "peak_mb": "MB",

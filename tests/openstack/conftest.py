@@ -1,22 +1,41 @@
 """One stack for the whole run: our driver, on two compute hosts.
 
 With SFC_NFP_LAB=NAME the tests use the stack of `sfc-nfp lab openstack up --name NAME --hosts 2`.
+Leave out the files of `LAST` to keep it as it is.
 """
 
 import os
 
 import pytest
 
+from sfc_nfp.lab.openstack import keeper
 from sfc_nfp.lab.openstack.cloud import attach, control_of
-from sfc_nfp.lab.openstack.cloud import cloud as own_cloud
 from sfc_nfp.lab.openstack.site import Options
 from sfc_nfp.lab.openstack.tenancy import Tenancy
 
+LAST = ("test_move.py", "test_lab_command.py")
+"""One leaves the stock driver running, and the other ends the stack."""
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: LAST.index(item.path.name) if item.path.name in LAST else -1)
+
 
 @pytest.fixture(scope="session")
-def cloud():
-    name = os.environ.get("SFC_NFP_LAB")
-    with attach(control_of(name)) if name else own_cloud(Options(hosts=2)) as made:
+def lab_name():
+    if name := os.environ.get("SFC_NFP_LAB"):
+        yield name
+        return
+    name = f"test-{os.getpid()}"
+    process = keeper.launch(control_of(name), Options(hosts=2), print, tied=True)
+    yield name
+    process.terminate()
+    process.wait()
+
+
+@pytest.fixture(scope="session")
+def cloud(lab_name):
+    with attach(control_of(lab_name)) as made:
         yield made
 
 

@@ -32,12 +32,12 @@ plugin_agent_add_l2_agent_extension() {
 
 # uv takes seconds where pip takes minutes.
 setup_develop() {
-  local python=$PYTHON_VENV/bin/python
+  local inside=$PYTHON_VENV/bin/python
   if [[ ! -x $PYTHON_VENV/bin/uv ]]; then
     "$PYTHON" -m venv "$PYTHON_VENV"
-    "$python" -m pip install --quiet --disable-pip-version-check uv
+    "$inside" -m pip install --quiet --disable-pip-version-check uv
   fi
-  "$PYTHON_VENV/bin/uv" pip install --quiet --python "$python" --reinstall-package sfc-nfp \
+  "$PYTHON_VENV/bin/uv" pip install --quiet --python "$inside" --reinstall-package sfc-nfp \
     --editable "$1[$2,openstack-lab]"
 }
 

@@ -1,14 +1,16 @@
 """The paper's chain in a tenancy: client, NAT, firewall, IDS and server."""
 
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 
 import yaml
 
 from sfc_nfp import chainfile
 from sfc_nfp.chain import Chain
+from sfc_nfp.lab.ids import Engine
 from sfc_nfp.lab.openstack.rest import Resource
 from sfc_nfp.lab.openstack.site import HOSTS
 from sfc_nfp.lab.openstack.tenancy import Appliance, Server, Tenancy
@@ -23,15 +25,16 @@ _NAT = f"""\
 -A POSTROUTING -s {CLIENT}/32 -o wan -j SNAT --to-source {TRANSLATED}
 COMMIT
 """
-_FIREWALL = f"""\
-*filter
-:FORWARD DROP [0:0]
--A FORWARD -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT
--A FORWARD -i inside -p udp -m udp --dport {OPEN_PORTS[0]}:{OPEN_PORTS[-1]} -j ACCEPT
--A FORWARD -i inside -p tcp -m tcp --dport {OPEN_PORTS[0]}:{OPEN_PORTS[-1]} -j ACCEPT
-COMMIT
-"""
-_IDS = f'alert udp any any -> any any (msg:"planted"; content:"{SIGNATURE.decode()}"; sid:{SID};)\n'
+_FIREWALL = (
+    "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT",
+    *(
+        f"-i inside -p {each} --dport {OPEN_PORTS[0]}:{OPEN_PORTS[-1]} -j ACCEPT"
+        for each in ("tcp", "udp")
+    ),
+)
+_PLANTED = (
+    f'alert udp any any -> any any (msg:"planted"; content:"{SIGNATURE.decode()}"; sid:{SID};)'
+)
 _INTERFACES = {
     "nat": {
         "ingress": {"name": "lan", "address": "10.1.0.101/24"},
@@ -44,19 +47,38 @@ _INTERFACES = {
 }
 
 
-def write_chain(folder: Path, firewall: str = _FIREWALL, ids: str = _IDS) -> Chain:
-    """Beside the chain file go NAME.rules and NAME.yaml, which is a function's profile."""
+def write_chain(
+    folder: Path, firewall: Iterable[str] = _FIREWALL, ids: Iterable[str] = ()
+) -> Chain:
+    """Beside the chain file go NAME.rules and NAME.yaml, which is a function's profile.
+
+    `firewall` holds the rules of FORWARD, and `ids` those that the IDS has beside `SIGNATURE`'s.
+    """
     folder.mkdir(exist_ok=True)
+    forward = "".join(f"-A FORWARD {rule}\n" for rule in firewall)
+    texts = {
+        "nat": _NAT,
+        "fw": f"*filter\n:FORWARD DROP [0:0]\n{forward}COMMIT\n",
+        "ids": "".join(f"{rule}\n" for rule in (_PLANTED, *ids)),
+    }
     functions = []
-    for name, rules in {"nat": _NAT, "fw": firewall, "ids": ids}.items():
+    for name, rules in texts.items():
         (folder / f"{name}.rules").write_text(rules)
         function: dict[str, object] = {"name": name, "kind": "snort", "rules": f"{name}.rules"}
         if name in _INTERFACES:
             function |= {"kind": "iptables", "interfaces": _INTERFACES[name]}
-        (folder / f"{name}.yaml").write_text(yaml.safe_dump(function))
+        (folder / f"{name}.yaml").write_text(yaml.safe_dump(function | _as_in_neutron(name)))
         functions.append(function)
     (folder / "chain.yaml").write_text(yaml.safe_dump({"name": "edge", "functions": functions}))
     return chainfile.load(folder / "chain.yaml")
+
+
+def _as_in_neutron(name: str) -> dict[str, object]:
+    sides = {
+        side: {"name": interface["name"], "address": "neutron"}
+        for side, interface in _INTERFACES.get(name, {}).items()
+    }
+    return {"interfaces": sides} if sides else {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,27 +90,52 @@ class Edge:
     server: Server
     appliances: Mapping[str, Appliance]
 
+    @property
+    def ids(self) -> Engine:
+        engine = self.appliances["ids"].instance.ids
+        assert engine
+        return engine
+
     def groups(self) -> list[Resource]:
         """Each has a mapping: for replies, the stock driver passes the NAT's on the wrong way."""
         groups = []
         for name, appliance in self.appliances.items():
-            mapping = {
-                "ingress_n_tuple": {
-                    "source_ip_prefix": f"{CLIENT if name == 'nat' else TRANSLATED}/32"
-                },
-                "egress_n_tuple": {"source_ip_prefix": f"{TRANSLATED}/32"},
+            sources = {
+                "ingress_n_tuple": CLIENT if name == "nat" else TRANSLATED,
+                "egress_n_tuple": TRANSLATED,
             }
+            mapping = {side: {"source_ip_prefix": f"{each}/32"} for side, each in sources.items()}
             parameters = {"ppg_n_tuple_mapping": mapping}
             groups.append(
                 self.tenancy.group(name, appliance, port_pair_group_parameters=parameters)
             )
         return groups
 
+    def add_profiles(self, groups: list[Resource]) -> list[Resource]:
+        """Those of the NAT and the firewall are authoritative, so an admin adds them."""
+        profiles = []
+        for group in groups:
+            instance = self.appliances[group["name"]].instance
+            [rules] = instance.deployment.rules
+            profile = self.tenancy.cloud.admin.neutron.create(
+                "sfc/vnf_profiles",
+                project_id=self.tenancy.project.id,
+                port_pair_group_id=group["id"],
+                kind=instance.function.kind,
+                authoritative=not instance.runs_ids,
+                settings={"rules": rules.name, **_as_in_neutron(group["name"])},
+                files={rules.name: rules.read_text()},
+            )
+            self.tenancy.adopt("sfc/vnf_profiles", profile)
+            profiles.append(profile)
+        return profiles
+
     def suit_stock_driver(self) -> None:
         """It leaves frames addressed to the last function, so the IDS must address them on."""
+        # What a packet socket sends has no network header yet: bit 240 is the IP destination.
         chain = (
             'chain out { type filter hook egress device "eth1" priority 0; '
-            f"ip daddr {SERVER} ether daddr set {self.server.interface.mac}; }}; "
+            f"@ll,240,32 {int(ip_address(SERVER))} ether daddr set {self.server.interface.mac}; }}; "
         )
         namespace = self.appliances["ids"].instance.namespace
         namespace.run("nft", "-f", "-", stdin=f"table netdev lab_delivery {{ {chain}}}")
@@ -103,13 +150,20 @@ class Edge:
             **fields,
         )
 
-    def chain(self, groups: list[Resource], classifier: Resource, name: str = "edge") -> Resource:
+    def chain(
+        self,
+        groups: list[Resource],
+        classifier: Resource,
+        name: str = "edge",
+        *,
+        symmetric: bool = True,
+    ) -> Resource:
         return self.tenancy.create(
             "sfc/port_chains",
             name=name,
             port_pair_groups=[each["id"] for each in groups],
             flow_classifiers=[classifier["id"]],
-            chain_parameters={"symmetric": True},
+            chain_parameters={"symmetric": symmetric},
         )
 
     def seen_from(self, port: int, payload: bytes = b"hello", wait: float = 0.5) -> str | None:

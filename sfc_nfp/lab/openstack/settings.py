@@ -126,6 +126,24 @@ def neutron(site: Site, driver: str, bus_password: str) -> None:
         )
 
 
+def tempest(site: Site) -> None:
+    absent = ("nova", "glance", "cinder", "swift", "horizon")
+    sections: Sections = {
+        "DEFAULT": {"log_dir": site.folder, "log_file": "tempest.log"},
+        "oslo_concurrency": {"lock_path": site.folder / "locks"},
+        "auth": {
+            "admin_username": ADMIN,
+            "admin_password": site.password,
+            "admin_project_name": ADMIN,
+            "admin_domain_name": "Default",
+            "create_isolated_networks": False,
+        },
+        "identity": {"uri_v3": AUTH_URL, "region": ""},
+        "service_available": {"neutron": True, **dict.fromkeys(absent, False)},
+    }
+    write_ini(site.folder / "tempest.conf", sections)
+
+
 def _database(site: Site, name: str) -> dict[str, object]:
     """MariaDB has no TCP port, and knows root by its socket."""
     return {"connection": f"mysql+pymysql://root@/{name}?unix_socket={site.folder}/mariadb.sock"}

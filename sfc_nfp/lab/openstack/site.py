@@ -1,5 +1,6 @@
 """Where the parts of a running stack are. It is all that another process needs to use them."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,15 +33,13 @@ def tunnel_address(host: str) -> str:
 class Options:
     driver: str = NFP
     hosts: int = 1
-    busy: bool = False
-    """The switches poll without sleeping."""
     plugin: bool = True
     """Whether the switches load the plug-in."""
     debug: bool = False
 
     @property
     def switch(self) -> SwitchOptions:
-        return SwitchOptions(busy=self.busy, plugin=self.plugin, ports=_PORTS_A_HOST)
+        return SwitchOptions(plugin=self.plugin, ports=_PORTS_A_HOST)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,11 +56,14 @@ class Site:
     def environment(self) -> dict[str, str]:
         """For OpenStack's programs. What they write stays in the stack's folder."""
         places = dict.fromkeys(("HOME", "TMPDIR", "XDG_RUNTIME_DIR"), str(self.folder))
+        # `make` runs the lab as root in a user's clone, where Python must write nothing.
+        elsewhere = "/var/cache/sfc-nfp/bytecode" if sys.dont_write_bytecode else ""
         return {
             **places,
             "PATH": f"{VENV}/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin",
             "PYTHONWARNINGS": "ignore",
             "PYTHONDONTWRITEBYTECODE": "",
-            "PYTHONPYCACHEPREFIX": "/var/cache/sfc-nfp/bytecode",
+            "PYTHONPYCACHEPREFIX": elsewhere,
+            "TEMPEST_CONFIG_DIR": str(self.folder),
             "no_proxy": ADDRESS,
         }

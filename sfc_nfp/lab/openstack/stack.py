@@ -5,13 +5,13 @@ import secrets
 import signal
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.client import HTTPException
 from pathlib import Path
 
 from sfc_nfp.lab.lifetime import scratch_folder
-from sfc_nfp.lab.namespace import Daemon, LabError, Namespace, require
-from sfc_nfp.lab.openstack import devstack, rest, settings
+from sfc_nfp.lab.namespace import Daemon, LabError, Namespace, find_program, require
+from sfc_nfp.lab.openstack import database, devstack, rest, settings
 from sfc_nfp.lab.openstack.host import INTEGRATION_BRIDGE, Host
 from sfc_nfp.lab.openstack.site import (
     ADDRESS,
@@ -47,8 +47,8 @@ _AGENT_READY = "Agent rpc_loop - iteration:1 started"
 
 class Stack:
     def __init__(self, options: Options, exits: ExitStack, progress: Callable[[str], None]) -> None:
-        require("mariadbd")
-        require("rabbitmq-server", _RABBITMQ_FOLDER)
+        if not (find_program("mariadbd") and find_program("rabbitmq-server", _RABBITMQ_FOLDER)):
+            raise LabError("the lab needs the Debian packages mariadb-server and rabbitmq-server")
         devstack.install(progress)
         self._progress = progress
         self._daemons: dict[str, Daemon] = {}
@@ -89,9 +89,8 @@ class Stack:
                 self._switch(service).daemon.stop(signal.SIGTERM if gently else signal.SIGKILL)
             elif self._runs(service):
                 process = self._daemons[service].process
-                tree = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text()
-                for first in tree.split():
-                    os.kill(int(first), signal.SIGTERM if gently else signal.SIGKILL)
+                for first in _children(process.pid):
+                    os.kill(first, signal.SIGTERM if gently else signal.SIGKILL)
                 process.wait(_START)
 
     def use_driver(self, driver: str) -> None:
@@ -99,7 +98,7 @@ class Stack:
         settings.neutron(self.site, driver, self._bus_password)
         self.driver = driver
         self.stop(API, RPC, WORKERS, *self._agents)
-        self.start(RPC, API, WORKERS, *self._agents)
+        self._start_neutron()
 
     def check(self) -> None:
         for daemon in (*self._daemons.values(), *(s.daemon for s in self._switches.values())):
@@ -142,31 +141,34 @@ class Stack:
         site = self.site
         (site.folder / "gunicorn.py").write_text(_GUNICORN)
         settings.keystone(site)
+        settings.tempest(site)
         settings.rabbitmq(site, self._bus_password)
         settings.neutron(site, self.driver, self._bus_password)
         self._progress("starting MariaDB and RabbitMQ")
         self._launch(RABBITMQ)
-        self._run("mariadb-install-db", *self._mariadb_options(), "--skip-test-db")
+        self._run("mariadb-install-db", *database.server_options(site.folder), "--skip-test-db")
         self.start(MARIADB)
-        self._sql("create database keystone; create database neutron character set utf8")
-        self._progress("making the databases")
+        self._progress("starting Keystone and Neutron")
         with ThreadPoolExecutor(1) as beside:
             keystone = beside.submit(self._bring_up_keystone)
-            manage = (_BIN / "neutron-db-manage", "--config-file", site.folder / "neutron.conf")
-            self._run(*manage, "upgrade", "heads")
-            self._progress("starting Keystone, Neutron and its agents")
+            database.create(self._controller, site, "neutron")
             self._wait(RABBITMQ)
-            for service in (RPC, API, WORKERS):
-                self._launch(service)
+            self._start_neutron()
             keystone.result()
-        self.start(RPC, API, WORKERS, *self._agents)
+
+    def _start_neutron(self) -> None:
+        for service in (RPC, API, WORKERS):
+            self._launch(service)
+        # An agent's first call is lost, for a minute, if the server has not made its queues yet.
+        self.start(RPC, WORKERS)
+        self.start(API, *self._agents)
 
     def _bring_up_keystone(self) -> None:
         manage = (_BIN / "keystone-manage", "--config-file", self.site.folder / "keystone.conf")
         keys = self.site.folder / "keys"
         keys.mkdir(mode=0o700)
         (keys / "0").write_text(secrets.token_urlsafe(32) + "=")
-        self._run(*manage, "db_sync")
+        database.create(self._controller, self.site, "keystone")
         self._run(
             *(*manage, "bootstrap", "--bootstrap-public-url", AUTH_URL),
             OS_BOOTSTRAP_PASSWORD=self.site.password,
@@ -186,7 +188,7 @@ class Stack:
         environment = self.site.environment()
         command: tuple[str | Path, ...]
         if service == MARIADB:
-            command = (require("mariadbd"), *self._mariadb_options(), "--skip-networking")
+            command = (require("mariadbd"), *database.server_options(folder), "--skip-networking")
         elif service == RABBITMQ:
             command = (require("rabbitmq-server", _RABBITMQ_FOLDER),)
             environment |= _rabbitmq_environment(folder)
@@ -222,8 +224,8 @@ class Stack:
             RABBITMQ: self._bus_listens,
             KEYSTONE: lambda: self._answers(KEYSTONE_PORT),
             API: lambda: self._answers(NEUTRON_PORT),
-            RPC: lambda: "AMQP RPC server starting" in daemon.output(),
-            WORKERS: lambda: "Periodic workers process starting" in daemon.output(),
+            RPC: lambda: _has_workers(daemon),
+            WORKERS: lambda: _has_workers(daemon),
         }
         daemon.wait_until(tests.get(service, lambda: _AGENT_READY in daemon.output()), _START)
 
@@ -248,18 +250,6 @@ class Stack:
             f"{project}.wsgi.api:application",
         )
 
-    def _mariadb_options(self) -> tuple[str, ...]:
-        folder = self.site.folder
-        places = (f"--datadir={folder}/mariadb", f"--socket={folder}/mariadb.sock")
-        # The data need not outlast the machine.
-        quick = ("--debug-no-sync", "--innodb-flush-log-at-trx-commit=2", "--innodb-doublewrite=0")
-        small = ("--innodb-file-per-table=0", "--innodb-log-file-size=16M")
-        return ("--no-defaults", "--user=root", *places, *quick, *small)
-
-    def _sql(self, statements: str) -> None:
-        socket = f"--socket={self.site.folder}/mariadb.sock"
-        self._run("mariadb", "--no-defaults", socket, "--execute", statements)
-
     def _run(self, *command: str | Path, **variables: str) -> None:
         self._controller.run(*command, timeout=_START, env=self.site.environment() | variables)
 
@@ -276,6 +266,23 @@ class Stack:
         known += (SWITCH + host for host in self._switches)
         for service in set(services) - set(known):
             raise LabError(f"the stack has no service {service!r}; it has {', '.join(known)}")
+
+
+def _children(process: int) -> list[int]:
+    found: list[int] = []
+    for thread in Path(f"/proc/{process}/task").glob("*/children"):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            found += map(int, thread.read_text().split())
+    return found
+
+
+def _has_workers(daemon: Daemon) -> bool:
+    titles = []
+    for first in _children(daemon.process.pid):
+        for worker in _children(first):
+            with suppress(FileNotFoundError, ProcessLookupError):
+                titles.append(Path(f"/proc/{worker}/cmdline").read_text())
+    return any(" worker " in title for title in titles)
 
 
 def _rabbitmq_environment(folder: Path) -> dict[str, str]:

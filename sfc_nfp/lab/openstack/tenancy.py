@@ -14,7 +14,7 @@ from sfc_nfp.chain import Instance as Copy
 from sfc_nfp.lab import network
 from sfc_nfp.lab.ids import engine_named
 from sfc_nfp.lab.instance import Instance
-from sfc_nfp.lab.namespace import Namespace
+from sfc_nfp.lab.namespace import LabError, Namespace
 from sfc_nfp.lab.openstack.cloud import Cloud, eventually
 from sfc_nfp.lab.openstack.host import INTEGRATION_BRIDGE, Host
 from sfc_nfp.lab.openstack.rest import Project, Refused, Resource
@@ -50,9 +50,13 @@ class Appliance:
 
 
 class Tenancy:
-    """Use as a context manager. On closing it deletes what it made, newest first."""
+    """Use as a context manager. On closing it deletes what it made, newest first.
 
-    def __init__(self, cloud: Cloud, project: Project | None = None) -> None:
+    One that is not `tidy` leaves its resources in Neutron, for a stack that is about to end.
+    """
+
+    def __init__(self, cloud: Cloud, project: Project | None = None, *, tidy: bool = True) -> None:
+        self._tidy = tidy
         self.cloud = cloud
         self.project = project or cloud.project()
         self._exits = ExitStack()
@@ -83,9 +87,24 @@ class Tenancy:
 
     def create(self, collection: str, /, **fields: object) -> Resource:
         """As the project's user. It is deleted with the tenancy, unless it has gone by then."""
-        made = self.project.neutron.create(collection, **fields)
-        self._exits.callback(self._delete, collection, made["id"])
-        return made
+        return self.adopt(collection, self.project.neutron.create(collection, **fields))
+
+    def adopt(self, collection: str, resource: Resource) -> Resource:
+        """Delete with the tenancy what was made some other way."""
+        self._exits.callback(self._delete, collection, resource["id"])
+        return resource
+
+    def wait_for_plan(self, chain: Resource) -> Resource:
+        """Until every host runs the chain as it now stands."""
+
+        def settled() -> Resource | None:
+            plan = self.project.neutron.show("sfc/port_chain_plans", chain["id"])
+            return plan if plan["state"] not in ("PENDING", "UNKNOWN") else None
+
+        plan = eventually(settled, "the agents to report on a chain")
+        if plan["state"] != "ACTIVE":
+            raise LabError(f"a chain's plan is {plan['state']}: {plan['reason']}")
+        return plan
 
     def port(
         self,
@@ -110,8 +129,7 @@ class Tenancy:
             **{"binding:host_id": host},
             **fixed,
         )
-        self._exits.callback(self._delete, "ports", made["id"])
-        return made
+        return self.adopt("ports", made)
 
     def server(
         self,
@@ -205,7 +223,8 @@ class Tenancy:
 
     def _delete(self, collection: str, identity: str) -> None:
         try:
-            self.cloud.admin.neutron.delete(collection, identity)
+            if self._tidy:
+                self.cloud.admin.neutron.delete(collection, identity)
         except Refused as refusal:
             if refusal.status != _GONE:
                 raise

@@ -1,0 +1,1 @@
+"""A tempest plug-in for networking-sfc with the nfp driver."""
