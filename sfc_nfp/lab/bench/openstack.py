@@ -65,10 +65,10 @@ class _Trial:
         self.driver = driver
         self.result = result
         self.progress = progress
-        self.groups = built.groups()
 
     def measure(self) -> None:
         self._one_chain()
+        self.clear()
         self._many_chains()
 
     def restart_switch(self) -> None:
@@ -79,15 +79,24 @@ class _Trial:
             self._record(SWITCH, traffic, start, traffic.wait_steered(time.monotonic()))
 
     def clear(self) -> None:
-        for name in ("port_chains", "flow_classifiers", "port_pair_groups", "port_pairs"):
-            for each in self.neutron.list(f"sfc/{name}", "fields=id"):
-                self.neutron.delete(f"sfc/{name}", each["id"])
+        names = (
+            "port_chains",
+            "vnf_profiles",
+            "flow_classifiers",
+            "port_pair_groups",
+            "port_pairs",
+        )
+        for name in names:
+            if self.driver == NFP or name != "vnf_profiles":
+                for each in self.neutron.list(f"sfc/{name}", "fields=id"):
+                    self.neutron.delete(f"sfc/{name}", each["id"])
         with stream(self.edge, OPEN_PORTS[:CHAINS]) as traffic:
             traffic.wait_direct()
 
     def _one_chain(self) -> None:
         """The paper's. It has no profiles until the round trips are measured."""
         udp, tcp = (self.edge.classifier(protocol=each) for each in ("udp", "tcp"))
+        groups = self.edge.groups()
         chain: Resource = {}
         with stream(self.edge, (OPEN_PORTS[0], DENIED_PORT)) as traffic:
             for _ in range(self.result.rounds):
@@ -95,39 +104,39 @@ class _Trial:
                     self.neutron.delete(_CHAINS, chain["id"])
                 traffic.wait_direct()
                 start = self._begin(STEER)
-                chain = self.edge.chain(self.groups, udp)
+                chain = self.edge.chain(groups, udp)
                 self._record(STEER, None, start, traffic.wait_steered(start))
             for number in range(self.result.rounds):
                 start = self._begin(UPDATE)
                 classifiers = [each["id"] for each in (udp, tcp)[: 2 - number % 2]]
                 self.neutron.update(_CHAINS, chain["id"], flow_classifiers=classifiers)
                 self._record(UPDATE, traffic, start, traffic.wait_steered(time.monotonic()))
-        profiles = []
         if self.driver == NFP:
-            profiles = self.edge.add_profiles(self.groups)
-            self.edge.tenancy.wait_for_plan(chain)
+            # A NAT that has open connections stays in its function, so the chain is made anew.
+            self.neutron.delete(_CHAINS, chain["id"])
+            self.edge.add_profiles(groups)
+            self.edge.tenancy.wait_for_plan(self.edge.chain(groups, udp))
         self._begin(LATENCY)
         with _timing(self.edge):
             for _ in range(self.result.rounds):
                 self.result.record(LATENCY, self.driver, _round_trips(self.edge))
-        self.neutron.delete(_CHAINS, chain["id"])
-        for each in profiles:
-            self.neutron.delete("sfc/vnf_profiles", each["id"])
-        for each in (udp, tcp):
-            self.neutron.delete("sfc/flow_classifiers", each["id"])
 
     def _many_chains(self) -> None:
-        """Each takes one UDP port through the NAT."""
+        """Each takes one UDP port through the NAT, and so knows its packets when they come back."""
+        nat = self.edge.tenancy.group("nat", self.edge.appliances["nat"])
         ports = OPEN_PORTS[: CHAINS + 1]
         *classifiers, last = (
             self.edge.classifier(
-                protocol="udp", destination_port_range_min=port, destination_port_range_max=port
+                source_ip_prefix=None,
+                protocol="udp",
+                destination_port_range_min=port,
+                destination_port_range_max=port,
             )
             for port in ports
         )
 
         def create(classifier: Resource) -> None:
-            self.edge.chain(self.groups[:1], classifier, symmetric=False)
+            self.edge.chain([nat], classifier, symmetric=False)
 
         with stream(self.edge, ports[:-1]) as traffic, stream(self.edge, ports[-1:]) as further:
             traffic.wait_direct()

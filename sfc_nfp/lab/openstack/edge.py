@@ -141,14 +141,13 @@ class Edge:
         namespace.run("nft", "-f", "-", stdin=f"table netdev lab_delivery {{ {chain}}}")
 
     def classifier(self, **fields: object) -> Resource:
-        return self.tenancy.create(
-            "sfc/flow_classifiers",
-            logical_source_port=self.client.port["id"],
-            logical_destination_port=self.server.port["id"],
-            source_ip_prefix=f"{CLIENT}/32",
-            destination_ip_prefix=f"{SERVER}/32",
-            **fields,
-        )
+        usual = {
+            "logical_source_port": self.client.port["id"],
+            "logical_destination_port": self.server.port["id"],
+            "source_ip_prefix": f"{CLIENT}/32",
+            "destination_ip_prefix": f"{SERVER}/32",
+        }
+        return self.tenancy.create("sfc/flow_classifiers", **(usual | fields))
 
     def chain(
         self,

@@ -32,8 +32,6 @@ def write_ini(path: Path, sections: Sections) -> Path:
 def keystone(site: Site) -> None:
     sections: Sections = {
         "database": _database(site, "keystone"),
-        # One process serves every request, so its own memory will do for a cache.
-        "cache": {"enabled": True, "backend": "oslo_cache.dict"},
         "identity": {"password_hash_rounds": 4},
         "token": {"expiration": 7 * 24 * 3600},
         "fernet_tokens": {"key_repository": site.folder / "keys"},
