@@ -40,6 +40,9 @@ def _inline(reads: frozenset[str], writes: frozenset[str]) -> Footprint:
 
 OPAQUE = _inline(_ALL, _ALL_WRITABLE)
 
+ORIGINATING = frozenset({"vpn", "proxy", "load-balancer", "opaque"})
+"""The roles whose output may be packets of their own making."""
+
 # The header and payload columns are Table II of the SFC-NFP paper. That table has no column for
 # drops: a proxy only reads there, but it ends connections, so it must stay on the path.
 ROLES = {

@@ -12,6 +12,7 @@ from nfp_analyzer.behaviour import Translate
 from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.dependencies import obstacle
 from nfp_analyzer.fields import Direction, Field
+from nfp_analyzer.footprint import ORIGINATING
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.plan import Branch, Host, Move, Policy
 from nfp_analyzer.regions import MAX_CUBES, Region, Treatment
@@ -47,6 +48,8 @@ def why_apart(functions: Sequence[Function], policy: Policy, host: Host) -> str 
         return f"a join has one instance in each branch, and {several.name} has several"
     if optional := next((each for each in functions if each.bypass), None):
         return f"{optional.name} may be bypassed, and a join waits for every branch"
+    if maker := next((f for f in functions if f.role in ORIGINATING and not f.declared), None):
+        return f"{maker.name} may pass traffic on in packets of its own, which a join would drop"
     routed = [each for each in functions if each.mode is Mode.ROUTED]
     if any(each.vlan for router in routed for each in router.sides.ingress + router.sides.egress):
         return "a router in a join cannot change VLAN tags"
@@ -112,13 +115,15 @@ def _join(
         copies = beyond(position + 1)
         # A copy must not pass for the branch's own packet, which waits for no other verdict.
         at_stake = any(drops[:position] + drops[position + 1 :])
-        if not (writes[position] and (at_stake or _translates(function))):
+        disguised = bool(writes[position]) and (at_stake or _translates(function))
+        if not disguised:
             copies &= ~originated
         try:
             returns = cover(space, [space.whatever(copies, [Field.DIRECTION])], MAX_CUBES)
         except TooComplexError:
             return None
-        branches.append(Branch(function.name, writes[position], returns))
+        mute = function.mode is Mode.ROUTED and (disguised or not function.sides.addresses)
+        branches.append(Branch(function.name, writes[position], returns, mute))
     return Join(beyond(0) & ~originated, tuple(branches), saving(functions, host))
 
 

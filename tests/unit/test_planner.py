@@ -195,6 +195,24 @@ def test_speculation_is_asked_for_and_never_opens_a_hole(planned):
     assert "speculate" in bold.gives_up[-1]
 
 
+@pytest.mark.parametrize("kind", ["vpn", "proxy", "load-balancer", "opaque"])
+def test_a_function_that_returns_other_packets_than_it_got_is_in_no_join(planned, kind):
+    result = planned("name: a, kind: ids, max_lag: 0", f"name: b, kind: {kind}")
+    assert not any(hop.branches for hop in result.hops)
+    assert "packets of its own" in reason(result.classes[0], "b").text
+
+
+def test_a_join_that_would_drop_a_routers_own_packets_says_so(planned):
+    def given_up(router):
+        result = planned("name: a, kind: ids, max_lag: 0", f"name: b, mode: routed, {router}")
+        assert any(hop.branches for hop in result.hops)
+        return [each for each in result.gives_up if "b is in a join" in each]
+
+    sides = "interfaces: {ingress: {address: 10.1.0.1/24}, egress: {address: 192.0.2.1/24}}"
+    assert given_up("kind: firewall") and given_up(f"kind: nat, {sides}")
+    assert not given_up(f"kind: firewall, {sides}")
+
+
 def test_a_join_needs_a_predicted_gain(planned):
     def stages(more, host):
         functions = (f"name: r{n}, kind: probe, max_lag: 0{more}" for n in range(9))

@@ -63,6 +63,11 @@ def _relaxed(hop: Hop) -> Iterator[str]:
                 "its state is lost if the switch restarts",
             ]
         yield f"{function.name} is authoritative: {'; '.join(lost)}"
+    for branch in (each for each in hop.branches if each.mute):
+        yield (
+            f"{branch.function} is in a join: TCP and UDP that it sends itself may be dropped; "
+            "to keep them, take `join` out of `moves`"
+        )
     if Move.MIRROR in moves and (function.best_effort or function.mode is Mode.TAP):
         setting = "a tap" if function.mode is Mode.TAP else "best_effort"
         yield f"{function.name} is {setting}: it misses the copies that it is too slow for"

@@ -29,7 +29,7 @@ from nfp_analyzer.findings.search import (
     among,
     meet,
 )
-from nfp_analyzer.footprint import ROLES
+from nfp_analyzer.footprint import ORIGINATING, ROLES
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.match import Match, Packet, fits, one_of, overlap
 from nfp_analyzer.plan import Citation, Policy
@@ -37,7 +37,6 @@ from nfp_analyzer.reorder import INSPECTORS, wrapped
 from nfp_analyzer.routing import own_addresses
 
 _ANYTHING = frozenset[str](WRITABLE_HEADER | {Field.CT_STATE, Field.NW_TTL})
-_ORIGINATING = frozenset({"vpn", "proxy", "load-balancer", "opaque"})
 _FIELDS = frozenset(Field)
 _CHANGING = (Field.DIRECTION, Field.CT_STATE, Field.TCP_FLAGS, Field.NW_TTL, Field.VLAN)
 
@@ -178,7 +177,7 @@ class Paths:
         elif not function.declared:
             writes = ROLES[function.role].writes
         wraps = tuple(map(Wrap._make, wrapped(function))) if function.role == "vpn" else ()
-        originates = function.role in _ORIGINATING and bool(writes or not function.declared)
+        originates = function.role in ORIGINATING and bool(writes or not function.declared)
         yield Stage(function, writes=writes, decrements=routed, wraps=wraps, originates=originates)
 
     def before(self, place: Listing | str, direction: Direction, family: Family) -> Sequence[Stage]:
