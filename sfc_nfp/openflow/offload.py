@@ -7,8 +7,8 @@ from nfp_analyzer import traffic
 from nfp_analyzer.fields import Family, Field, Protocol
 from nfp_analyzer.match import both, one_of
 from nfp_analyzer.routing import own_addresses
-from sfc_nfp.openflow import log, owners, router, verdicts
-from sfc_nfp.openflow.pipeline import Counter, Fact, Table
+from sfc_nfp.openflow import log, nat, owners, router, verdicts
+from sfc_nfp.openflow.pipeline import DNAT, MARK, Counter, Fact, Mark, Table
 from sfc_nfp.openflow.site import Site
 from sfc_nfp.plugin.apps import Reassembly
 
@@ -68,6 +68,20 @@ def _fit(site: Site, mtu: int | None) -> None:
         reply = site.with_ip("ct_state=+rpl", owners.SOURCE_TRANSLATED)
         site.add(Table.UNFIT, 10, reply, site.ct("nat"), Table.VISIT.go)
         site.add(Table.UNFIT, 0, "", Table.VISIT.go)
+    if mtu:
+        _leave_forwarded_ports(site)
+
+
+def _leave_forwarded_ports(site: Site) -> None:
+    """Without their state the function would fragment an oversize reply, and not translate it."""
+    hand_over = nat.commit(site, Mark.FUNCTION), Table.VISIT.go
+    for (_, translation), number in site.translations.items():
+        if not translation.source:
+            site.add(Table.COMMIT, 40, site.with_ip(DNAT.has(number)), *hand_over)
+    if site.translations:
+        # The switch took it before the MTUs came to differ.
+        taken = "ct_state=+rpl", MARK.has(Mark.SWITCH | Mark.DNAT), Fact.OVERSIZE.holds
+        site.add(Table.UNFIT, 20, site.with_ip(*taken), count=Counter.UNJUDGED)
 
 
 def _fragments(site: Site, app: Reassembly | None) -> None:

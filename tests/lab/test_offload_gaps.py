@@ -38,6 +38,7 @@ PUBLIC = ip_address("192.0.2.1")
 RULES = """\
 *nat
 -A PREROUTING -i wan -d 192.0.2.1 -p udp --dport 2222 -j DNAT --to-destination 10.1.0.10:22
+-A PREROUTING -i wan -d 192.0.2.1 -p tcp --dport 2222 -j DNAT --to-destination 10.1.0.10:22
 -A POSTROUTING -o wan -p udp --dport 123 -j SNAT --to-source 192.0.2.1:4000-4002
 -A POSTROUTING -o wan -j SNAT --to-source 192.0.2.1
 COMMIT
@@ -49,6 +50,7 @@ COMMIT
 -A FORWARD -s 10.1.0.99 -j LOG
 -A FORWARD -i lan -j ACCEPT
 -A FORWARD -d 10.1.0.10 -p udp --dport 22 -j ACCEPT
+-A FORWARD -d 10.1.0.10 -p tcp --dport 22 -j ACCEPT
 COMMIT
 {more}"""
 CHAIN = """\
@@ -245,6 +247,13 @@ def test_oversize_packets_are_answered_or_fragmented(tmp_path, start_lab):
             back = wire.out(datagram(udp()))[0].flow.answer()
             [without_df] = packets.fragments(back, packets.udp(back, bytes(1450)), 7, 1480)
             assert [each.destination for each in wire.back(without_df)] == [CLIENT] * 2
+            forwarded = Flow(SERVER, PUBLIC, Protocol.TCP, 7000, 2222)
+            reply = wire.back(segment(forwarded, SYN))[0].flow.answer()
+            assert wire.out(segment(reply, SYN | ACK, 900, 101))
+            assert wire.back(segment(forwarded, ACK, 101, 901))
+            large = packets.tcp(reply, ACK, 901, 101, bytes(1400))
+            sent = wire.out(*packets.fragments(reply, large, 7, 1480))
+            assert {(each.source, each.flow.source_port) for each in sent} == {(PUBLIC, 2222)}
     assert status(lab.switch)[0]["functions"][0]["packets"]["offloaded"] == 2
 
 
