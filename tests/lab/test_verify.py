@@ -205,3 +205,14 @@ def test_random_chains(seed: int, start_lab: StartLab, write_chain: WriteChain) 
     report = verify(start_lab(write_chain(*random_chain(seed))), seed=seed)
     assert_same(report)
     assert any(report.moves.values())
+
+
+def test_the_reference_has_one_instance_so_a_fault_in_the_steering_shows(
+    write_chain: WriteChain, start_lab: StartLab
+) -> None:
+    function = "{name: fw, kind: firewall, mode: bridged, instances: [{standby: true}, {}]}"
+    lab = start_lab(write_chain(f"{{name: c, functions: [{function}]}}"))
+    lab.instances["fw"][1].namespace.run("ip", "link", "set", "eth1", "down")
+    report = verify(lab, packets=[parse_packet("udp,tp_dst=53", Origin("packets"))])
+    assert report.serial.run.delivered > report.planned.run.delivered == 0
+    assert report.differences

@@ -1,14 +1,14 @@
 """Runs the serial chain and the plan in one lab, and says where they differ."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nfp_analyzer.behaviour import Drop
 from nfp_analyzer.fields import Family
 from nfp_analyzer.match import Packet
 from nfp_analyzer.plan import Move, Plan, Policy
-from sfc_nfp.chain import Chain
+from sfc_nfp.chain import Chain, Instance
 from sfc_nfp.lab.ids import Alert
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.verify.compare import Comparison, Difference, Freedom
@@ -102,8 +102,8 @@ def verify(
     """`chain` is a variant of the lab's. `packets` take the place of the generated traffic."""
     chain = chain or lab.chain
     policy = chain.policy
-    serial_chain = lab.variant(
-        moves=(), only=[each.name for each in policy.functions], speculate=False
+    serial_chain = _unsteered(
+        lab.variant(moves=(), only=[each.name for each in policy.functions], speculate=False)
     )
     traffic = Traffic(policy, lab.endpoints, lab.options.mtu, seed)
     conversations = traffic.generated() if packets is None else traffic.given(packets)
@@ -143,6 +143,17 @@ def verify(
         + (missing - second.missing_alerts).total()
         + (extra - second.extra_alerts).total(),
     )
+
+
+def _unsteered(chain: Chain) -> Chain:
+    """With each function's first instance alone, so that it shares no fault of the steering."""
+    functions = tuple(replace(each, instances=1) for each in chain.policy.functions)
+    deployments = {
+        name: replace(each, instances=(Instance(each.instances[0].ports),))
+        for name, each in chain.deployments.items()
+    }
+    policy = replace(chain.policy, functions=functions)
+    return replace(chain, policy=policy, deployments=deployments)
 
 
 def unrationed(differences: Iterable[Difference], policy: Policy) -> Iterator[Difference]:
