@@ -4,6 +4,7 @@ The flows time out, so a chain opens again even if the update never ends.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.notation import joined
@@ -24,11 +25,22 @@ from sfc_nfp.plugin import apps
 _PRIORITY = 100
 
 
+class Closure(NamedTuple):
+    chain: int
+    keeps: bool
+    """What arrives waits, and is not dropped."""
+    ends: tuple[int, ...]
+    """By direction, the ports at which it is classified again as it leaves. Empty if it is not."""
+
+
 def _group(chain: int) -> int:
     return parse_group(chain) + 1
 
 
-def _flows(chain: int, hold: apps.Hold | None, ring: int) -> Iterator[tuple[Table, int, str, str]]:
+def _flows(
+    closure: Closure, hold: apps.Hold | None, ring: int
+) -> Iterator[tuple[Table, int, str, str]]:
+    chain, _, ends = closure
     for direction in Direction:
         start = hop_id(chain, START, direction)
         arriving = joined(HOP.has(start), GATE.has(0))
@@ -41,28 +53,38 @@ def _flows(chain: int, hold: apps.Hold | None, ring: int) -> Iterator[tuple[Tabl
             apps.receive(out, ring),
             joined("pop_vlan", HOP.set(start), GATE.set(out)),
         )
+        onward = f"resubmit({ends[direction]},{Table.PORTS.value})" if ends else Table.ONWARD.go
         yield Table.ONWARD, _PRIORITY, arriving, apps.send(into, ring)
-        yield Table.PORTS, _PRIORITY, released, joined(arrive, Table.ONWARD.go)
+        yield Table.PORTS, _PRIORITY, released, joined(arrive, onward)
         for hidden in FURTHER_TAG:
             parse = joined(arrive, f"group:{_group(chain)}")
             yield Table.PORTS, _PRIORITY + 1, joined(released, hidden), parse
-        yield Table.RECEIVED, 0, HOP.has(start), Table.ONWARD.go
+        yield Table.RECEIVED, 0, HOP.has(start), onward
 
 
-def closing(chain: int, hold: apps.Hold | None, ring: int, seconds: int) -> list[str]:
+def closing(closure: Closure, hold: apps.Hold | None, ring: int, seconds: int) -> list[str]:
     """Commands for a bundle, like the others here."""
-    cookie = transient_cookie(chain, START)
+    cookie = transient_cookie(closure.chain, START)
     return [
-        f"group add_or_mod group_id={_group(chain)},{PARSE_AGAIN}",
+        f"group add_or_mod group_id={_group(closure.chain)},{PARSE_AGAIN}",
         *(
             f"flow add hard_timeout={seconds},{Flow(*each, cookie)}"
-            for each in _flows(chain, hold, ring)
+            for each in _flows(closure, hold, ring)
         ),
     ]
 
 
+def _entry(chain: int) -> str:
+    return f"table={Table.ONWARD.value},cookie={transient_cookie(chain, START):#x}/-1"
+
+
 def opening(chain: int) -> str:
-    return f"flow delete table={Table.ONWARD.value},cookie={transient_cookie(chain, START):#x}/-1"
+    return f"flow delete {_entry(chain)}"
+
+
+def dropping(chain: int) -> str:
+    """If the chain is closed it stays so, but sends no more to its hold."""
+    return f"flow modify {_entry(chain)},actions=drop"
 
 
 def removal(chain: int) -> list[str]:

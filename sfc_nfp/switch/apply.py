@@ -6,6 +6,7 @@ needed is removed after it, once they have drained.
 
 import fcntl
 import os
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -33,7 +34,7 @@ from sfc_nfp.switch.record import Record
 from sfc_nfp.switch.update import Update, leftover_commands
 
 _MANY_CHAINS = 100
-_SHORTEST_CLOSURE = 30
+_SHORTEST_CLOSURE, _CLOSURE_A_CHAIN = 30, 3
 _FLOWS_A_SECOND = 1000
 """Far fewer than any switch takes, so that a closure never times out before its bundle is in."""
 
@@ -175,8 +176,8 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
         shared = flows.differences(switch, {SHARED: _shared(found, records.values())})[SHARED]
     notes = {}
     if not request.dry_run:
-        with resources.provided(switch, found, updates) as keep:
-            _commit(request, found, updates, shared, keep)
+        with resources.provided(switch, found, updates) as steps:
+            _commit(request, found, updates, shared, steps)
         for each in updates:
             logger.start(switch, each.new)
             shadow.follow(switch, each.chain, each.plan.host, each.new)
@@ -269,7 +270,7 @@ def _commit(
     found: Bridge,
     updates: Sequence[Update],
     shared: Difference,
-    keep: resources.Keep,
+    steps: resources.Steps,
 ) -> None:
     switch = request.switch
     updates = [each for each in updates if each.changed]
@@ -281,22 +282,23 @@ def _commit(
         commands += each.difference.commands(spared=set(retiring[each.new.name]))
     with ExitStack() as stack:
         if held:
-            seconds = _SHORTEST_CLOSURE + len(commands) // _FLOWS_A_SECOND
-            plugin = all(each.plan.host.plugin for each in held.values())
-            stack.enter_context(
-                drain.closed(
-                    switch, found, [u.new for u in held.values()], plugin=plugin, seconds=seconds
-                )
-            )
+            closure = _SHORTEST_CLOSURE + _CLOSURE_A_CHAIN * (len(held) - 1)
+            seconds = closure + len(commands) // _FLOWS_A_SECOND
+            deadline = time.monotonic() + closure * 2 / 3
+            closures = [each.closure() for each in held.values()]
+            stack.enter_context(drain.closed(switch, found, closures, seconds))
             for each in held.values():
                 _empty(request, found, each)
+                if time.monotonic() > deadline:
+                    raise SwitchError("the chains took too long to empty, so nothing was changed")
+        steps.record()
         with instances.held(switch, [(each.old, each.new) for each in updates]) as live:
             groups = {n: group for each in updates for n, group in each.program.groups.items()}
             groups |= live
             switch.bundle(
                 [*(f"group add_or_mod group_id={n},{g}" for n, g in groups.items()), *commands]
             )
-        keep()
+        steps.keep()
     _retire(switch, found, updates, retiring)
 
 

@@ -15,6 +15,7 @@ from sfc_nfp.switch.record import FunctionRecord, InstanceRecord, Record
 
 MAX_HOLDS = 64
 FIRST_HOLD = GATE_LIMIT - MAX_HOLDS * Hold.gate_count
+HOLDS = range(FIRST_HOLD, GATE_LIMIT, Hold.gate_count)
 """A switch has one writer at a time, so these gates serve every update."""
 PATIENCE = 2.0
 """Seconds for a function to answer, or a queue to empty."""
@@ -27,29 +28,33 @@ _POLL = 0.002
 
 @contextmanager
 def closed(
-    switch: Switch, found: Bridge, records: Sequence[Record], *, plugin: bool, seconds: int
+    switch: Switch, found: Bridge, closures: Sequence[hold.Closure], seconds: int
 ) -> Iterator[None]:
     """No packet enters the chains until the block has ended and cached flows follow its change."""
-    if len(records) > MAX_HOLDS:
+    if len(closures) > MAX_HOLDS:
         raise SwitchError(f"one `apply` can reroute at most {MAX_HOLDS} chains")
-    ring = found.ports[PORT].number if plugin else 0
-    bases = range(FIRST_HOLD, GATE_LIMIT, Hold.gate_count)
-    holds = {
-        each.id: Hold(base=base) if plugin else None
-        for each, base in zip(records, bases, strict=False)
-    }
+    chains = [each.chain for each in closures]
+    keeping = (each.chain for each in closures if each.keeps)
+    holds = {chain: Hold(base=base) for chain, base in zip(keeping, HOLDS, strict=False)}
+    ring = found.ports[PORT].number if holds else 0
+    # A killed update may have left a chain that feeds one of these gates.
+    if stale := [found.records[name].id for name in found.leftovers if name in found.records]:
+        switch.bundle(map(hold.dropping, stale))
+        switch.settle()
     with ExitStack() as stack:
-        stack.callback(switch.bundle, [each for chain in holds for each in hold.removal(chain)])
-        if plugin:
+        stack.callback(switch.bundle, [each for chain in chains for each in hold.removal(chain)])
+        if holds:
             connection = stack.enter_context(control.connect(switch, port=ring))
-            for app in filter(None, holds.values()):
+            for app in holds.values():
                 connection.destroy(app.base)
                 connection.create(app)
                 stack.callback(connection.destroy, app.base)
-            stack.callback(_release, switch, connection, holds, bases[: len(holds)])
+            stack.callback(_release, switch, connection, chains, HOLDS[: len(holds)])
         stack.callback(switch.settle)
         switch.bundle(
-            each for chain, app in holds.items() for each in hold.closing(chain, app, ring, seconds)
+            line
+            for each in closures
+            for line in hold.closing(each, holds.get(each.chain), ring, seconds)
         )
         switch.settle()
         yield

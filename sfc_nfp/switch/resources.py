@@ -1,38 +1,47 @@
 """What a program needs besides its flows: its record, conntrack zones, apps and loggers.
 
-While an update runs, the database also lists what the old program had. So if the update is killed,
+While an update runs, the database also lists what both programs have. So if the update is killed,
 the next one knows not to trust the record, and what to free.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TypeAlias
+from functools import partial
+from typing import NamedTuple, TypeAlias
 
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
-from sfc_nfp.switch import bridge, conntrack, logger
+from sfc_nfp.switch import bridge, conntrack, drain, logger
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.record import KEY_PREFIX, LEFTOVER_PREFIX, Holdings, Record
 from sfc_nfp.switch.update import Update
 
-Keep: TypeAlias = Callable[[], object]
 _Swap: TypeAlias = tuple[Record | None, Record | None]
 
 
+class Steps(NamedTuple):
+    record: Callable[[], object]
+    """Before the bundle. Until then a chain that is held has the record of what it still runs."""
+    keep: Callable[[], object]
+    """After the bundle."""
+
+
 @contextmanager
-def provided(switch: Switch, found: Bridge, updates: Sequence[Update]) -> Iterator[Keep]:
+def provided(switch: Switch, found: Bridge, updates: Sequence[Update]) -> Iterator[Steps]:
     """All is undone unless the block calls `keep`. If it does, what was replaced is freed."""
     for each in updates:
         logger.check(each.new)
     stored = [u for u in updates if u.changed or (u.old and u.old.source != u.new.source)]
     swaps = [(each.old, each.new) for each in stored]
     had = {u.new.name: _holdings(found, u.old) for u in stored if u.old}
+    held = {each.new.name for each in stored if each.needs_hold()}
+    at_stake = {new.name: had[new.name] | Holdings.of(new) for old, new in swaps if old}
     with ExitStack() as undo:
         if not found.secure:
             switch.vsctl("set-fail-mode", switch.bridge, "secure")
             undo.callback(switch.vsctl, "del-fail-mode", switch.bridge)
-        _store(switch, found, swaps, had)
+        _store(switch, found, [each for each in swaps if each[1].name not in held], at_stake)
         undone = [(new, old) for old, new in swaps]
         undo.callback(_store, switch, found, undone, {n: found.leftovers.get(n) for n in had})
         undo.callback(
@@ -43,7 +52,8 @@ def provided(switch: Switch, found: Bridge, updates: Sequence[Update]) -> Iterat
         if wanted := [app for each in updates for app in each.program.apps.values()]:
             with control.connect(switch, port=found.ports[PORT].number) as plugin:
                 plugin.create_all(wanted)
-        yield undo.pop_all
+        late = [each for each in swaps if each[1].name in held]
+        yield Steps(partial(_store, switch, found, late, {}), undo.pop_all)
     for old, new in swaps:
         if old:
             logger.stop(switch, old, new)
@@ -80,7 +90,7 @@ def _store(
 def _free(switch: Switch, found: Bridge, pairs: Iterable[tuple[Holdings, Record | None]]) -> None:
     """What each of the holdings has, and its record does not."""
     zones: set[int] = set()
-    bases: set[int] = set()
+    bases = set(drain.HOLDS if found.leftovers else ())
     for had, record in pairs:
         kept = Holdings.of(record) if record else Holdings()
         zones |= had.zones - kept.zones

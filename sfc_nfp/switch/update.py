@@ -6,12 +6,15 @@ of the two if the chain changes in one place only. Then the old generation's flo
 new until it has drained. Any other update holds new packets back while the chain empties.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
+from nfp_analyzer.fields import Direction
 from nfp_analyzer.plan import Plan
 from sfc_nfp.chain import Chain
 from sfc_nfp.openflow import hold, owners
+from sfc_nfp.openflow.hold import Closure
 from sfc_nfp.openflow.pipeline import Table, read_cookie, transient_cookie, zone
 from sfc_nfp.openflow.program import Program
 from sfc_nfp.switch import flows
@@ -47,7 +50,8 @@ class Update:
         old, new = _by_slot(self.old), _by_slot(self.new)
         kept = [slot for slot in old if slot in new]
         before, after = _roles(self.old), _roles(self.new)
-        places = bool(new.keys() - old.keys()) + bool(old.keys() - new.keys())
+        places = _stretches(new, kept) + _stretches(old, kept)
+        places += self.old.claims[Direction.FORWARD].own != self.new.claims[Direction.FORWARD].own
         places += len(
             self._rules_changed(self.difference.removed) | self._rules_added() & old.keys()
         )
@@ -57,6 +61,15 @@ class Update:
             or any(before[port] != after[port] for port in before.keys() & after.keys())
             or _copying(self.old) != _copying(self.new)
         )
+
+    def closure(self) -> Closure:
+        """What waits in a hold has been classified by the old program, and goes on in the new."""
+        assert self.old, "only a running chain is held"
+        old, new = self.old, self.new
+        # A hold does not note a packet's port, so it could hand one tenant's packets to another.
+        keeps = self.plan.host.plugin and old.ports == new.ports
+        ends = tuple(new.numbers[port] for port in new.ports)
+        return Closure(new.id, keeps, ends if old.claims != new.claims else ())
 
     def _rules_changed(self, listed: Collection[str]) -> set[int]:
         """Of the functions whose rules the switch runs in both programs."""
@@ -115,6 +128,11 @@ def leftover_commands(old: Record, new: Record | None) -> Iterator[str]:
 
 def _by_slot(record: Record) -> dict[int, FunctionRecord]:
     return {function.slot: function for function in record.functions.values()}
+
+
+def _stretches(slots: Iterable[int], kept: Collection[int]) -> int:
+    """How many runs of neighbours are not kept."""
+    return sum(not stays for stays, _ in groupby(slots, kept.__contains__))
 
 
 def _roles(record: Record) -> dict[str, tuple[int | None, int]]:
