@@ -77,6 +77,8 @@ class Function:
     """Its rules change as it runs, so the switch follows them only while they are fresh."""
     readdressed: bool = False
     """Each frame gets its MAC on the way to it, so a router takes them all."""
+    spread_by: tuple[str, ...] = ()
+    """The fields that choose a new connection's instance, as networking-sfc's `lb_fields`."""
     best_effort: bool = False
     bypass: bool = False
     """Traffic may go past it while it has no healthy instance."""

@@ -12,12 +12,14 @@ TOKEN_PREFIX = b"\x06n"
 """With four more bytes, the MAC by which an answer is known."""
 SOLICITOR = IPv6Address("fe80::6e66:70ff:fe70:726f")
 FRAME = "frame"
+STAND_IN = "169.254.110.112"
+"""Asked of a readdressed router's instances. On the way to each it becomes that one's address."""
 
-_TOKENS = f"{TOKEN_PREFIX.hex(':')}:00:00:00:00/ff:ff:00:00:00:00"
+TOKENS = f"{TOKEN_PREFIX.hex(':')}:00:00:00:00/ff:ff:00:00:00:00"
 ANSWERS = (
     f"dl_type={ETH_TYPE:#x}",
-    f"arp,arp_tha={_TOKENS}",
-    *(f"icmp6,dl_dst={_TOKENS}", f"icmp6,icmp_type=135,nd_target={SOLICITOR}"),
+    f"arp,arp_tha={TOKENS}",
+    *(f"icmp6,dl_dst={TOKENS}", f"icmp6,icmp_type=135,nd_target={SOLICITOR}"),
 )
 """To a frame, to ARP and to a solicitation. A reader's copies stay in one cached flow."""
 _PRIORITY = 1000
@@ -26,7 +28,8 @@ _PRIORITY = 1000
 def questions(function: Function) -> tuple[str, str]:
     """For its ingress and its egress: FRAME, `ADDRESS`, `ADDRESS@VLAN`, or "" if there is none."""
     if function.mode is Mode.ROUTED:
-        return _address(function.sides.ingress), _address(function.sides.egress)
+        other = STAND_IN * (function.readdressed and function.instances > 1)
+        return _address(function.sides.ingress) or other, _address(function.sides.egress) or other
     return (FRAME, FRAME) if function.mode is Mode.BRIDGED else ("", "")
 
 

@@ -9,9 +9,10 @@ The invariant: a packet leaves an instance only if the replies to it will come b
 
 from collections.abc import Callable, Iterator, Mapping
 from enum import IntFlag
+from itertools import product
 
 from nfp_analyzer import affinity, traffic
-from nfp_analyzer.fields import Family, Field, Protocol
+from nfp_analyzer.fields import Direction, Family, Field, Protocol
 from nfp_analyzer.function import Mode
 from nfp_analyzer.match import one_of
 from nfp_analyzer.notation import joined, protocol_text, spell_matches
@@ -80,7 +81,7 @@ def write(
 def groups(site: Site) -> dict[int, str]:
     """Those that its flows use, as they are while every instance is up."""
     found = spread.groups(site.chain, site.slot, site.members)
-    if affinity.hides_sources(site.hop.function):
+    if site.hop.function.spread_by or affinity.hides_sources(site.hop.function):
         for unused in (Group.SYMMETRIC, Group.ONE_WAY):
             del found[unused.number(site.chain, site.slot)]
     return found
@@ -146,7 +147,9 @@ def _enter(site: Site) -> None:
 
 def _pick(site: Site) -> None:
     site.add(Table.PICK, 0, "", Table.SPREAD.go)
-    if affinity.hides_sources(site.hop.function):
+    if site.hop.function.spread_by:
+        _spread_by_fields(site)
+    elif affinity.hides_sources(site.hop.function):
         _spread_by_ports(site)
     else:
         _spread_by_hash(site)
@@ -179,6 +182,24 @@ def _spread_by_ports(site: Site) -> None:
     for protocol in (Protocol.TCP, Protocol.UDP):
         name, kinds = protocol.name.lower(), [protocol_text(each, protocol) for each in Family]
         site.add(Table.SPREAD, 10, kinds, _keyed(site, (f"{name}_src[1..8]", f"{name}_dst[1..8]")))
+    site.add(Table.SPREAD, 0, "", _group(site, Group.KEYED))
+
+
+def _spread_by_fields(site: Site) -> None:
+    """The key's 16 bits are shared among the lowest of those fields that a packet has."""
+    turned = {"src": "dst", "dst": "src"} if site.hop.direction is Direction.REVERSE else {}
+    for family, protocol in product(Family, (Protocol.TCP, Protocol.UDP, None)):
+        layers = {"eth": "eth", "ip": "ip" if family is Family.IPV4 else "ipv6"}
+        layers |= {protocol.name.lower(): protocol.name.lower()} if protocol else {}
+        named = (each.split("_") for each in sorted(set(site.hop.function.spread_by)))
+        fields = [(layers[layer], turned.get(end, end)) for layer, end in named if layer in layers]
+        width, moves = min(8, 16 // max(1, len(fields))), []
+        for at, (layer, end) in enumerate(fields):
+            low, to = int(layer in ("tcp", "udp")), 16 + at * width
+            bits = f"{layer}_{end}[{low}..{low + width - 1}]"
+            moves.append(f"move:{bits}->{INSTANCE.name}[{to}..{to + width - 1}]")
+        kind = protocol_text(family, protocol)
+        site.add(Table.SPREAD, 20 if protocol else 10, kind, *moves, _group(site, Group.KEYED))
     site.add(Table.SPREAD, 0, "", _group(site, Group.KEYED))
 
 

@@ -12,7 +12,7 @@ _ORDINARY = ("apply", "reload", "refresh", "return", "recovery", "follow")
 
 class Events:
     def __init__(self, history: History) -> None:
-        self._history = history
+        self.history = history
         self._lock = threading.Lock()
         self._counts: Counter[tuple[str, str]] = Counter()
 
@@ -22,7 +22,7 @@ class Events:
         with self._lock:
             self._counts[chain, kind] += 1
         if not noted:
-            self._history.event(chain, kind, text)
+            self.history.event(chain, kind, text)
 
     def counts(self) -> dict[tuple[str, str], int]:
         """By chain and kind."""

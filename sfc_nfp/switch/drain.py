@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from sfc_nfp.openflow import hold
 from sfc_nfp.openflow.apps import window_of
+from sfc_nfp.openflow.probe import STAND_IN
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import GATE_LIMIT, PORT, Hold
 from sfc_nfp.switch import flows, instances, probe
@@ -97,7 +98,7 @@ def flush(switch: Switch, found: Bridge, record: Record) -> list[str]:
         # A join is not asked: it keeps a packet that a branch has dropped until that times out.
         if window := record.apps.get(window_of(name, each.id)):
             windows.append(window.base)
-    answering = probed = {target for target in targets if all(target.questions)}
+    answering = probed = {t for t in targets if all(t.questions) and STAND_IN not in t.questions}
     time.sleep(UNPROBED * (len(probed) < len(targets)))
     # Each round moves a packet on by a function, and one that is refused comes back through them.
     for _ in range(2 * len(record.functions)):
