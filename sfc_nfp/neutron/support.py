@@ -58,11 +58,6 @@ def against_group(group: Group) -> Iterator[str]:
         yield f"a port pair group holds at most {MAX_INSTANCES} port pairs"
     if group.pairs and not any(pair.weight for pair in group.pairs):
         yield "a port pair of weight 0 is a standby, and a group needs one that is not"
-    mapping = group.n_tuple_mapping
-    if mapping.get("ingress_n_tuple") != mapping.get("egress_n_tuple") and (
-        group.shared or any(pair.ingress == pair.egress for pair in group.pairs)
-    ):
-        yield "a group with a ppg_n_tuple_mapping needs two ports in each pair, and one chain"
     sides = (group.profile and group.profile.settings.get("interfaces")) or {}
     if len(group.pairs) > 1 and any(
         isinstance(side, Mapping) and side.get("address") == translation.FROM_PORT

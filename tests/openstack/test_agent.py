@@ -63,12 +63,7 @@ def made(cloud):
 
         yield keep
     for host in cloud.hosts.values():
-        eventually(
-            lambda host=host: "nfp-" not in host.integration.vsctl("list-ports", "br-int"),
-            "the links to go",
-            PATIENCE,
-        )
-        assert status(host.switch) == []
+        eventually(lambda host=host: not status(host.switch), "the programs to go", PATIENCE)
 
 
 def chain_of(edge, made, groups, **fields):

@@ -1,8 +1,12 @@
-"""The `nfp` extension of Neutron's Open vSwitch agent. One thread of its own does all the work."""
+"""The `nfp` extension of Neutron's Open vSwitch agent.
+
+One thread pulls from the server, one changes the host, and one reports. So a server that is away
+holds up nothing that the host can do by itself.
+"""
 
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,18 +18,19 @@ from oslo_messaging import MessagingException
 from nfp_analyzer.errors import InputError
 from sfc_nfp import settings
 from sfc_nfp.neutron import rpc
+from sfc_nfp.neutron.agent import arrivals, ports, tables
+from sfc_nfp.neutron.agent.analyses import Analyses
 from sfc_nfp.neutron.agent.chains import Chains
-from sfc_nfp.neutron.agent.hooks import COOKIE
 from sfc_nfp.neutron.agent.integration import Integration
-from sfc_nfp.neutron.description import PortChain, Report
+from sfc_nfp.neutron.agent.reports import Reports
+from sfc_nfp.neutron.description import PortChain
 from sfc_nfp.supervisor.supervisor import Supervisor
 from sfc_nfp.switch.client import Switch
 
 LOG = log.getLogger(__name__)
 
 _TICK = 0.5
-_COUNT_SECONDS = 10
-_PLUG_PATIENCE = 30
+_PAUSE_AFTER_A_FAULT = 10
 
 
 class Extension(l2_extension.L2AgentExtension):
@@ -39,24 +44,25 @@ class Extension(l2_extension.L2AgentExtension):
             found.ovs_rundir, cfg.CONF.OVS.integration_bridge, found.ovs_timeout, "OpenFlow13"
         )
         self._integration = Integration(switch, cfg.CONF.host, found.state_path)
-        self._hinted = threading.Event()
-        self._rounds = threading.Condition()
-        self._plugged: Mapping[str, int] = {}
-        """The ports that the last round with the server's word has seen."""
-        self._described: Mapping[str, PortChain] | None = None
-        self._reported: Mapping[str, Report] = {}
-        self._pull_at = self._count_at = 0.0
+        self._hinted, self._woken = threading.Event(), threading.Event()
+        self._pulled: tuple[int, Mapping[str, PortChain]] | None = None
+        wired = {}
         with suppress(InputError):  # On a new host there is no br-int yet.
+            present = ports.read(switch)
+            wired = {port: present.plugged[port] for port in present.vlans}
             self._integration.restore()
+        self._arrivals = arrivals.Arrivals(switch, wired, self._hinted.set)
 
     def consume_api(self, agent_api: Any) -> None:
-        # With a cookie that is the same at every start, the agent's clean-up spares the hooks.
-        agent_api.request_int_br().set_agent_uuid_stamp(COOKIE)
+        # With cookies that are the same at every start, the agent's clean-up spares the hooks.
+        for cookie in (tables.COOKIE, arrivals.COOKIE):
+            agent_api.request_int_br().set_agent_uuid_stamp(cookie)
         # After a switch restart the agent lets br-int forward first, and calls extensions last.
         forward = agent_api.br_int.setup_default_table
 
         def hook_then_forward(*arguments: object, **options: object) -> None:
             self._integration.restore()
+            self._arrivals.restore()
             forward(*arguments, **options)
 
         agent_api.br_int.setup_default_table = hook_then_forward
@@ -64,6 +70,7 @@ class Extension(l2_extension.L2AgentExtension):
     def initialize(self, connection: Any, driver_type: str) -> None:
         if driver_type != "ovs":
             raise InputError(f"the nfp extension needs the Open vSwitch agent, not {driver_type}")
+        self._integration.restore()  # The agent has deleted them, if it drops flows on start.
         datapath = f"datapath_type={cfg.CONF.OVS.datapath_type}"
         name = self._switch.bridge
         self._switch.vsctl(
@@ -71,74 +78,62 @@ class Extension(l2_extension.L2AgentExtension):
         )
         self._server = rpc.Server(cfg.CONF.host, self._hinted.set)
         self._server.listen(connection)
-        threading.Thread(target=self._work, name="sfc-nfp", daemon=True).start()
+        self._reports = Reports(self._server, self._switch)
+        self._analyses = Analyses(cfg.CONF.host, self._settings.host(), self._woken.set)
+        self._hinted.set()
+        for step, failing in (
+            (self._pull, "the server did not say which port chains to run"),
+            (self._supervise, "port chains stay as they are"),
+            (self._reports.step, "the server was not told how the port chains stand"),
+        ):
+            threading.Thread(target=_repeat, args=(step, failing), daemon=True).start()
 
     def handle_port(self, context: object, data: Mapping[str, Any]) -> None:
-        """The agent lets a new port send only after this, so its hooks are there first."""
-        identity, number = data["port_id"], data["vif_port"].ofport
-        if self._plugged.get(identity) != number:
-            with self._rounds:
-                self._hinted.set()
-                if not self._rounds.wait_for(
-                    lambda: self._plugged.get(identity) == number, _PLUG_PATIENCE
-                ):
-                    LOG.warning("port %s is wired before its port chains are known", identity)
+        """The agent lets a new port send only after this."""
+        self._arrivals.arrive(data["port_id"], data["vif_port"].ofport)
 
     def delete_port(self, context: object, data: Mapping[str, Any]) -> None:
-        self._hinted.set()
+        self._arrivals.leave(data["port_id"])
+        self._woken.set()
 
     def handle_switch_restart(self) -> None:
-        self._hinted.set()
+        self._woken.set()
 
-    def _work(self) -> None:
-        while threading.main_thread().is_alive():
-            try:
-                with Supervisor(self._switch, self._settings) as supervisor:
-                    chains = Chains(
-                        cfg.CONF.host, self._settings.host(), self._integration, supervisor
-                    )
-                    while threading.main_thread().is_alive():
-                        self._round(chains)
-                        self._hinted.wait(_TICK)
-            except Exception:
-                LOG.exception("port chains stay as they are, and are looked at again")
-                time.sleep(_COUNT_SECONDS)
-
-    def _round(self, chains: Chains) -> None:
-        pulled = self._pull()
-        if self._described is None:
-            return
-        try:
-            chains.sync(self._described)
-            if pulled:
-                with self._rounds:
-                    self._plugged = chains.ports.plugged
-                    self._rounds.notify_all()
-            self._report(chains)
-        except (InputError, OSError, MessagingException) as error:
-            LOG.warning("port chains stay as they are: %s", error)
-            self._pull_at = 0.0
-
-    def _pull(self) -> bool:
-        if not self._hinted.is_set() and time.monotonic() < self._pull_at:
-            return False
+    def _pull(self) -> None:
+        self._hinted.wait(rpc.REPORT_INTERVAL)
         self._hinted.clear()
         try:
-            self._described = self._server.pull()
-        except MessagingException as error:
-            LOG.warning("the server did not say which port chains to run: %s", error)
-            self._pull_at = 0.0
-            return False
-        self._pull_at = time.monotonic() + rpc.REPORT_INTERVAL
-        return True
+            self._pulled = self._arrivals.begin_pull(), self._server.pull()
+        except Exception:
+            self._hinted.set()
+            raise
+        self._woken.set()
 
-    def _report(self, chains: Chains) -> None:
-        """A change goes out at once. Counters take longer to read, and wait for a quiet moment."""
-        states = chains.states()
-        if changed := [each for i, each in states.items() if each != self._reported.get(i)]:
-            self._server.report(changed)
-            self._count_at = min(self._count_at, time.monotonic() + 1)
-        self._reported = states
-        if states and time.monotonic() > self._count_at:
-            self._server.report(chains.with_counters(states))
-            self._count_at = time.monotonic() + _COUNT_SECONDS
+    def _supervise(self) -> None:
+        with Supervisor(self._switch, self._settings) as supervisor:
+            chains = Chains(cfg.CONF.host, self._analyses, self._integration, supervisor)
+            while threading.main_thread().is_alive():
+                self._woken.clear()
+                try:
+                    self._round(chains)
+                except (InputError, OSError) as error:
+                    LOG.warning("port chains stay as they are: %s", error)
+                self._woken.wait(_TICK)
+
+    def _round(self, chains: Chains) -> None:
+        pull, described = self._pulled or (0, {})
+        if pull and chains.sync(described):
+            self._arrivals.settle(pull, chains.hooked)
+            self._reports.publish(chains.states(), {i: each.name for i, each in described.items()})
+
+
+def _repeat(step: Callable[[], None], failing: str) -> None:
+    while threading.main_thread().is_alive():
+        try:
+            step()
+        except (InputError, OSError, MessagingException) as error:
+            LOG.warning("%s: %s", failing, error)
+            time.sleep(_TICK)
+        except Exception:
+            LOG.exception("%s", failing)
+            time.sleep(_PAUSE_AFTER_A_FAULT)

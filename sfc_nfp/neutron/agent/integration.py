@@ -1,22 +1,24 @@
 """Keeps the hooks in br-int, also from the moment that the switch or the agent starts again."""
 
+import os
 import re
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+from oslo_log import log
 
 from nfp_analyzer.function import Mode
 from sfc_nfp.neutron.agent import hooks, ports
-from sfc_nfp.neutron.agent.hooks import COOKIE, Hook, Steered
-from sfc_nfp.neutron.agent.layout import Layout
+from sfc_nfp.neutron.agent.hooks import Hooks, Steering
 from sfc_nfp.neutron.agent.ports import Ports
 from sfc_nfp.neutron.agent.prepared import blocked
+from sfc_nfp.neutron.agent.tables import COOKIE
 from sfc_nfp.neutron.description import PortChain
 from sfc_nfp.switch.client import Switch
+
+LOG = log.getLogger(__name__)
 
 _OURS = f"cookie={COOKIE:#x}/-1"
 
@@ -26,75 +28,79 @@ class Integration:
 
     def __init__(self, switch: Switch, host: str, state_path: Path) -> None:
         self.switch = switch
+        self.hooks = Hooks()
         self._host = host
         self._file = state_path / f"port-chains-{switch.bridge}.json"
         self._lock = threading.Lock()
-        self._chains: Sequence[Steered] | None = None
+        self._steering: Steering | None = None
         self._ports: Ports | None = None
-        self._hooks: list[Hook] = []
-        self._count = 0
+        self._count: int | None = None
         self._wires: set[int] = set()
 
     def restore(self) -> None:
         """If the hooks are gone. Until the server has been heard, they drop the chains' traffic."""
         with self._lock:
             if not self._present():
-                chains = self._saved() if self._chains is None else self._chains
-                self._write(hooks.hooks(self._host, found := ports.read(self.switch), chains))
-                self._stop_floods(chains, found)
+                self._write(self._steering or self._saved(), ports.read(self.switch), 0)
 
-    def widen(self, chains: Sequence[Steered], found: Ports) -> None:
-        """Add the chains' links to the hooks that are there, and steer nothing new to them."""
+    def install(self, steering: Steering, found: Ports) -> None:
         with self._lock:
-            new = (h for h in hooks.hooks(self._host, found, chains) if h.table != hooks.ENTERING)
-            if self._hooks:
-                self._write([*({h[:3]: h for h in new} | {h[:3]: h for h in self._hooks}).values()])
-
-    def install(self, chains: Sequence[Steered], found: Ports) -> None:
-        with self._lock:
-            if chains != self._chains:
-                self._save(chains)
-            elif found == self._ports and self._present() == self._count:
-                return
-            self._write(hooks.hooks(self._host, found, chains))
-            self._stop_floods(chains, found)
-            self._chains, self._ports = chains, found
+            before, present = self._steering, self._present()
+            if (steering, found, present) != (before, self._ports, self._count):
+                self._write(steering, found, present)
+                if before is None or before.chains != steering.chains:
+                    self._save(steering)
+                self._steering = steering
 
     def _present(self) -> int:
         return int(re.findall(r"flow_count=(\d+)", self.switch.ofctl("dump-aggregate", _OURS))[0])
 
-    def _write(self, wanted: list[Hook]) -> None:
-        if not self._present():
-            self._wires.clear()
-        self.switch.bundle([f"flow delete {_OURS}", *(f"flow add {each}" for each in wanted)])
-        self._hooks, self._count, self._ports = wanted, self._present(), None
+    def _write(self, steering: Steering, found: Ports, present: int) -> None:
+        wanted, old = hooks.of(self._host, found, steering), self.hooks.flows
+        # One flow may have two spellings, so none is ever deleted by itself.
+        places = {each[:3] for each in wanted.flows}
+        grows = present == self._count and all(each[:3] in places for each in old)
+        added = (f"flow add {each}" for each in (wanted.flows - old if grows else wanted.flows))
+        self._count = None
+        self.switch.bundle([*([] if grows else [f"flow delete {_OURS}"]), *added])
+        self.hooks = wanted
+        self._stop_floods(steering, found, self._wires if present else set())
+        self._ports, self._count = found, self._present()
 
-    def _stop_floods(self, chains: Sequence[Steered], found: Ports) -> None:
+    def _stop_floods(self, steering: Steering, found: Ports, stopped: set[int]) -> None:
         """What br-int flooded to a wire would enter the chain half way, and then be flooded again.
 
         It lasts until the switch restarts, since a wire on one network loops without a chain too.
         """
         wires = {
             found.plugged[link.port.id]
-            for chain in chains
+            for chain in (*steering.chains, *steering.spare)
             for link in chain.layout.links
             if link.port and link.group and link.port.id in found.plugged
             if (chain.modes or {}).get(link.group.name) is Mode.BRIDGED
         }
-        for number in wires - self._wires:
+        for number in wires - stopped:
             replace(self.switch, protocol="OpenFlow10").ofctl("mod-port", str(number), "no-flood")
         self._wires = wires
 
-    def _save(self, chains: Sequence[Steered]) -> None:
+    def _save(self, steering: Steering) -> None:
         self._file.parent.mkdir(parents=True, exist_ok=True)
-        draft = self._file.with_suffix(".new")
-        draft.write_bytes(
-            msgspec.json.encode([each.layout.chain.with_files({}) for each in chains])
-        )
+        with (draft := self._file.with_suffix(".new")).open("wb") as file:
+            file.write(msgspec.json.encode([each.layout.chain for each in steering.chains]))
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(self._file)
 
-    def _saved(self) -> list[Steered]:
-        with suppress(FileNotFoundError):
+    def _saved(self) -> Steering:
+        try:
             described = msgspec.json.decode(self._file.read_bytes(), type=list[PortChain])
-            return [blocked(Layout(each)).steered for each in described]
-        return []
+        except FileNotFoundError:
+            return Steering()
+        except (OSError, msgspec.DecodeError) as error:
+            LOG.error("%s: no port chain is known until the server answers: %s", self._file, error)
+            return Steering()
+        return Steering([blocked(each).steered for each in described])
+
+    def remembered(self) -> set[str]:
+        """The chains that had hooks when the agent last ran."""
+        return {each.layout.chain.id for each in self._saved().chains}

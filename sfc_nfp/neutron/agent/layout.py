@@ -5,7 +5,6 @@ port to br-int, and from there the Neutron port itself or a tunnel to its host. 
 layout out alike from the description.
 """
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -16,11 +15,10 @@ from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
 from sfc_nfp.chain import Chain
 from sfc_nfp.neutron import translation
-from sfc_nfp.neutron.description import Group, Port, PortChain
+from sfc_nfp.neutron.description import Group, Pair, Port, PortChain
 
 PREFIX = "nfp-"
 SIDES = ("ingress", "egress")
-_KEY_BITS = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +29,7 @@ class Link:
     """The direction of the packets that enter the function, or the chain, there."""
     port: Port | None = None
     """None at an end of the chain."""
+    pair: Pair | None = None
     group: Group | None = None
 
     @property
@@ -59,8 +58,6 @@ class Layout:
         for group in self.chain.groups:
             if not group.pairs:
                 raise InputError(f"{group.name} has no port pair that is bound to a host")
-        if len(self.links) > 1 << _KEY_BITS:
-            raise InputError("the chain has too many ports")
         ports = [*self.chain.ports()]
         if len(self.chain.hosts) > 1 and not all(each.tunnel_ip for each in ports if each.host):
             raise InputError(
@@ -102,7 +99,7 @@ class Layout:
             for pair in group.pairs:
                 for side, port in zip(Direction, (pair.ingress, pair.egress), strict=True):
                     if side is Direction.FORWARD or not group.tap:
-                        yield Link(self._port_name(port, SIDES[side]), side, port, group)
+                        yield Link(self._port_name(port, SIDES[side]), side, port, pair, group)
 
     def _name(self, what: str) -> str:
         return f"{PREFIX}{self.chain.number}-{self.chain.id[:8]}-{what}"
@@ -111,15 +108,24 @@ class Layout:
         return self._name(f"{port.id[:13]}-{side}")
 
     @cached_property
-    def keys(self) -> dict[str, int]:
-        """Each link's tunnel key. It is hashed, so that it stays as other links come and go."""
-        taken: dict[int, str] = {}
-        for link in (*self.links[:2], *sorted(self.links[2:], key=lambda each: each.name)):
-            key = hashlib.sha256(link.name.encode()).digest()[0]
-            while key in taken:
-                key = (key + 1) % (1 << _KEY_BITS)
-            taken[key] = link.name
-        return {name: self.chain.number << _KEY_BITS | key for key, name in taken.items()}
+    def crossings(self) -> list[tuple[Link, str]]:
+        """The links that may go through a tunnel, each with the host at its far end."""
+        if not self.function_ports:
+            return []
+        return [
+            (link, host)
+            for link in self.links
+            for host in ([link.port.host] if link.port else sorted(self.chain.hosts))
+            if host and host != self.anchor.host
+        ]
+
+    @property
+    def mac(self) -> str:
+        return f"06:6e:66:70:{self.chain.number.to_bytes(2).hex(':')}"
+
+    def met(self, direction: Direction) -> list[Group]:
+        """Its groups, in the order in which a packet meets them."""
+        return [*self.chain.groups[:: 1 if direction is Direction.FORWARD else -1]]
 
     @property
     def serial_because(self) -> str | None:
@@ -129,6 +135,8 @@ class Layout:
                 return f"{group.name} is in another chain too"
             if not group.tap and any(each.ingress.id == each.egress.id for each in group.pairs):
                 return f"a port pair of {group.name} has only one port"
+            if not group.tap and any(each.correlation for each in group.pairs):
+                return f"{group.name} expects an MPLS or NSH header"
         return None
 
     def document(self) -> dict[str, Any]:
@@ -145,7 +153,10 @@ class Layout:
     def load(self) -> Chain:
         """With its classifier. This parses a tenant's rules."""
         chain = translation.load(self.chain, self.document())
-        functions = tuple(replace(each, readdressed=True) for each in chain.policy.functions)
+        functions = tuple(
+            replace(each, readdressed=True, spread_by=group.lb_fields)
+            for each, group in zip(chain.policy.functions, self.chain.groups, strict=True)
+        )
         # Security groups take one at each end, and so does a packet that comes out of a tunnel.
         far = any(port.host != self.anchor.host for port in self.function_ports)
         policy = replace(chain.policy, functions=functions, recirculations=1 + far)

@@ -12,6 +12,8 @@ TUNNEL = f"{PREFIX}vxlan"
 OUTLET = f"{PREFIX}outlet-int"
 """Packets that leave a chain seem to come from it. What br-int floods to it is dropped."""
 TUNNEL_UDP_PORT = 4791
+_NUMBERS = {TUNNEL: 65_200, OUTLET: 65_201}
+"""Neutron takes a name that comes back under another number for one of its own that has moved."""
 _DEAD_VLAN = 4095
 """Neutron's tag for a port that it has not wired. br-int floods nothing to such a port."""
 _OURS = "sfc-nfp"
@@ -64,6 +66,7 @@ def add(
             return
         row = f"row{len(operations)}"
         interface = {"name": name, "type": kind, "options": ["map", [*options.items()]], **more}
+        interface |= {"ofport_request": _NUMBERS[name]} if name in _NUMBERS else {}
         values: dict[str, Any] = {"name": name, "interfaces": ["named-uuid", f"i{row}"]}
         values["external_ids"] = ["map", [[_OURS, "true"]]]
         if on is integration and name != OUTLET:
@@ -74,7 +77,7 @@ def add(
         operations.append({"op": "insert", "table": "Port", "uuid-name": row, "row": values})
         added[on.bridge].append(["named-uuid", row])
 
-    for name, mtu in {**patches, OUTLET.removesuffix("-int"): 0}.items():
+    for name, mtu in patches.items():
         port(
             chains, name, "patch", {"peer": f"{name}-int"}, **({"mtu_request": mtu} if mtu else {})
         )

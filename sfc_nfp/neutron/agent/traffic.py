@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from ipaddress import ip_interface
-from itertools import combinations
+from ipaddress import ip_interface, ip_network
 from typing import Any, NamedTuple
 
 from nfp_analyzer import traffic
@@ -12,11 +11,16 @@ from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.match import Match, both, ranges
 from nfp_analyzer.match_syntax import parse_match
+from nfp_analyzer.notation import spell_matches
 from nfp_analyzer.plan import Claim, Policy
 from sfc_nfp.neutron import translation
 from sfc_nfp.neutron.agent.layout import Layout
 from sfc_nfp.neutron.description import Classifier, Port
 
+ELSEWHERE = "elsewhere"
+"""As an entry's MAC: any that no other entry takes."""
+_RECEIVER = (Field.FAMILY, Field.NW_DST, Field.IPV6_DST)
+_ADDRESSES = (*_RECEIVER, Field.NW_SRC, Field.IPV6_SRC)
 _BLANK_CLASSIFIER = dict.fromkeys(
     f"{end}_{field}"
     for end in ("source", "destination")
@@ -40,29 +44,49 @@ class Traffic:
     inside: tuple[Claim, Claim]
     """By direction, what its packets may look like as they leave any of its functions."""
 
+    def size(self) -> int:
+        """In flows, roughly."""
+        claimed = (*(each.claim for each in self.entries), *self.inside)
+        return sum(2 * len(spell_matches(each.own + each.related)) for each in claimed)
+
 
 def of(layout: Layout, policy: Policy | None) -> Traffic:
-    """Without a policy, nothing is known of what its functions do to addresses."""
+    """Without a policy its functions get no packet, so none is translated."""
     chain, entries = layout.chain, []
-    policy = policy or Policy(chain.name, (), symmetric=chain.symmetric)
-    own: list[Match] = []
-    related: list[Match] = []
+    known = policy or Policy(chain.name, (), symmetric=chain.symmetric)
+    inside: list[Match] = []
     for classifier in chain.classifiers:
-        named = _parsed(classifier.matches)
-        forward, reverse = claims(replace(policy, classifier=named))
-        mapped = _mapped(layout, named)
-        reverse = Claim(reverse.own + replies(mapped), reverse.related)
-        assert classifier.source, "a layout has no classifier without one"
-        entries.append(Entry(classifier.source, Direction.FORWARD, forward))
-        entries += _replies(layout, classifier, reverse) if chain.symmetric else ()
+        source, named = classifier.source, _parsed(classifier.matches)
+        assert source, "a layout has no classifier without one"
+        forward, reverse = claims(replace(known, classifier=named))
+        entries.append(Entry(source, Direction.FORWARD, forward))
+        if chain.symmetric:
+            mapped = replies(_mapped(layout, named)) if policy else ()
+            claim = Claim(reverse.own + mapped, reverse.related)
+            entries += _replies(layout, classifier, claim, translated=policy is not None)
+        if source.port_security:
+            named = both(named, having([source], source=True, pairs=True))
         # Translations count on the way out too, where replies are not steered.
-        onward = claims(replace(policy, classifier=named, symmetric=True))[Direction.REVERSE]
-        own += [*forward.own, *mapped, *replies(_without_fragment(onward.own))]
-        related += both(_addresses(own), traffic.FRAGMENTS) + traffic.ERRORS
-    whole = both(own, [traffic.WHOLE])
-    turned = both(replies(_without_fragment(own)), [traffic.WHOLE])
-    back = (*both(_addresses(turned), traffic.FRAGMENTS), *traffic.ERRORS)
-    return Traffic(tuple(entries), (Claim(whole, tuple(related)), Claim(turned, back)))
+        answers = claims(replace(known, classifier=named, symmetric=True))[Direction.REVERSE]
+        inside += replies(_without_fragment(answers.own)) if named else ()
+        inside += _mapped(layout, named) if policy else ()
+    return Traffic(tuple(entries), (_with_companions(inside), _with_companions(replies(inside))))
+
+
+def having(ports: Iterable[Port], *, source: bool, pairs: bool = False) -> tuple[Match, ...]:
+    """Packets from, or else to, their addresses. With `pairs`, their allowed ones count too."""
+    listed = [*ports]
+    own = (ip_network(ip_interface(each).ip) for port in listed for each in port.addresses)
+    more = (each for port in listed for _, each in port.address_pairs if pairs)
+    networks = (*own, *(ip_network(each, strict=False) for each in more))
+    return traffic.addressed(networks, source=source)
+
+
+def _with_companions(own: Sequence[Match]) -> Claim:
+    """A fragment has no ports, and an ICMP error may come from anyone."""
+    fragments = both(_keeping(own, _ADDRESSES), traffic.FRAGMENTS)
+    errors = both(_keeping(own, _RECEIVER), traffic.ERRORS)
+    return Claim(both(own, [traffic.WHOLE]), fragments + errors)
 
 
 def _parsed(texts: Iterable[str]) -> tuple[Match, ...]:
@@ -75,9 +99,9 @@ def _without_fragment(matches: Iterable[Match]) -> list[Match]:
     ]
 
 
-def _addresses(matches: Iterable[Match]) -> list[Match]:
-    kept = (Field.FAMILY, Field.NW_SRC, Field.NW_DST, Field.IPV6_SRC, Field.IPV6_DST)
-    return [{field: each[field] for field in kept if field in each} for each in matches]
+def _keeping(matches: Iterable[Match], kept: Sequence[Field]) -> list[Match]:
+    found = (tuple((field, each[field]) for field in kept if field in each) for each in matches)
+    return [dict(each) for each in dict.fromkeys(found)]
 
 
 def _mapped(layout: Layout, named: Sequence[Match]) -> tuple[Match, ...]:
@@ -107,34 +131,24 @@ def _overridden(match: Match, fields: Mapping[str, Any]) -> Match:
     return {**match, **values}
 
 
-def _replies(layout: Layout, classifier: Classifier, claim: Claim) -> Iterator[Entry]:
+def _replies(
+    layout: Layout, classifier: Classifier, claim: Claim, *, translated: bool
+) -> Iterator[Entry]:
     """They are on their way to the source port, or to a function that stands for it."""
     source, destination = classifier.source, classifier.destination
     if not (source and destination and destination.host):
         return
-    for mac in dict.fromkeys(port.mac for port in (source, *layout.function_ports)):
+    macs = [source.mac, *(mac for mac, _ in source.address_pairs)]
+    macs += (port.mac for port in layout.function_ports if translated)
+    for mac in dict.fromkeys(macs):
         yield Entry(destination, Direction.REVERSE, claim, mac)
+    # A frame for any other MAC may be flooded, and so reach the source all the same.
+    own = having([source], source=False, pairs=True)
+    named = (each for each in claim.own if each.keys() & _RECEIVER[1:])
+    astray = (*both(claim.own, own), *(() if source.port_security else named))
+    yield Entry(destination, Direction.REVERSE, Claim(astray, both(claim.related, own)), ELSEWHERE)
     # A function without a profile may translate, and what is sent to it is then a reply.
-    for link in layout.links:
+    for link in layout.links if translated else ():
         group = link.group
         if link.port and group and not (group.profile or group.shared or group.tap):
             yield Entry(destination, Direction.REVERSE, Claim(related=({},)), link.port.mac)
-
-
-def addresses(ports: Iterable[Port]) -> list[str]:
-    """Matches for what comes from their own addresses."""
-    own = (ip_interface(each).ip for port in ports for each in port.addresses)
-    return [f"ip,nw_src={ip}" if ip.version == 4 else f"ipv6,ipv6_src={ip}" for ip in own]
-
-
-def contested(owners: Sequence[Sequence[Match]]) -> list[Match]:
-    """What two of the owners have."""
-    counts: dict[object, tuple[Match, set[int]]] = {}
-    for owner, matches in enumerate(owners):
-        for match in matches:
-            counts.setdefault(frozenset(match.items()), (match, set()))[1].add(owner)
-    found = [match for match, having in counts.values() if len(having) > 1]
-    single = [(match, having) for match, having in counts.values() if len(having) == 1]
-    for (first, one), (second, other) in combinations(single, 2):
-        found += both([first], [second]) if one != other else ()
-    return found
