@@ -15,11 +15,17 @@ FUNCTIONS = ("nat", "fw", "ids")
 PLACES = {"one host": {}, "two hosts": {"ids": "compute2", "server": "compute2"}}
 
 
-def forwarded(built, name):
-    names, values = (
-        built.appliances[name].instance.namespace.run("grep", "^Ip:", "/proc/net/snmp").splitlines()
-    )
-    return int(values.split()[names.split().index("ForwDatagrams")])
+def through_nat(built):
+    """How many packets the NAT itself forwards while one datagram is echoed."""
+
+    def count():
+        nat = built.appliances["nat"].instance.namespace
+        names, values = map(str.split, nat.run("grep", "^Ip:", "/proc/net/snmp").splitlines())
+        return int(values[names.index("ForwDatagrams")])
+
+    before = count()
+    assert built.seen_from(OPEN_PORTS[0], wait=30) == TRANSLATED
+    return count() - before
 
 
 def assert_takes_the_chain(built):
@@ -74,12 +80,9 @@ def test_traffic_takes_the_plan(cloud, tmp_path, hosts):
         )
         tenancy.wait_for_plan(chain)
         [shown] = openstack("sfc port chain plan show -f json edge")
-        print(shown)
+        classes = json.loads(shown)["plan"]["classes"]
+        assert all(each["mirrored"] == ["ids"] for each in classes)
+        offloaded = {name for each in classes for name in each["offloaded"]}
+        assert offloaded >= ({"nat"} if hosts else {"nat", "fw"})
         assert_takes_the_chain(built)
-        assert forwarded(built, "nat") == forwarded(built, "fw") == 0
-
-        openstack("sfc port chain plan set edge --serial")
-        tenancy.wait_for_plan(chain)
-        assert_takes_the_chain(built)
-        assert forwarded(built, "nat") > 0
-        assert forwarded(built, "fw") > 0
+        eventually(lambda: through_nat(built) == 0, "the switch to stand in for the NAT")

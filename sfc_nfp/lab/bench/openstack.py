@@ -6,7 +6,10 @@ import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import permutations
 
+from nfp_analyzer.function import Interface, Sides
 from sfc_nfp.lab.bench import workloads
 from sfc_nfp.lab.bench.rig import Progress
 from sfc_nfp.lab.bench.samples import Result, Sample, computer
@@ -18,7 +21,7 @@ from sfc_nfp.lab.openstack.edge import DENIED_PORT, OPEN_PORTS, SERVER, SIGNATUR
 from sfc_nfp.lab.openstack.rest import Resource
 from sfc_nfp.lab.openstack.site import HOSTS, NFP, STOCK
 from sfc_nfp.lab.openstack.stream import Stream, stream
-from sfc_nfp.lab.openstack.tenancy import Tenancy
+from sfc_nfp.lab.openstack.tenancy import Appliance, Tenancy
 
 ROUNDS = 3
 CHAINS = 50
@@ -29,6 +32,7 @@ SWITCH = f"restart the switch with {CHAINS} chains"
 _CHAINS = "sfc/port_chains"
 _AGENT, _SWITCH = f"agent@{HOSTS[0]}", f"switch@{HOSTS[0]}"
 _ECHO_PORT, _PLANT_PORT = OPEN_PORTS[-1], OPEN_PORTS[-2]
+_NATS = 8
 _PLANTED = 10
 _SOCKPERF_IDLES = 2
 
@@ -41,25 +45,42 @@ def run(rounds: int, seed: int, progress: Progress) -> Result:
         firewall = workloads.firewall_rules(seed)
         chain = edge.write_chain(made.scratch / "edge", firewall, ids)
         built = edge.build(tenancy, chain)
+        nats = _nats(built)
         result.machine["ids"] = built.ids.version()
-        made.admin.neutron.update("quotas", tenancy.project.id, port_chain=-1)
-        ours = _Trial(built, NFP, result, progress)
+        made.admin.neutron.update("quotas", tenancy.project.id, port_chain=-1, port_pair_group=-1)
+        ours = _Trial(built, nats, NFP, result, progress)
         ours.measure()
         ours.restart_switch()
         ours.clear()
         progress("changing to the stock driver")
         made.use_driver(STOCK)
         built.suit_stock_driver()
-        _Trial(built, STOCK, result, progress).measure()
+        _Trial(built, nats, STOCK, result, progress).measure()
         made.check()
     result.figures = _figures(result)
     result.notes.append(f"{STOCK} is the stock driver. It runs after ours, not in turn with it.")
     return result
 
 
+def _nats(built: Edge) -> list[Appliance]:
+    """The edge's own, and more with its rules."""
+    first = built.appliances["nat"]
+    function, deployment = first.instance.function, first.instance.deployment
+    sides = Sides((Interface("lan"),), (Interface("wan"),))
+    others = [
+        built.tenancy.appliance(replace(function, name=f"nat{number}", sides=sides), deployment)
+        for number in range(1, _NATS)
+    ]
+    built.tenancy.wait_active()
+    return [first, *others]
+
+
 class _Trial:
-    def __init__(self, built: Edge, driver: str, result: Result, progress: Progress) -> None:
+    def __init__(
+        self, built: Edge, nats: list[Appliance], driver: str, result: Result, progress: Progress
+    ) -> None:
         self.edge = built
+        self.nats = nats
         self.cloud = built.tenancy.cloud
         self.neutron = built.tenancy.project.neutron
         self.driver = driver
@@ -122,8 +143,9 @@ class _Trial:
                 self.result.record(LATENCY, self.driver, _round_trips(self.edge))
 
     def _many_chains(self) -> None:
-        """Each takes one UDP port through the NAT, and so knows its packets when they come back."""
-        nat = self.edge.tenancy.group("nat", self.edge.appliances["nat"])
+        """Each takes one UDP port through one NAT or two: no two may have the same groups."""
+        groups = [self.edge.tenancy.group("nat", each) for each in self.nats]
+        paths = iter([*permutations(groups, 1), *permutations(groups, 2)])
         ports = OPEN_PORTS[: CHAINS + 1]
         *classifiers, last = (
             self.edge.classifier(
@@ -136,7 +158,7 @@ class _Trial:
         )
 
         def create(classifier: Resource) -> None:
-            self.edge.chain([nat], classifier, symmetric=False)
+            self.edge.chain(list(next(paths)), classifier, symmetric=False)
 
         with stream(self.edge, ports[:-1]) as traffic, stream(self.edge, ports[-1:]) as further:
             traffic.wait_direct()

@@ -106,7 +106,7 @@ class ResourceTest(ApiTest):
     @decorators.idempotent_id("ff769de7-33d0-444f-83d1-8d233537f15d")
     def test_a_port_in_use_cannot_be_deleted(self) -> None:
         for port in (self.ingress, self.source):
-            self.assertRaises(exceptions.Conflict, self.owner.delete, "ports", port)
+            self.assertRaises(exceptions.Conflict, self.admin.delete, "ports", port)
 
     @decorators.attr(type="negative")
     @decorators.idempotent_id("62699450-04db-48c0-ae31-451194bd121b")

@@ -1,6 +1,7 @@
 """Pings through a chain of one router. A reply that took the chain has lost one hop."""
 
 import re
+from ipaddress import ip_network
 
 from tempest import config
 from tempest.lib import decorators
@@ -38,8 +39,8 @@ class TrafficTest(manager.NetworkScenarioTest):
                 ethertype=f"IPv{version}",
                 logical_source_port=self.client.ports[0]["id"],
                 logical_destination_port=self.server.ports[0]["id"],
-                source_ip_prefix=self.client.address(version),
-                destination_ip_prefix=self.server.address(version),
+                source_ip_prefix=str(ip_network(self.client.address(version))),
+                destination_ip_prefix=str(ip_network(self.server.address(version))),
             )["id"]
             for version in versions
         ]
