@@ -95,7 +95,8 @@ def print_runs(result: Result) -> None:
         ways = {way: series for (each, way), series in result.series.items() if each == test}
         names = [name for name in next(iter(ways.values())).rounds() if name in _COLUMNS]
         head = ["", *(_COLUMNS[name] for name in names)]
-        head += ["IDS coverage"] * (result.name != "compile")
+        planted = any(series.coverage.planted for series in ways.values())
+        head += ["IDS coverage"] * (planted or result.name not in ("compile", "openstack"))
         output.print_table(
             head,
             [[way, *_cells(series, names)][: len(head)] for way, series in ways.items()],

@@ -9,8 +9,10 @@ from tempest import config
 from tempest.lib.common.utils import test_utils
 from tempest.lib.services.network.base import BaseNetworkClient
 
+from sfc_nfp.lab.openstack.rest import Resource as Resource
+from sfc_nfp.lab.openstack.rest import singular
+
 CONF = config.CONF
-Resource = dict[str, Any]
 
 PAIRS, GROUPS, CHAINS = "sfc/port_pairs", "sfc/port_pair_groups", "sfc/port_chains"
 CLASSIFIERS, PROFILES, PLANS = "sfc/flow_classifiers", "sfc/vnf_profiles", "sfc/port_chain_plans"
@@ -27,7 +29,7 @@ class Tenant:
         self._cleanup = cleanup
 
     def create(self, collection: str, /, *, as_admin: bool = False, **fields: Any) -> Resource:
-        key = _singular(collection)
+        key = singular(collection)
         client = self._admin if as_admin else self._client
         body = {key: {"project_id": self.id, **fields}}
         made: Resource = client.create_resource(f"/{collection}", body)[key]
@@ -37,11 +39,11 @@ class Tenant:
 
     def show(self, collection: str, resource: Resource, **query: str) -> Resource:
         answer = self._client.show_resource(f"/{collection}/{resource['id']}", **query)
-        found: Resource = answer[_singular(collection)]
+        found: Resource = answer[singular(collection)]
         return found
 
     def update(self, collection: str, resource: Resource, /, **fields: object) -> Resource:
-        key = _singular(collection)
+        key = singular(collection)
         answer = self._client.update_resource(f"/{collection}/{resource['id']}", {key: fields})
         updated: Resource = answer[key]
         return updated
@@ -51,7 +53,7 @@ class Tenant:
 
     def list(self, collection: str, /, **filters: object) -> list[Resource]:
         answer = self._client.list_resources(f"/{collection}", **filters)
-        found: list[Resource] = answer[_singular(collection) + "s"]
+        found: list[Resource] = answer[singular(collection) + "s"]
         return found
 
     def network(self, *versions: int) -> Resource:
@@ -93,7 +95,3 @@ class Tenant:
         plan = self.show(PLANS, chain)
         assert plan["state"] == state, plan
         return plan
-
-
-def _singular(collection: str) -> str:
-    return collection.rpartition("/")[2].replace("-", "_").removesuffix("s")

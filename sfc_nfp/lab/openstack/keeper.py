@@ -36,6 +36,8 @@ def launch(
         stderr=subprocess.STDOUT,
         text=True,
         cwd="/",
+        # oslo.config would prefer these to the files.
+        env={key: value for key, value in os.environ.items() if not key.startswith("OS_")},
         start_new_session=True,
     )
     assert keeper.stdout

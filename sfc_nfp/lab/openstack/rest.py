@@ -1,6 +1,7 @@
 """Keystone's and Neutron's APIs, called from inside the controller's namespace."""
 
 import json
+import os
 from contextlib import closing
 from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPResponse
@@ -48,20 +49,20 @@ class Api:
         return response, answer
 
     def create(self, collection: str, /, **fields: object) -> Resource:
-        return _only(self.request("POST", collection, {_singular(collection): fields}))
+        return _only(self.request("POST", collection, {singular(collection): fields}))
 
     def show(self, collection: str, identity: str) -> Resource:
         return _only(self.request("GET", f"{collection}/{identity}"))
 
     def update(self, collection: str, identity: str, /, **fields: object) -> Resource:
-        body = {_singular(collection): fields}
+        body = {singular(collection): fields}
         return _only(self.request("PUT", f"{collection}/{identity}", body))
 
     def delete(self, collection: str, identity: str) -> None:
         self.request("DELETE", f"{collection}/{identity}")
 
     def list(self, collection: str, query: str = "") -> list[Resource]:
-        key = _singular(collection) + "s"
+        key = singular(collection) + "s"
         found: list[Resource] = self.request("GET", f"{collection}?{query}")[key]
         return found
 
@@ -77,8 +78,9 @@ class Project:
     neutron: Api
 
     def environment(self) -> dict[str, str]:
-        """For the `openstack` command."""
+        """For the `openstack` command. It blanks what the caller has set for another cloud."""
         return {
+            **{key: "" for key in os.environ if key.startswith("OS_")},
             "OS_AUTH_URL": AUTH_URL,
             "OS_USERNAME": self.name,
             "OS_PROJECT_NAME": self.name,
@@ -103,7 +105,7 @@ def sign_in(controller: Namespace, name: str, password: str) -> Project:
     )
 
 
-def _singular(collection: str) -> str:
+def singular(collection: str) -> str:
     return collection.rpartition("/")[2].replace("-", "_").removesuffix("s")
 
 
