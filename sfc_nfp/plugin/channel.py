@@ -95,6 +95,7 @@ class Channel:
                 )
 
     def _send(self, kind: int, body: bytes, xid: int = 0) -> None:
+        self._socket.settimeout(self._timeout)
         self._socket.sendall(_HEADER.pack(_VERSION, kind, _HEADER.size + len(body), xid) + body)
 
     def _next(self, deadline: float) -> bytes | None:

@@ -370,7 +370,7 @@ def test_a_capture_counts_what_it_misses_and_costs_no_packet(lab, tmp_path):
         server.settimeout(PATIENCE)
         flood(lab, 150)
         assert sorted(int(server.recv(9)) for _ in range(150)) == list(range(150))
-        child.send_signal(signal.SIGINT)
+        child.terminate()
         said = json.loads(child.communicate(timeout=PATIENCE)[0])
     assert child.returncode == 0
     assert said["missed"] == 300 - said["packets"] > 0
