@@ -30,6 +30,7 @@ enum {
      */
     RECORDS_PER_LAG = 4,
     COPIES_PER_TICK = 32,
+    COPIES_PER_BUSY_TICK = 4,
     /* A stopped reader's ring must not fill with markers. */
     MAX_BACKOFF = 4,
     MAX_STRIKES = 8,
@@ -75,6 +76,7 @@ struct window {
     uint64_t record_mask, oldest, sent, due, next;
     uint64_t expected; /* where the search for a returned copy starts */
     uint64_t gathering_since;
+    bool busy; /* the last batch filled before its delay was over */
 
     uint64_t stuck_since; /* when `oldest` last moved, or the last marker left */
     unsigned backoff;
@@ -174,10 +176,16 @@ static void send_copies(struct window *window, const struct turn *turn)
     uint64_t delay = (uint64_t)window->parameters.copy_delay_us * NS_PER_US;
     if (gathered &&
         (gathered * 4 >= window->parameters.max_lag || window->count.held ||
-         turn->now - window->gathering_since >= delay || store_half_full(&window->store)))
+         turn->now - window->gathering_since >= delay || store_half_full(&window->store))) {
         window->due = window->next;
+        window->busy = gathered * 4 >= window->parameters.max_lag;
+    }
 
-    for (unsigned count = 0; count < COPIES_PER_TICK && window->sent < window->due; count++) {
+    /* Packets wait behind a poll's copies, so dense traffic gets few at a time if it can. */
+    bool behind = window->count.held || store_half_full(&window->store) ||
+                  (window->next - window->sent) * 2 >= window->parameters.max_lag;
+    unsigned most = window->busy && !behind ? COPIES_PER_BUSY_TICK : COPIES_PER_TICK;
+    for (unsigned count = 0; count < most && window->sent < window->due; count++) {
         struct record *record = record_at(window, window->sent);
         /* The switch reorders one burst by flow, so the packet must have left in an earlier one. */
         if (record->outbox_place > turn->outbox->taken)
