@@ -135,7 +135,8 @@ class Edge:
         # What a packet socket sends has no network header yet: bit 240 is the IP destination.
         chain = (
             'chain out { type filter hook egress device "eth1" priority 0; '
-            f"@ll,240,32 {int(ip_address(SERVER))} ether daddr set {self.server.interface.mac}; }}; "
+            f"@ll,240,32 {int(ip_address(SERVER))} "
+            f"ether daddr set {self.server.interface.mac}; }}; "
         )
         namespace = self.appliances["ids"].instance.namespace
         namespace.run("nft", "-f", "-", stdin=f"table netdev lab_delivery {{ {chain}}}")

@@ -40,8 +40,18 @@ _START = 400
 _UNDERLAY_BRIDGE = "br-phy"
 # A PID namespace ends all of a service's workers with it, even when this process is killed.
 _WHOLE_TREE = ("unshare", "--pid", "--fork", "--kill-child", "--mount-proc")
-# Neutron and Keystone would take gunicorn's arguments for their own.
-_GUNICORN = "import sys\ndef post_fork(server, worker): del sys.argv[1:]\n"
+_GUNICORN = """\
+import sys
+
+def post_fork(server, worker):
+    # Neutron and Keystone would take gunicorn's arguments for their own.
+    del sys.argv[1:]
+
+def post_worker_init(worker):
+    # Left to the first request, this makes Neutron refuse those that come while it runs.
+    if policy := sys.modules.get("neutron.policy"):
+        policy.init()
+"""
 _AGENT_READY = "Agent rpc_loop - iteration:1 started"
 
 
