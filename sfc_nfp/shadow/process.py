@@ -83,7 +83,9 @@ def report(switch: Switch, record: Record) -> dict[str, Any] | None:
 
 
 def _sockets(switch: Switch, record: Record) -> list[Path]:
-    return list(switch.rundir.glob(f"sfc-nfp-shadow-{record.id}-*"))
+    # A glob would compile a pattern for each of a thousand chains.
+    start = f"sfc-nfp-shadow-{record.id}-"
+    return [switch.rundir / name for name in os.listdir(switch.rundir) if name.startswith(start)]
 
 
 def _errors(switch: Switch, chain: int) -> Path:

@@ -115,8 +115,8 @@ def unused(switch: Switch, chain: int) -> bool:
 
 
 def refuse_foreign(switch: Switch, *, secure: bool, thorough: bool) -> None:
-    """Unless `thorough`, it stops if no flow lacks a cookie, which the switch can tell at once."""
-    if not thorough and not _total(switch, "flow", "cookie=0/-1"):
+    """Unless `thorough`, it stops if all of table 0 has cookies, which is quick to tell."""
+    if not thorough and not _total(switch, "flow", "table=0,cookie=0/-1"):
         return
     for _ in range(2):  # A learned or timed flow may come or go between the two counts.
         foreign = _total(switch, "flow") - _total(switch, "flow", pipeline.ALL_COOKIES)
