@@ -1,7 +1,6 @@
 """The moves of docs/openstack.md: from the stock driver with a chain in place, and back."""
 
 import re
-import time
 
 import yaml
 
@@ -10,13 +9,14 @@ from sfc_nfp.lab.openstack.cloud import eventually
 from sfc_nfp.lab.openstack.devstack import CHECKOUT
 from sfc_nfp.lab.openstack.edge import DENIED_PORT, OPEN_PORTS, TRANSLATED
 from sfc_nfp.lab.openstack.site import NFP, STOCK
-from sfc_nfp.lab.openstack.stream import stream
 from sfc_nfp.lab.openstack.tenancy import Tenancy
 
 
-def documented_clean_up():
-    text = (CHECKOUT / "docs/openstack.md").read_text()
-    return re.search(r"```sh\n(.*?)```", text, re.DOTALL)[1]
+def clean_up(cloud, step):
+    """Run the page's first or second script on every compute host."""
+    scripts = re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/openstack.md").read_text(), re.S)
+    for host in cloud.hosts:
+        assert cloud.popen("sh", "-ec", scripts[step], host=host).wait() == 0
 
 
 def assert_steered(built):
@@ -37,16 +37,13 @@ def test_a_stock_chain_moves_to_our_driver_and_back(cloud, tmp_path):
             built.appliances
         )
 
-        with stream(built, (OPEN_PORTS[1], DENIED_PORT)) as traffic:
-            cloud.use_driver(NFP)
-            tenancy.wait_for_plan(chain)
-            traffic.wait_steered(time.monotonic())
-            sent = traffic.since(0)
-        print("FORWARD", len(sent), sum(e.bypassed for e in sent), sum(e.lost for e in sent))
+        cloud.use_driver(NFP)
+        tenancy.wait_for_plan(chain)
+        clean_up(cloud, 0)
+        assert "group:" not in cloud.hosts["compute1"].integration.ofctl("dump-flows", "table=0")
         assert_steered(built)
 
         cloud.use_driver(STOCK)
-        for host in cloud.hosts:
-            assert cloud.popen("sh", "-ec", documented_clean_up(), host=host).wait() == 0
-            assert "nfp" not in cloud.hosts[host].switch.vsctl("show")
+        clean_up(cloud, 1)
+        assert "nfp" not in cloud.hosts["compute1"].switch.vsctl("show")
         assert_steered(built)

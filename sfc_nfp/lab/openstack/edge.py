@@ -131,11 +131,12 @@ class Edge:
         return profiles
 
     def suit_stock_driver(self) -> None:
-        """It leaves frames addressed to the last function, so the IDS must address them on."""
+        """It leaves frames addressed to the last function, so the IDS sends them on as its own."""
         # What a packet socket sends has no network header yet: bit 240 is the IP destination.
         chain = (
             'chain out { type filter hook egress device "eth1" priority 0; '
             f"@ll,240,32 {int(ip_address(SERVER))} "
+            f"ether saddr set {self.appliances['ids'].ports[1]['mac_address']} "
             f"ether daddr set {self.server.interface.mac}; }}; "
         )
         namespace = self.appliances["ids"].instance.namespace

@@ -39,7 +39,7 @@ class Host(VSwitch):
         super().__init__(scratch, namespace, options)
         self.name = namespace.name
         self.switch = Switch(rundir, self.switch.bridge)
-        self.integration = Switch(rundir, INTEGRATION_BRIDGE)
+        self.integration = Switch(rundir, INTEGRATION_BRIDGE, protocol="OpenFlow13")
         self._wires: set[str] = set()
 
     def plug(self, bridge: str, cables: Iterable[tuple[Cable, Mapping[str, str]]]) -> None:
