@@ -17,6 +17,8 @@ MECHANISM_DRIVER = "openvswitch"
 MAX_PORTS = 100
 MAX_MATCHES = 1024
 """Of a chain's classifiers together. A port range takes up to 30."""
+MAX_MPLS_PATH = 4095
+"""A label has 20 bits, of which the index takes 8."""
 
 SERVICE_GRAPHS = "service graphs are not supported"
 _OWNERS = {
@@ -43,8 +45,6 @@ def against_classifier(classifier: Classifier) -> Iterator[str]:
 def against_pair(pair: Pair) -> Iterator[str]:
     yield from against_port(pair.ingress)
     yield from against_port(pair.egress)
-    if pair.correlation:
-        yield f"functions that expect {pair.correlation} are not supported: leave out correlation"
     if pair.weight > MAX_WEIGHT:
         yield f"a port pair's weight is at most {MAX_WEIGHT}"
 
@@ -52,8 +52,6 @@ def against_pair(pair: Pair) -> Iterator[str]:
 def against_group(group: Group) -> Iterator[str]:
     for pair in group.pairs:
         yield from against_pair(pair)
-    if group.lb_fields:
-        yield "lb_fields is not supported: a connection always stays with one port pair"
     if len(group.pairs) > MAX_INSTANCES:
         yield f"a port pair group holds at most {MAX_INSTANCES} port pairs"
     if group.pairs and not any(pair.weight for pair in group.pairs):
@@ -76,6 +74,9 @@ def against_chain(chain: PortChain) -> Iterator[str]:
             )
     for group in chain.groups:
         yield from against_group(group)
+    expected = {pair.correlation for group in chain.groups for pair in group.pairs}
+    if "mpls" in expected and chain.number > MAX_MPLS_PATH:
+        yield f"a chain with a function that expects mpls needs a chain_id up to {MAX_MPLS_PATH}"
     if len(chain.groups) > MAX_FUNCTIONS:
         yield f"a port chain holds at most {MAX_FUNCTIONS} port pair groups"
     if sum(len(each.matches) for each in chain.classifiers) > MAX_MATCHES:

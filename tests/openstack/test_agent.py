@@ -4,6 +4,8 @@ import socket
 import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -27,6 +29,7 @@ FIREWALL6 = f"""\
 -A FORWARD -s fd00:1::10/128 -p udp ! --dport {DENIED_PORT} -j ACCEPT
 COMMIT
 """
+WALL = f"*filter\n:FORWARD ACCEPT [0:0]\n-A FORWARD -p udp --dport {DENIED_PORT} -j DROP\nCOMMIT\n"
 MIXED = """\
 name: mixed
 functions:
@@ -50,6 +53,24 @@ def edge(tenancy, folder):
 @pytest.fixture(scope="module")
 def groups(edge):
     return edge.groups()
+
+
+@pytest.fixture(scope="module")
+def near(tenancy, edge, folder):
+    """Another IDS, and a bridged firewall, on the host of the other functions."""
+    (folder / "wall.rules").write_text(WALL)
+    wall = {"name": "wall", "kind": "iptables", "mode": "bridged", "rules": "wall.rules"}
+    (folder / "wall.yaml").write_text(yaml.safe_dump(wall))
+    functions = [wall, yaml.safe_load((folder / "ids.yaml").read_text())]
+    (folder / "near.yaml").write_text(yaml.safe_dump({"name": "near", "functions": functions}))
+    chain = chainfile.load(folder / "near.yaml")
+    appliances = {
+        each.name: tenancy.appliance(each, chain.deployments[each.name])
+        for each in chain.policy.functions
+    }
+    tenancy.wait_active()
+    groups = {name: tenancy.group(name, each) for name, each in appliances.items()}
+    return SimpleNamespace(edge=replace(edge, appliances=appliances), groups=groups)
 
 
 @pytest.fixture
@@ -157,23 +178,45 @@ def test_without_profiles_the_chain_is_serial_and_takes_only_its_classifier(edge
     assert passes(edge, OPEN + 1) == CLIENT
 
 
-def test_with_profiles_packets_take_the_plan(cloud, edge, made, groups, folder):
+@pytest.mark.parametrize("on_one_host", [False, True])
+def test_with_profiles_packets_take_the_plan(
+    cloud, edge, made, groups, folder, near, on_one_host
+):
+    if on_one_host:
+        edge, groups = near.edge, [*groups[:2], near.groups["ids"]]
     add_profiles(cloud, made, groups, folder, authoritative=("nat", "fw"))
     plan = plan_of(edge, chain_of(edge, made, groups))["plan"]
     assert plan["classes"][0]["mirrored"] == ["ids"]
-    assert "nat" in plan["classes"][0]["offloaded"]
+    assert plan["classes"][0]["offloaded"] == ["nat", "fw"]
     assert passes(edge) == TRANSLATED
     before = counted(cloud)
     assert passes(edge, OPEN + 1, SIGNATURE) == TRANSLATED
-    nat, _, ids = (
+    nat, fw, ids = (
         {k: n - old[k] for k, n in new.items()}
         for old, new in zip(before, counted(cloud), strict=True)
     )
-    assert (nat["visited"], ids["visited"]) == (0, 0)
-    assert nat["offloaded"] >= 2 and ids["mirrored"] >= 2
+    assert (nat["visited"], fw["visited"], ids["visited"]) == (0, 0, 0)
+    assert nat["offloaded"] >= 2 and fw["offloaded"] >= 2 and ids["mirrored"] >= 2
     assert edge.seen_from(DENIED_PORT) is None
-    engine = edge.appliances["ids"].instance.ids
-    eventually(lambda: SID in [each.sid for each in engine.alerts()], "the alert", PATIENCE)
+    eventually(lambda: SID in [each.sid for each in edge.ids.alerts()], "the alert", PATIENCE)
+
+
+def test_a_firewall_and_an_ids_are_joined(cloud, edge, made, near, folder):
+    groups = [near.groups["wall"], near.groups["ids"]]
+    add_profiles(cloud, made, groups, folder)
+    chain = chain_of(edge, made, groups)
+    edge.tenancy.project.neutron.update(
+        "sfc/port_chain_plans", chain["id"], moves=["join"], speculate=True
+    )
+    plan_of(edge, chain)
+
+    def joined():
+        before = counted(cloud)
+        assert passes(edge) == CLIENT
+        return all(n["joined"] > o["joined"] for o, n in zip(before, counted(cloud), strict=True))
+
+    eventually(joined, "packets to take the join", PATIENCE)
+    assert not arrives(edge, DENIED_PORT)
 
 
 def test_no_restart_or_update_lets_a_packet_past(cloud, edge, made, groups, folder):
@@ -310,3 +353,13 @@ def test_several_pairs_a_tap_and_a_single_port_over_ipv6(cloud, tmp_path):
                 "ip6tables-save", "-c"
             )
         assert counted(cloud)[1]["mirrored"] >= 48
+        walls[1].instance.hang()
+        for port in range(6000, 6024):
+            assert eventually(lambda port=port: hops_left(port), "an echo", PATIENCE) == 63
+
+
+def test_nothing_is_left_and_neutron_has_not_stumbled_over_our_ports(cloud):
+    for name, host in cloud.hosts.items():
+        listed = partial(host.integration.vsctl, "list-ports", "br-int")
+        eventually(lambda listed=listed: "nfp-" not in listed(), "the links to go", PATIENCE)
+        assert "unfiltered port nfp-" not in cloud.log(f"agent@{name}")

@@ -157,7 +157,6 @@ class Layout:
             replace(each, readdressed=True, spread_by=group.lb_fields)
             for each, group in zip(chain.policy.functions, self.chain.groups, strict=True)
         )
-        # Security groups take one at each end, and so does a packet that comes out of a tunnel.
-        far = any(port.host != self.anchor.host for port in self.function_ports)
-        policy = replace(chain.policy, functions=functions, recirculations=1 + far)
+        # At each end there is one, for security groups or else for a tunnel.
+        policy = replace(chain.policy, functions=functions, recirculations=1)
         return replace(chain, policy=policy)

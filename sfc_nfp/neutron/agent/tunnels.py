@@ -6,7 +6,7 @@ have every chain that runs between them, so they see the same collisions, and us
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from sfc_nfp.neutron.agent.layout import Layout, Link
@@ -44,11 +44,9 @@ def _distinct(ways: Iterable[Way]) -> dict[Way, int]:
     tried: set[int] = set()
     left, attempt = [*ways], 0
     while left:
-        rivals: Mapping[int, list[Way]] = defaultdict(list)
+        rivals: dict[int, list[Way]] = defaultdict(list)
         for each in left:
-            rivals[hashed(f"{attempt} {each.chain} {each.link} {each.inward}", KEY_BYTES)].append(
-                each
-            )
+            rivals[hashed(" ".join(map(str, (attempt, *each))), KEY_BYTES)].append(each)
         found |= {its[0]: key for key, its in rivals.items() if len(its) == 1 and key not in tried}
         tried |= rivals.keys()
         left, attempt = [each for each in left if each not in found], attempt + 1

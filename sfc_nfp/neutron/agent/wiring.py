@@ -149,12 +149,11 @@ class Wiring:
 
     def _addressing(self, key: str, ahead: list[Port], outlet: Port) -> Iterator[Hook]:
         """For a frame that no function has addressed to a neighbour on this network."""
-        links = [link for link in self.layout.links if link.port and link.pair]
         for port in self.layout.function_ports:
             yield Hook(Table.ADDRESS, 1, joined(key, f"dl_dst={port.mac}"), Table.DESTINATION.go)
             yield Hook(Table.INJECT, 2, joined(key, f"dl_dst={port.mac}"))
         away = any(port.network.id != outlet.network.id for port in self.layout.function_ports)
-        if away or any(link.pair and link.pair.correlation == "mpls" for link in links):
+        if away or any(link.pair and link.pair.correlation == "mpls" for link in self.layout.links):
             yield Hook(Table.ADDRESS, 0, key, Table.DESTINATION.go)
         for port in ahead:
             its = spell_matches(traffic.having([port], source=False)) if len(ahead) > 1 else [""]

@@ -1,0 +1,81 @@
+"""What the agents work out from descriptions alone. These need no stack."""
+
+from dataclasses import replace
+from itertools import product
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nfp_analyzer.fields import Field
+from nfp_analyzer.match import contains
+from nfp_analyzer.plan import Host
+from sfc_nfp.neutron.agent import prepared, tables, tunnels
+from sfc_nfp.neutron.agent.layout import Layout
+from sfc_nfp.neutron.description import (
+    Classifier,
+    Group,
+    Network,
+    Pair,
+    PlanSettings,
+    Port,
+    PortChain,
+)
+
+
+def port(number, host="a"):
+    mac, address = f"fa:16:3e:00:00:{number:02x}", f"10.1.0.{number}/24"
+    return Port(f"{number:013}", mac, Network("net"), (address,), host, f"192.0.2.{ord(host)}")
+
+
+def chain(identity, pairs=3, matches=("udp,tp_dst=53",)):
+    """It runs on host b, and its ends are on a."""
+    its = tuple(Pair(str(n), port(2 * n + 10, "b"), port(2 * n + 11, "b")) for n in range(pairs))
+    classifier = Classifier("classifier", matches, port(1), port(2))
+    groups = (Group("group", "ppg-1", its),)
+    return PortChain(identity, f"pc-{identity}", "project", 1, (classifier,), groups, True)
+
+
+def test_both_hosts_resolve_colliding_keys_alike_and_use_no_contested_one(monkeypatch):
+    monkeypatch.setattr(tunnels, "KEY_BYTES", 1)
+    layouts = [Layout(chain(f"chain{n}")) for n in range(12)]
+    found = tunnels.keys("a", layouts)["b"]
+    assert found == tunnels.keys("b", layouts[::-1])["a"]
+    assert len(set(found.values())) == len(found) == 4 * len(layouts)
+    fewer = tunnels.keys("a", layouts[:-1])["b"]
+    alone = {way: key for each in layouts for way, key in tunnels.keys("a", [each])["b"].items()}
+    assert found != alone
+    assert all(found[way] == key for way, key in fewer.items() if found[way] == alone[way])
+
+
+def test_a_chain_that_gets_anothers_number_gets_none_of_its_keys():
+    old, new = (tunnels.keys("a", [Layout(chain(each))])["b"] for each in ("old", "new"))
+    assert not {*old.values()} & {*new.values()}
+
+
+def test_a_tenant_gets_a_bounded_share_of_the_switch():
+    eager = replace(chain("eager"), plan=PlanSettings(arrival_rate=10**7))
+    ranges = tuple(f"udp,tp_dst={n}" for n in range(1, 2000, 2))
+    served, refused = prepared.prepare([eager, chain("wide", 16, ranges)], "b", Host())
+    assert served.chain.arrival_rate is None
+    assert served.chain.deployments["ppg-1"].conntrack.size == prepared.MAX_CONNECTIONS
+    assert refused.blocked and "20,000 flows" in refused.problem
+    assert refused.steered.traffic.size() < prepared.MAX_HOOKS
+
+
+SPANS = st.tuples(st.integers(0, 7), st.integers(0, 7)).map(lambda ends: (tuple(sorted(ends)),))
+MATCHES = st.fixed_dictionaries({}, optional={Field.TP_SRC: SPANS, Field.TP_DST: SPANS})
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(st.lists(st.tuples(st.integers(0, 2), st.lists(MATCHES, max_size=4)), max_size=5))
+def test_every_packet_with_two_owners_is_contested(claimed):
+    parts = [part for _, _, part in tables.contested(claimed)]
+    few = sum(len(matches) for _, matches in claimed) <= 8
+    for values in product(range(8), repeat=2):
+        packet = dict(zip((Field.TP_SRC, Field.TP_DST), values, strict=True))
+
+        def fits(matches, packet=packet):
+            return any(all(contains(m[field], packet[field]) for field in m) for m in matches)
+
+        rivalled = len({owner for owner, matches in claimed if fits(matches)}) > 1
+        assert fits(parts) if rivalled else not (few and fits(parts))
