@@ -129,6 +129,7 @@ def delete(switch: Switch, name: str) -> None:
         shadow.stop(switch, old)
         resources.remove(switch, found, old)
         instances.forget(switch, name)
+        handover.forget(name)
 
 
 def find(found: Bridge, switch: Switch, name: str) -> Record:

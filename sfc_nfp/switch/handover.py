@@ -66,6 +66,10 @@ class Planner:
         return plans[key]
 
 
+def forget(name: str) -> None:
+    _plans.pop(name, None)
+
+
 def await_hand_back(switch: Switch, old: Record | None, new: Record) -> dict[str, int]:
     """How many connections the switch has left, for each function that is draining."""
     zones = {name: zone(new.id, f.slot) for name, f in new.functions.items() if f.draining}

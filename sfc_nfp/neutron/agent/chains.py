@@ -13,7 +13,6 @@ from typing import NamedTuple
 from oslo_log import log
 
 from nfp_analyzer.errors import InputError
-from nfp_analyzer.offload import COULD_COLLIDE
 from sfc_nfp.neutron.agent import ports
 from sfc_nfp.neutron.agent.analyses import Analyses
 from sfc_nfp.neutron.agent.hooks import Steering
@@ -34,6 +33,10 @@ LINGER = 10.0
 """Seconds for which links outlast their revision, since the anchor may still run it."""
 _RETRY_SECONDS = 5.0
 _ETHERNET_MTU = 1500
+_NAT_STAYS = (
+    "is not offloaded, since the switch does not know which ports its open connections have; "
+    "to move it, delete the port chain and create it again"
+)
 
 
 class _Failure(NamedTuple):
@@ -162,9 +165,7 @@ class Chains:
             costs = (
                 f"{f.function}: {f.message}" for f in change.plan.findings if f.kind == "no-plugin"
             )
-            kept = (
-                f"{name} is not offloaded: {COULD_COLLIDE}" for name in change.plan.host.untracked
-            )
+            kept = (f"{name} {_NAT_STAYS}" for name in sorted(change.plan.host.untracked))
             self._slower[each.id] = "; ".join([*costs, *kept])
         return {}
 
@@ -173,7 +174,7 @@ class Chains:
         patches, tunnel = self._needs(coming)
         used = {*patches, *[ports.TUNNEL] * tunnel}
         rows = self._ports.rows
-        stale = [row for name, row in rows.items() if name.removesuffix("-int") not in used]
+        stale = [name for name in rows if name.removesuffix("-int") not in used]
         if self._tidied and not stale and self._running.keys() <= anchored.keys():
             return
         for identity in self._running.keys() - anchored.keys():
@@ -186,8 +187,11 @@ class Chains:
                 delete(self._switch, name)
                 folder = self._supervisor.events.history.journal(name).folder
                 shutil.rmtree(folder, ignore_errors=True)
-        if not self._failed:
-            ports.remove(self._switch, self._integration.switch, stale)
+        # A program of the agent's last run that could not be replaced still has its old ports.
+        stuck = {anchored[i] for i in self._failed} & records.keys()
+        kept = {port for name in stuck for port in records[name].numbers}
+        going = (rows[name] for name in stale if name.removesuffix("-int") not in kept)
+        ports.remove(self._switch, self._integration.switch, going)
         self._tidied = True
 
     def states(self) -> dict[str, Report]:

@@ -45,6 +45,7 @@ class Extension(l2_extension.L2AgentExtension):
         )
         self._integration = Integration(switch, cfg.CONF.host, found.state_path)
         self._hinted, self._woken = threading.Event(), threading.Event()
+        self._changing = threading.Lock()
         self._pulled: tuple[int, Mapping[str, PortChain]] | None = None
         wired = {}
         with suppress(InputError):  # On a new host there is no br-int yet.
@@ -78,7 +79,7 @@ class Extension(l2_extension.L2AgentExtension):
         )
         self._server = rpc.Server(cfg.CONF.host, self._hinted.set)
         self._server.listen(connection)
-        self._reports = Reports(self._server, self._switch)
+        self._reports = Reports(self._server, self._switch, self._changing)
         self._analyses = Analyses(cfg.CONF.host, self._settings.host(), self._woken.set)
         self._hinted.set()
         for step, failing in (
@@ -115,7 +116,8 @@ class Extension(l2_extension.L2AgentExtension):
             while threading.main_thread().is_alive():
                 self._woken.clear()
                 try:
-                    self._round(chains)
+                    with self._changing:
+                        self._round(chains)
                 except (InputError, OSError) as error:
                     LOG.warning("port chains stay as they are: %s", error)
                 self._woken.wait(_TICK)

@@ -16,8 +16,9 @@ _QUIET_SECONDS = 1
 
 
 class Reports:
-    def __init__(self, server: rpc.Server, switch: Switch) -> None:
-        self._server, self._switch = server, switch
+    def __init__(self, server: rpc.Server, switch: Switch, changing: threading.Lock) -> None:
+        """Counting makes the switch revalidate, which must not meet a change's purge."""
+        self._server, self._switch, self._changing = server, switch, changing
         self._states: Mapping[str, Report] = {}
         self._names: Mapping[str, str] = {}
         self._sent: Mapping[str, Report] = {}
@@ -45,7 +46,8 @@ class Reports:
 
     def _counted(self, states: Mapping[str, Report]) -> Iterator[Report]:
         anchored = any(each.plan for each in states.values())
-        counted = {each["name"]: each for each in status.status(self._switch)} if anchored else {}
+        with self._changing:
+            counted = {c["name"]: c for c in status.status(self._switch)} if anchored else {}
         records = bridge.read(self._switch).records if anchored else {}
         for identity, report in states.items():
             name = self._names.get(identity, "")
