@@ -75,6 +75,8 @@ def against_chain(chain: PortChain) -> Iterator[str]:
     for group in chain.groups:
         yield from against_group(group)
     expected = {pair.correlation for group in chain.groups for pair in group.pairs}
+    for other in sorted(map(str, expected - {None, chain.correlation})):
+        yield f"a port pair expects {other}, and the chain's correlation is {chain.correlation}"
     if "mpls" in expected and chain.number > MAX_MPLS_PATH:
         yield f"a chain with a function that expects mpls needs a chain_id up to {MAX_MPLS_PATH}"
     if len(chain.groups) > MAX_FUNCTIONS:

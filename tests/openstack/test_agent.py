@@ -179,9 +179,7 @@ def test_without_profiles_the_chain_is_serial_and_takes_only_its_classifier(edge
 
 
 @pytest.mark.parametrize("on_one_host", [False, True])
-def test_with_profiles_packets_take_the_plan(
-    cloud, edge, made, groups, folder, near, on_one_host
-):
+def test_with_profiles_packets_take_the_plan(cloud, edge, made, groups, folder, near, on_one_host):
     if on_one_host:
         edge, groups = near.edge, [*groups[:2], near.groups["ids"]]
     add_profiles(cloud, made, groups, folder, authoritative=("nat", "fw"))

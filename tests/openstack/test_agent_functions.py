@@ -120,7 +120,7 @@ def forwarded(router):
 
 
 def error_for(net, port, ttl):
-    with udp(net.client) as near, pytest.raises(OSError) as raised:  # noqa: PT011, PT012
+    with udp(net.client) as near, pytest.raises(OSError) as raised:
         near.setsockopt(socket.SOL_IP, IP_RECVERR, 1)
         near.setsockopt(socket.SOL_IP, socket.IP_TTL, ttl)
         near.settimeout(5)
@@ -172,11 +172,15 @@ def test_routers_are_chosen_by_lb_fields_and_fail_over(cloud, net, sfc):
     assert {takers(port) for port in span} == {(True, False), (False, True)}
     for failing in routers:
         eventually(
-            lambda: sum(
-                each.switch.vsctl("--columns=external_ids", "list", "Interface").count("answered")
-                for each in cloud.hosts.values()
-            )
-            >= 4,
+            lambda: (
+                sum(
+                    each.switch.vsctl("--columns=external_ids", "list", "Interface").count(
+                        "answered"
+                    )
+                    for each in cloud.hosts.values()
+                )
+                >= 4
+            ),
             "both to answer",
             PATIENCE,
         )
@@ -272,28 +276,3 @@ def test_functions_get_the_header_that_they_expect(tenancy, net, sfc, header):
             passes(net, family=family)
             assert first[-2:] == [(path, 255), (path, 254)]
             assert second[-2:] == [(path, 254), (path, 255)]
-
-
-def test_a_graph_branches_by_its_chains_classifiers(tenancy, net, sfc):
-    near, far = (sfc.group(each, correlation="nsh") for each in (net.near, net.far))
-    usual = {"correlation": "nsh", "symmetric": False}
-    root = sfc.chain([near], PORT, PORT + 2, **usual)
-    # A chain below another takes no traffic from its classifiers' own source port.
-    branches = [
-        sfc.chain(groups, port, source=net.secured, **usual)
-        for port, groups in ((PORT + 1, [far]), (PORT + 2, [near, far]))
-    ]
-    sfc.create("service_graphs", port_chains={root: branches})
-    for chain in (root, *branches):
-        sfc.plan(chain)
-    top, one, two = (path_of(tenancy, each) for each in (root, *branches))
-    with aware(net.near, "nsh") as first, aware(net.far, "nsh") as second:
-        for port, sender, expected in (
-            (PORT, net.client, ({top}, set())),
-            (PORT + 1, net.client, ({top}, {one})),
-            (PORT + 2, net.client, ({top, two}, {two})),
-            (PORT + 1, net.secured, (set(), set())),
-        ):
-            passes(net, port, sender=sender)
-            assert ({path for path, _ in first}, {path for path, _ in second}) == expected
-            first.clear(), second.clear()

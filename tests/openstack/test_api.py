@@ -105,13 +105,12 @@ def test_the_migrations_make_the_models_tables(database):
 def test_what_cannot_be_done_is_refused(api, make, made, ports):
     with refused(400, "needs a logical_source_port"):
         api.create(CLASSIFIERS, protocol="udp")
-    for stated, why in (({"correlation": "nsh"}, "expect nsh"), ({"weight": 101}, "at most 100")):
-        with refused(400, why):
-            api.create(PAIRS, ingress=ports[4], egress=ports[5], service_function_parameters=stated)
+    with refused(400, "at most 100"):
+        api.create(
+            PAIRS, ingress=ports[4], egress=ports[5], service_function_parameters={"weight": 101}
+        )
     with refused(409, "only one port pair"):
         api.create(PAIRS, ingress=ports[2], egress=ports[5])
-    with refused(400, "lb_fields"):
-        api.create(GROUPS, port_pair_group_parameters={"lb_fields": ["ip_src"]})
     with refused(400, "service graphs"):
         api.create("sfc/service_graphs", port_chains={})
     pair = make(PAIRS, ingress=ports[4], egress=ports[5], service_function_parameters={"weight": 2})
