@@ -104,6 +104,19 @@ class PlanSettings:
     arrival_rate: int | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """A chain's place in a service graph."""
+
+    follows: tuple[str, ...] = ()
+    """The ids of the chains whose output it classifies."""
+    leads: tuple[str, ...] = ()
+    sources: tuple[Port, ...] = ()
+    """Where traffic enters the topmost chains above it."""
+    functions: tuple[Port, ...] = ()
+    """Of all the chains above it."""
+
+
 @dataclass(frozen=True)
 class PortChain:
     id: str
@@ -119,6 +132,7 @@ class PortChain:
     plan: PlanSettings = PlanSettings()
     refusal: str | None = None
     """Why it cannot run as described. Its classifiers' traffic must then be dropped."""
+    graph: Graph | None = None
     version: int = VERSION
 
     @cached_property
@@ -135,6 +149,8 @@ class PortChain:
         for group in self.groups:
             for pair in group.pairs:
                 yield from (pair.ingress, pair.egress)
+        if self.graph:
+            yield from (*self.graph.sources, *self.graph.functions)
 
     def with_files(self, bundles: Mapping[str, Mapping[str, str]]) -> "PortChain":
         """With each profile's files taken from `bundles`, or left out if they are not there."""

@@ -20,7 +20,6 @@ MAX_MATCHES = 1024
 MAX_MPLS_PATH = 4095
 """A label has 20 bits, of which the index takes 8."""
 
-SERVICE_GRAPHS = "service graphs are not supported"
 _OWNERS = {
     "trunk:subport": "a trunk's subport",
     "network:router_interface_distributed": "a distributed router's, which is on every host",
@@ -87,6 +86,10 @@ def against_chain(chain: PortChain) -> Iterator[str]:
         yield f"a port chain has at most {MAX_PORTS} ports, its flow classifiers' included"
     ends = [each.source for each in chain.classifiers]
     ends += [each.destination for each in chain.classifiers if chain.symmetric]
+    if chain.graph and chain.graph.follows:
+        ends = [*chain.graph.sources]
+    if chain.graph and chain.symmetric:
+        yield "a port chain in a service graph cannot be symmetric"
     if len({port.network.id for port in ends if port}) > 1:
         yield "the ports at which traffic enters a port chain must be on one network"
     yield from _port_clashes(chain)

@@ -11,6 +11,7 @@ import pytest
 
 from nfp_analyzer.fields import Family
 from sfc_nfp.lab.openstack.cloud import eventually
+from sfc_nfp.lab.openstack.rest import Refused
 from sfc_nfp.neutron.agent import ports
 from sfc_nfp.neutron.agent.arrivals import Arrivals
 
@@ -276,3 +277,31 @@ def test_functions_get_the_header_that_they_expect(tenancy, net, sfc, header):
             passes(net, family=family)
             assert first[-2:] == [(path, 255), (path, 254)]
             assert second[-2:] == [(path, 254), (path, 255)]
+
+
+def test_a_graph_branches_by_its_chains_classifiers(tenancy, net, sfc):
+    near, far = (sfc.group(each, correlation="nsh") for each in (net.near, net.far))
+    usual = {"correlation": "nsh", "symmetric": False}
+    root = sfc.chain([near], PORT, PORT + 2, **usual)
+    # A chain below another takes no traffic from its classifiers' own source port.
+    branches = [
+        sfc.chain(groups, port, source=net.secured, **usual)
+        for port, groups in ((PORT + 1, [far]), (PORT + 2, [near, far]))
+    ]
+    both_ways = sfc.chain([far], OTHER, correlation="nsh")
+    with pytest.raises(Refused, match="cannot be symmetric"):
+        sfc.create("service_graphs", port_chains={root: [both_ways]})
+    sfc.create("service_graphs", port_chains={root: branches})
+    for chain in (root, *branches):
+        sfc.plan(chain)
+    top, one, two = (path_of(tenancy, each) for each in (root, *branches))
+    with aware(net.near, "nsh") as first, aware(net.far, "nsh") as second:
+        for port, sender, expected in (
+            (PORT, net.client, ({top}, set())),
+            (PORT + 1, net.client, ({top}, {one})),
+            (PORT + 2, net.client, ({top, two}, {two})),
+            (PORT + 1, net.secured, (set(), set())),
+        ):
+            passes(net, port, sender=sender)
+            assert ({path for path, _ in first}, {path for path, _ in second}) == expected
+            first.clear(), second.clear()

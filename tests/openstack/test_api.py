@@ -111,8 +111,6 @@ def test_what_cannot_be_done_is_refused(api, make, made, ports):
         )
     with refused(409, "only one port pair"):
         api.create(PAIRS, ingress=ports[2], egress=ports[5])
-    with refused(400, "service graphs"):
-        api.create("sfc/service_graphs", port_chains={})
     pair = make(PAIRS, ingress=ports[4], egress=ports[5], service_function_parameters={"weight": 2})
     group = make(GROUPS, port_pairs=[pair])
     looping = make(CLASSIFIERS, logical_source_port=ports[4], protocol="udp")

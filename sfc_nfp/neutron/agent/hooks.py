@@ -9,13 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from nfp_analyzer.fields import Direction
 from nfp_analyzer.notation import joined
 from sfc_nfp.neutron.agent import leaving, tunnels
 from sfc_nfp.neutron.agent.leaving import View
 from sfc_nfp.neutron.agent.ports import OUTLET, TUNNEL, Ports
-from sfc_nfp.neutron.agent.tables import CALLER, ON_THE_LINK, SEEN, Hook, Table, Taker, shared
+from sfc_nfp.neutron.agent.tables import CALLER, LINK, ON_THE_LINK, SEEN, Hook, Table, Taker, shared
 from sfc_nfp.neutron.agent.traffic import ELSEWHERE
-from sfc_nfp.neutron.agent.wiring import Steered, Wiring
+from sfc_nfp.neutron.agent.wiring import TO_THE_NETWORK, Steered, Wiring
 
 _CALLERS = {Table.TRANSIENT: 50, Table.ACCEPT_OR_INGRESS: 250, Table.ACCEPTED_NORMAL: 250}
 """With each one's priority. In table 60 the firewall's flows come first, where there are any."""
@@ -43,7 +44,8 @@ def of(host: str, ports: Ports, steering: Steering) -> Hooks:
         return Hooks()
     keys = tunnels.keys(host, (each.layout for each in every))
     wirings = [Wiring(host, ports, keys, each) for each in every]
-    found = [*_static(ports), *_entries(wirings[: len(steering.chains)])]
+    steering_now = wirings[: len(steering.chains)]
+    found = [*_static(ports), *_entries(steering_now), *_branches(steering_now)]
     views: dict[int, list[View]] = defaultdict(list)
     delivered: set[str] = set()
     for at, wiring in enumerate(wirings):
@@ -84,7 +86,7 @@ def _entries(wirings: Sequence[Wiring]) -> Iterator[Hook]:
     for wiring in wirings:
         ends = [(wiring.path(end), wiring.to_anchor(end)) for end in wiring.layout.links[:2]]
         for entry in wiring.chain.traffic.entries:
-            if number := wiring.ports.plugged.get(entry.port.id):
+            if entry.port and (number := wiring.ports.plugged.get(entry.port.id)):
                 path, actions = ends[entry.direction]
                 taker = Taker(wiring.layout.chain.id, path, entry.claim, actions)
                 entering[number, entry.mac].append(taker)
@@ -94,6 +96,28 @@ def _entries(wirings: Sequence[Wiring]) -> Iterator[Hook]:
         else:
             rivals = [*takers, *entering.get((number, None), ())]
             yield from _entering(f"in_port={number},dl_dst={mac}", rivals, above=2)
+
+
+def _branches(wirings: Sequence[Wiring]) -> Iterator[Hook]:
+    """Until all that follow a chain are known, what leaves it is dropped."""
+    by_id = {each.layout.chain.id: each for each in wirings}
+    for identity, wiring in by_id.items():
+        leads, end = wiring.layout.leads, wiring.layout.links[Direction.REVERSE]
+        known = all(each in by_id and identity in by_id[each].layout.follows for each in leads)
+        if not (leads and known and wiring.delivers(end) and OUTLET in wiring.ports.named):
+            continue
+        # It may have to go back into the tunnel that it came from.
+        turn, takers = f"set_field:{wiring.ports.named[OUTLET]}->in_port", []
+        for follower in map(by_id.__getitem__, leads):
+            start = follower.layout.links[Direction.FORWARD]
+            actions = follower.to_anchor(start)
+            takers += [
+                Taker(start.name, follower.path(start), each.claim, actions and f"{turn},{actions}")
+                for each in follower.chain.traffic.entries
+            ]
+        key = f"{LINK}={wiring.token(end.name):#x}"
+        yield from shared(Table.BRANCH, key, takers)
+        yield Hook(Table.BRANCH, 0, key, TO_THE_NETWORK)
 
 
 def _entering(key: str, takers: Sequence[Taker], above: int) -> Iterator[Hook]:

@@ -41,7 +41,10 @@ class Link:
 @dataclass(frozen=True)
 class Layout:
     chain: PortChain
-    """Without the pairs and classifiers whose ports are bound nowhere."""
+    """Without the pairs and classifiers whose ports are bound nowhere.
+
+    In a service graph, a chain that follows others has the sources of those at the top.
+    """
 
     @staticmethod
     def of(chain: PortChain) -> "Layout":
@@ -49,7 +52,11 @@ class Layout:
             replace(each, pairs=tuple(p for p in each.pairs if p.ingress.host and p.egress.host))
             for each in chain.groups
         )
-        steering = tuple(each for each in chain.classifiers if each.source and each.source.host)
+        classifiers = chain.classifiers
+        if chain.graph and chain.graph.follows:
+            first = next((port for port in chain.graph.sources if port.host), None)
+            classifiers = tuple(replace(each, source=first) for each in classifiers)
+        steering = tuple(each for each in classifiers if each.source and each.source.host)
         return Layout(replace(chain, groups=groups, classifiers=steering))
 
     def check(self) -> None:
@@ -64,8 +71,23 @@ class Layout:
                 "its ports are on several hosts, and one of them has no tunnel address"
             )
 
+    @property
+    def follows(self) -> tuple[str, ...]:
+        return self.chain.graph.follows if self.chain.graph else ()
+
+    @property
+    def leads(self) -> tuple[str, ...]:
+        return self.chain.graph.leads if self.chain.graph else ()
+
+    @property
+    def passed(self) -> list[Port]:
+        """The ports of its functions, and of those in the chains above it."""
+        return [*self.function_ports, *(self.chain.graph.functions if self.chain.graph else ())]
+
     def ends(self, side: Direction) -> list[Port]:
         """The classifiers' source ports, or their destination ports."""
+        if side is Direction.FORWARD and self.chain.graph and self.follows:
+            return [port for port in self.chain.graph.sources if port.host]
         found = ((each.source, each.destination)[side] for each in self.chain.classifiers)
         return list({port.id: port for port in found if port}.values())
 
@@ -80,7 +102,9 @@ class Layout:
     def outlet(self) -> Port | None:
         """A port on the host where packets leave the chain, which has the sources' network."""
         sources = self.ends(Direction.FORWARD)
-        near = (p for p in self.chain.ports() if sources and p.network.id == sources[0].network.id)
+        # The chains that follow it are not on its destinations' hosts.
+        ports = [*sources, *self.function_ports] if self.leads else self.chain.ports()
+        near = (p for p in ports if sources and p.network.id == sources[0].network.id)
         return next(
             (p for p in near if p.host == self.anchor.host), sources[0] if sources else None
         )

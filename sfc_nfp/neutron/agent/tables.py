@@ -34,6 +34,8 @@ class Table(IntEnum):
     ADDRESS = 126  # call
     DESTINATION = 127  # call
     INJECT = 128
+    BRANCH = 129
+    """It has left a chain that others follow."""
 
     @property
     def go(self) -> str:

@@ -29,9 +29,9 @@ _BLANK_CLASSIFIER = dict.fromkeys(
 
 
 class Entry(NamedTuple):
-    """What enters the chain from one port."""
+    """What enters the chain from one port, or else from the chains that it follows."""
 
-    port: Port
+    port: Port | None
     direction: Direction
     claim: Claim
     mac: str | None = None
@@ -59,12 +59,12 @@ def of(layout: Layout, policy: Policy | None) -> Traffic:
         source, named = classifier.source, _parsed(classifier.matches)
         assert source, "a layout has no classifier without one"
         forward, reverse = claims(replace(known, classifier=named))
-        entries.append(Entry(source, Direction.FORWARD, forward))
+        entries.append(Entry(None if layout.follows else source, Direction.FORWARD, forward))
         if chain.symmetric:
             mapped = replies(_mapped(layout, named)) if policy else ()
             claim = Claim(reverse.own + mapped, reverse.related)
             entries += _replies(layout, classifier, claim, translated=policy is not None)
-        if source.port_security:
+        if source.port_security and not layout.follows:
             named = both(named, having([source], source=True, pairs=True))
         # Translations count on the way out too, where replies are not steered.
         answers = claims(replace(known, classifier=named, symmetric=True))[Direction.REVERSE]

@@ -15,6 +15,8 @@ from sfc_nfp.neutron.agent.traffic import Traffic
 from sfc_nfp.neutron.description import Port
 from sfc_nfp.openflow import probe
 
+TO_THE_NETWORK = joined(Table.ADDRESS.go, Table.INJECT.go)
+
 
 @dataclass(frozen=True, slots=True)
 class Steered:
@@ -132,7 +134,7 @@ class Wiring:
         if not (layout.outlet and vlan and OUTLET in self.ports.named):
             return
         ahead, behind = layout.ends(side), layout.ends(side.opposite)
-        onward = joined(Table.ADDRESS.go, Table.INJECT.go)
+        onward = Table.BRANCH.go if layout.leads and side is Direction.REVERSE else TO_THE_NETWORK
         for source in self._senders(behind, layout.outlet):
             yield Hook(Table.DELIVER, 1, joined(key, UNTAGGED, source), onward)
         # A function has sent it out of the port that it came in by, and so past those beyond.
@@ -149,11 +151,15 @@ class Wiring:
 
     def _addressing(self, key: str, ahead: list[Port], outlet: Port) -> Iterator[Hook]:
         """For a frame that no function has addressed to a neighbour on this network."""
-        for port in self.layout.function_ports:
+        for port in self.layout.passed:
             yield Hook(Table.ADDRESS, 1, joined(key, f"dl_dst={port.mac}"), Table.DESTINATION.go)
             yield Hook(Table.INJECT, 2, joined(key, f"dl_dst={port.mac}"))
-        away = any(port.network.id != outlet.network.id for port in self.layout.function_ports)
-        if away or any(link.pair and link.pair.correlation == "mpls" for link in self.layout.links):
+        away = any(port.network.id != outlet.network.id for port in self.layout.passed)
+        if (
+            away
+            or self.layout.follows
+            or any(link.pair and link.pair.correlation == "mpls" for link in self.layout.links)
+        ):
             yield Hook(Table.ADDRESS, 0, key, Table.DESTINATION.go)
         for port in ahead:
             its = spell_matches(traffic.having([port], source=False)) if len(ahead) > 1 else [""]
@@ -163,7 +169,7 @@ class Wiring:
 
     def _senders(self, behind: list[Port], outlet: Port) -> list[str]:
         """A function that cannot make up addresses on this network cannot by way of the chain."""
-        functions = self.layout.function_ports
+        functions = self.layout.passed
         bound = any(p.port_security or p.network.id != outlet.network.id for p in functions)
         if not bound or not all(port.port_security for port in behind):
             return [*IP]

@@ -31,6 +31,7 @@ def hint(context: Context, chain_ids: Collection[str] = (), groups: Collection[s
         chain_ids = {*chain_ids, *catalogue.chains_with_groups(context.session, groups)}
         if not chain_ids:
             return
+        chain_ids = catalogue.graph_mates(context.session, chain_ids)
         hosts = {
             host for each in catalogue.chains(context.session, chain_ids) for host in each.hosts
         }

@@ -5,7 +5,7 @@ Nothing here looks at who is asking. Call it in a transaction, with ids that the
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from sqlalchemy.orm import Session
 from sfc_nfp.neutron import support, translation
 from sfc_nfp.neutron.description import (
     Classifier,
+    Graph,
     Group,
     Network,
     Pair,
@@ -69,7 +70,7 @@ def chains_with_ports(session: Session, port_ids: Any) -> set[str]:
 
 def chains_on(session: Session, host: str) -> list[PortChain]:
     bound = sa.select(ml2.PortBinding.port_id).where(ml2.PortBinding.host == host)
-    described = chains(session, chains_with_ports(session, bound))
+    described = chains(session, graph_mates(session, chains_with_ports(session, bound)))
     return [each for each in described if host in each.hosts]
 
 
@@ -77,9 +78,53 @@ def chains_with_groups(session: Session, ids: Ids) -> set[str]:
     return {each.portchain_id for each in rows(session, _Visits.portpairgroup_id, ids)}
 
 
+def graph_mates(session: Session, ids: Ids) -> set[str]:
+    """Those chains, and all that are in a service graph with one."""
+    return {*ids, *(each for link in _graph_links(session, ids) for each in link)}
+
+
+def _graph_links(session: Session, ids: Ids) -> list[tuple[str, str]]:
+    link = sfc_db.GraphChainAssoc
+    graphs = sa.select(link.service_graph_id).where(
+        link.src_chain.in_(ids) | link.dst_chain.in_(ids)
+    )
+    query = sa.select(link.src_chain, link.dst_chain).where(link.service_graph_id.in_(graphs))
+    return sorted((above, below) for above, below in session.execute(query))
+
+
 def chains(session: Session, ids: Ids) -> list[PortChain]:
     if not ids:
         return []
+    links = _graph_links(session, ids)
+    linked = {each for link in links for each in link}
+    alone = {each.id: each for each in _chains(session, {*ids, *linked})}
+    described = []
+    for chain in filter(None, map(alone.get, sorted({*ids}))):
+        placed = replace(chain, graph=_graph(chain, links, alone)) if chain.id in linked else chain
+        refusal = next(support.against_chain(placed), None)
+        described.append(replace(placed.with_files({}), refusal=refusal))
+    return described
+
+
+def _graph(chain: PortChain, links: list[tuple[str, str]], alone: Mapping[str, PortChain]) -> Graph:
+    follows = tuple(above for above, below in links if below == chain.id)
+    reached, edge = set[str](), set(follows)
+    while edge:
+        reached |= edge
+        edge = {above for above, below in links if below in edge} - reached
+    tops = reached - {below for _, below in links}
+    sources = {its.source for each in tops for its in alone[each].classifiers if its.source}
+    pairs = [pair for each in reached for group in alone[each].groups for pair in group.pairs]
+    functions = {port for pair in pairs for port in (pair.ingress, pair.egress)}
+    return Graph(
+        follows,
+        tuple(below for above, below in links if above == chain.id),
+        tuple(sorted(sources, key=lambda port: port.id)),
+        tuple(sorted(functions, key=lambda port: port.id)),
+    )
+
+
+def _chains(session: Session, ids: Ids) -> Iterator[PortChain]:
     visits = rows(session, _Visits.portchain_id, ids)
     steers = rows(session, _Steers.portchain_id, ids)
     its_groups = groups(session, {each.portpairgroup_id for each in visits})
@@ -91,12 +136,6 @@ def chains(session: Session, ids: Ids) -> list[PortChain]:
         row.port_chain_id: plan_settings(row.settings)
         for row in rows(session, models.PlanSettings.port_chain_id, ids)
     }
-    links = sfc_db.GraphChainAssoc
-    in_graphs = {
-        each
-        for link in session.execute(sa.select(links.src_chain, links.dst_chain))
-        for each in link
-    }
     owner = {row.id: row.project_id for row in rows(session, sfc_db.PortPairGroup.id, its_groups)}
 
     def group(group_id: str, project_id: str) -> Group:
@@ -105,9 +144,8 @@ def chains(session: Session, ids: Ids) -> list[PortChain]:
         found = its_groups[group_id]
         return found if owner[group_id] == project_id else replace(found, profile=None)
 
-    described = []
     for row in rows(session, sfc_db.PortChain.id, ids):
-        chain = PortChain(
+        yield PortChain(
             id=row.id,
             name=chain_name(row.id),
             project_id=row.project_id,
@@ -118,10 +156,6 @@ def chains(session: Session, ids: Ids) -> list[PortChain]:
             correlation=parameters[row.id].get("correlation") or "mpls",
             plan=plans.get(row.id, PlanSettings()),
         )
-        refusal = support.SERVICE_GRAPHS if row.id in in_graphs else None
-        refusal = refusal or next(support.against_chain(chain), None)
-        described.append(replace(chain.with_files({}), refusal=refusal))
-    return described
 
 
 def plan_settings(stored: Mapping[str, Any]) -> PlanSettings:

@@ -27,6 +27,11 @@ def _differs(change: Any, *keys: str) -> bool:
     return any(change.current[key] != change.original[key] for key in keys)
 
 
+def _members(change: Any) -> set[str]:
+    links = change.current["port_chains"]
+    return {*links, *(each for below in links.values() for each in below)}
+
+
 def _nothing(driver: object, change: object) -> None:
     """For a resource that is in no chain at that moment, or of which only the name can change."""
 
@@ -68,8 +73,8 @@ class SfcDriver(SfcDriverBase):
             (flowclassifier_db.FlowClassifier, "flow_classifiers"),
         ):
             admission.same_project(context, chain["project_id"], model, chain[key])
-        [described] = admission.chains(context, [chain["id"]])
-        admission.unambiguous(context, described)
+        mates = admission.chains(context, catalogue.graph_mates(context.session, [chain["id"]]))
+        admission.unambiguous(context, next(each for each in mates if each.id == chain["id"]))
 
     def update_port_chain_precommit(self, change: Any) -> None:
         if _differs(change, "port_pair_groups", "flow_classifiers"):
@@ -84,11 +89,14 @@ class SfcDriver(SfcDriverBase):
     delete_port_chain = _nothing
 
     def create_service_graph_precommit(self, change: Any) -> None:
-        admission.refuse([support.SERVICE_GRAPHS])
+        context, members = _request(change), _members(change)
+        admission.same_project(context, change.current["project_id"], sfc_db.PortChain, members)
+        admission.chains(context, members)
 
-    def delete_service_graph_postcommit(self, change: Any) -> None:
-        links = change.current["port_chains"]
-        agents.hint(_request(change), {*links, *(each for to in links.values() for each in to)})
+    def create_service_graph_postcommit(self, change: Any) -> None:
+        agents.hint(_request(change), _members(change))
+
+    delete_service_graph_postcommit = create_service_graph_postcommit
 
 
 class FlowClassifierDriver(FlowClassifierDriverBase):
