@@ -56,12 +56,22 @@ def sfc(tenancy, net):
         ]
         return create("port_pair_groups", port_pairs=pairs, port_pair_group_parameters=parameters)
 
-    def chain(groups, low=PORT, high=None, *, source=net.client, families=("IPv4",), **parameters):
+    def chain(
+        groups,
+        low=PORT,
+        high=None,
+        *,
+        source=net.client,
+        families=("IPv4",),
+        narrow=False,
+        **parameters,
+    ):
         classifiers = [
             create(
                 "flow_classifiers",
                 ethertype=each,
                 protocol="udp",
+                source_ip_prefix=f"{source.address()}/32" if narrow else None,
                 destination_port_range_min=low,
                 destination_port_range_max=high or low,
                 logical_source_port=source.port["id"],
@@ -94,10 +104,10 @@ def udp(host, family=Family.IPV4):
         yield made
 
 
-def echoes(net, port=PORT, payload=b"hello", family=Family.IPV4, sender=None, source=None):
+def echoes(net, port=PORT, payload=b"hello", family=Family.IPV4, sender=None, source=None, at=None):
     """With a `source`, which gets no reply, only whether it arrives."""
     with udp(sender or net.client, family) as near, udp(net.server, family) as far:
-        far.bind(("", port))
+        far.bind(("", at or port))
         if source:
             near.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
             near.bind((source, 0))
@@ -133,11 +143,13 @@ def error_for(net, port, ttl):
 
 def test_a_shared_function_gets_fragments_and_errors_and_can_speak(net, sfc):
     group = sfc.group(net.near)
-    for chain in [sfc.chain([group], port) for port in (PORT, PORT + 1)]:
+    other = sfc.chain([sfc.group(net.far), group], PORT + 1, source=net.secured)
+    for chain in (sfc.chain([group]), other):
         sfc.plan(chain)
     passes(net)
+    passes(net, PORT + 1, sender=net.secured)
     before = forwarded(net.near)
-    passes(net, PORT + 1, bytes(2000))
+    passes(net, PORT, bytes(2000))
     assert forwarded(net.near) >= before + 4
     assert error_for(net, PORT, ttl=1) == errno.EHOSTUNREACH
     before = forwarded(net.near)
@@ -154,7 +166,8 @@ def test_chains_that_a_shared_function_confuses_say_so(tenancy, net, sfc):
         "egress_n_tuple": {"source_ip_prefix": f"{VIP}/32"},
     }
     group = sfc.group(net.near, ppg_n_tuple_mapping=mapping)
-    for chain in [sfc.chain([group], source=each) for each in (net.client, net.secured)]:
+    other = sfc.chain([group, sfc.group(net.far)], source=net.secured, narrow=True)
+    for chain in (sfc.chain([group], narrow=True), other):
         assert "another port chain" in sfc.plan(chain, "DEGRADED")["reason"]
 
 
@@ -233,7 +246,7 @@ def test_a_new_port_is_held_until_a_later_pull_has_hooked_it(cloud, net):
 
 
 @contextmanager
-def aware(function, header):
+def aware(function, header, rewrite=lambda frame: frame):
     """Lowers the index of each frame and sends it back. Yields the paths and indexes it saw."""
     seen, done, ethertype = [], threading.Event(), ETHERTYPES[header]
     start, shift = (14, 12) if header == "mpls" else (18, 0)
@@ -241,7 +254,7 @@ def aware(function, header):
     def serve():
         while not done.is_set():
             with suppress(TimeoutError):
-                frame = wire.recv(4096)
+                frame = rewrite(wire.recv(4096))
                 word = int.from_bytes(frame[start : start + 4])
                 seen.append(divmod(word >> shift, 256))
                 lowered = (word - (1 << shift)).to_bytes(4)
@@ -286,22 +299,28 @@ def test_a_graph_branches_by_its_chains_classifiers(tenancy, net, sfc):
     # A chain below another takes no traffic from its classifiers' own source port.
     branches = [
         sfc.chain(groups, port, source=net.secured, **usual)
-        for port, groups in ((PORT + 1, [far]), (PORT + 2, [near, far]))
+        for port, groups in ((OTHER + 1, [far]), (OTHER + 2, [near, far]))
     ]
-    both_ways = sfc.chain([far], OTHER, correlation="nsh")
+    both_ways = sfc.chain([far, near], OTHER + 9, correlation="nsh")
     with pytest.raises(Refused, match="cannot be symmetric"):
         sfc.create("service_graphs", port_chains={root: [both_ways]})
     sfc.create("service_graphs", port_chains={root: branches})
     for chain in (root, *branches):
         sfc.plan(chain)
     top, one, two = (path_of(tenancy, each) for each in (root, *branches))
-    with aware(net.near, "nsh") as first, aware(net.far, "nsh") as second:
+
+    def reclassify(frame):
+        """networking-sfc lets no two chains' classifiers overlap. This also drops the checksum."""
+        port = OTHER + int.from_bytes(frame[74:76]) % 1000
+        return frame[:74] + port.to_bytes(2) + frame[76:78] + bytes(2) + frame[80:]
+
+    with aware(net.near, "nsh", reclassify) as first, aware(net.far, "nsh") as second:
         for port, sender, expected in (
             (PORT, net.client, ({top}, set())),
             (PORT + 1, net.client, ({top}, {one})),
             (PORT + 2, net.client, ({top, two}, {two})),
-            (PORT + 1, net.secured, (set(), set())),
+            (OTHER + 1, net.secured, (set(), set())),
         ):
-            passes(net, port, sender=sender)
+            passes(net, port, sender=sender, at=OTHER + port % 1000)
             assert ({path for path, _ in first}, {path for path, _ in second}) == expected
             first.clear(), second.clear()

@@ -83,9 +83,11 @@ def having(ports: Iterable[Port], *, source: bool, pairs: bool = False) -> tuple
 
 
 def _with_companions(own: Sequence[Match]) -> Claim:
-    """A fragment has no ports, and an ICMP error may come from anyone."""
+    """A fragment has no ports, and an ICMP error may come from anyone, if its receiver is known."""
     fragments = both(_keeping(own, _ADDRESSES), traffic.FRAGMENTS)
-    errors = both(_keeping(own, _RECEIVER), traffic.ERRORS)
+    named = [each for each in own if each.keys() & _RECEIVER[1:]]
+    rest = [each for each in own if not each.keys() & _RECEIVER[1:]]
+    errors = both([*_keeping(named, _RECEIVER), *_keeping(rest, _ADDRESSES)], traffic.ERRORS)
     return Claim(both(own, [traffic.WHOLE]), fragments + errors)
 
 
