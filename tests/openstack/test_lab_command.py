@@ -50,7 +50,8 @@ def test_the_devstack_plugin_refuses_ovn():
         (("down", "--name=never-started"), "no such OpenStack lab"),
     ],
 )
-def test_bad_input_gets_one_line(lab_name, arguments, said):
+def test_bad_input_gets_one_line(cloud, lab_name, arguments, said):
+    cloud.check()  # Were it down, `up` would start a stack that nothing ends.
     done = lab(arguments[0], lab_name, *arguments[1:])
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert said in done.stderr
