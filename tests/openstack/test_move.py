@@ -45,5 +45,5 @@ def test_a_stock_chain_moves_to_our_driver_and_back(cloud, tmp_path):
 
         cloud.use_driver(STOCK)
         clean_up(cloud, 1)
-        assert "nfp" not in cloud.hosts["compute1"].switch.vsctl("show")
+        assert "nfp" not in cloud.hosts["compute1"].switch.vsctl("--columns=name", "list", "Port")
         assert_steered(built)
