@@ -59,7 +59,11 @@ class Tenant:
     def network(self, *versions: int) -> Resource:
         network = self.create("networks")
         for version in versions or (4,):
-            subnet: Resource = {"cidr": SUBNETS[version], "ip_version": version, "enable_dhcp": False}
+            subnet: Resource = {
+                "cidr": SUBNETS[version],
+                "ip_version": version,
+                "enable_dhcp": False,
+            }
             self.create("subnets", network_id=network["id"], **subnet)
         return network
 
