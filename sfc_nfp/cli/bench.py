@@ -18,6 +18,7 @@ _BENCHMARKS = {
     "queueing": "the queue model against measured delay and loss",
     "paper": "the SFC-NFP paper's Figure 3: latency against the number of hosts",
     "faults": "updates, failures and restarts under traffic",
+    "openstack": "networking-sfc's stock driver against ours, on a real Neutron",
     "scale": "1,000 chains on one bridge",
 }
 _MODULES = {"compile": "compiling"}
@@ -31,6 +32,7 @@ _COLUMNS = {
     "mbit_s": "Mb/s",
     "per_second": "per second",
     "lost": "lost",
+    "bypassed": "bypassed",
     "wall_ms": "ms",
     "cpu_ms": "CPU ms",
     "peak_mb": "MB",
@@ -93,7 +95,8 @@ def print_runs(result: Result) -> None:
         ways = {way: series for (each, way), series in result.series.items() if each == test}
         names = [name for name in next(iter(ways.values())).rounds() if name in _COLUMNS]
         head = ["", *(_COLUMNS[name] for name in names)]
-        head += ["IDS coverage"] * (result.name != "compile")
+        planted = any(series.coverage.planted for series in ways.values())
+        head += ["IDS coverage"] * (planted or result.name not in ("compile", "openstack"))
         output.print_table(
             head,
             [[way, *_cells(series, names)][: len(head)] for way, series in ways.items()],

@@ -1,0 +1,141 @@
+"""The `nfp` extension of Neutron's Open vSwitch agent.
+
+One thread pulls from the server, one changes the host, and one reports. So a server that is away
+holds up nothing that the host can do by itself.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from neutron_lib.agent import l2_extension
+from oslo_config import cfg
+from oslo_log import log
+from oslo_messaging import MessagingException
+
+from nfp_analyzer.errors import InputError
+from sfc_nfp import settings
+from sfc_nfp.neutron import rpc
+from sfc_nfp.neutron.agent import arrivals, ports, tables
+from sfc_nfp.neutron.agent.analyses import Analyses
+from sfc_nfp.neutron.agent.chains import Chains
+from sfc_nfp.neutron.agent.integration import Integration
+from sfc_nfp.neutron.agent.reports import Reports
+from sfc_nfp.neutron.description import PortChain
+from sfc_nfp.supervisor.supervisor import Supervisor
+from sfc_nfp.switch.client import Switch
+
+LOG = log.getLogger(__name__)
+
+_TICK = 0.5
+_PAUSE_AFTER_A_FAULT = 10
+
+
+class Extension(l2_extension.L2AgentExtension):
+    def __init__(self) -> None:
+        """This runs before the agent lets br-int forward, which after a reboot has no hooks."""
+        for group, options in settings.list_opts():
+            cfg.CONF.register_opts(options, group)
+        self._settings = found = settings.read(cfg.CONF)
+        self._switch = Switch(found.ovs_rundir, found.bridge, found.ovs_timeout)
+        switch = Switch(
+            found.ovs_rundir, cfg.CONF.OVS.integration_bridge, found.ovs_timeout, "OpenFlow13"
+        )
+        self._integration = Integration(switch, cfg.CONF.host, found.state_path)
+        self._hinted, self._woken = threading.Event(), threading.Event()
+        self._changing = threading.Lock()
+        self._pulled: tuple[int, Mapping[str, PortChain]] | None = None
+        wired = {}
+        with suppress(InputError):  # On a new host there is no br-int yet.
+            present = ports.read(switch)
+            wired = {port: present.plugged[port] for port in present.vlans}
+            self._integration.restore()
+        self._arrivals = arrivals.Arrivals(switch, wired, self._hinted.set)
+
+    def consume_api(self, agent_api: Any) -> None:
+        # With cookies that are the same at every start, the agent's clean-up spares the hooks.
+        for cookie in (tables.COOKIE, arrivals.COOKIE):
+            agent_api.request_int_br().set_agent_uuid_stamp(cookie)
+        # After a switch restart the agent lets br-int forward first, and calls extensions last.
+        forward = agent_api.br_int.setup_default_table
+
+        def hook_then_forward(*arguments: object, **options: object) -> None:
+            self._integration.restore()
+            self._arrivals.restore()
+            forward(*arguments, **options)
+
+        agent_api.br_int.setup_default_table = hook_then_forward
+
+    def initialize(self, connection: Any, driver_type: str) -> None:
+        if driver_type != "ovs":
+            raise InputError(f"the nfp extension needs the Open vSwitch agent, not {driver_type}")
+        self._integration.restore()  # The agent has deleted them, if it drops flows on start.
+        datapath = f"datapath_type={cfg.CONF.OVS.datapath_type}"
+        name = self._switch.bridge
+        self._switch.vsctl(
+            "--may-exist", "add-br", name, "--", "set", "Bridge", name, datapath, "fail_mode=secure"
+        )
+        self._server = rpc.Server(cfg.CONF.host, self._hinted.set)
+        self._server.listen(connection)
+        self._reports = Reports(self._server, self._switch, self._changing)
+        self._analyses = Analyses(cfg.CONF.host, self._settings.host(), self._woken.set)
+        self._hinted.set()
+        for step, failing in (
+            (self._pull, "the server did not say which port chains to run"),
+            (self._supervise, "port chains stay as they are"),
+            (self._reports.step, "the server was not told how the port chains stand"),
+        ):
+            threading.Thread(target=_repeat, args=(step, failing), daemon=True).start()
+
+    def handle_port(self, context: object, data: Mapping[str, Any]) -> None:
+        """The agent lets a new port send only after this."""
+        self._arrivals.arrive(data["port_id"], data["vif_port"].ofport)
+
+    def delete_port(self, context: object, data: Mapping[str, Any]) -> None:
+        self._arrivals.leave(data["port_id"])
+        self._woken.set()
+
+    def handle_switch_restart(self) -> None:
+        self._woken.set()
+
+    def _pull(self) -> None:
+        self._hinted.wait(rpc.REPORT_INTERVAL)
+        self._hinted.clear()
+        try:
+            self._pulled = self._arrivals.begin_pull(), self._server.pull()
+        except Exception:
+            self._hinted.set()
+            raise
+        self._woken.set()
+
+    def _supervise(self) -> None:
+        with Supervisor(self._switch, self._settings) as supervisor:
+            chains = Chains(cfg.CONF.host, self._analyses, self._integration, supervisor)
+            while threading.main_thread().is_alive():
+                self._woken.clear()
+                try:
+                    with self._changing:
+                        self._round(chains)
+                except (InputError, OSError) as error:
+                    LOG.warning("port chains stay as they are: %s", error)
+                self._woken.wait(_TICK)
+
+    def _round(self, chains: Chains) -> None:
+        pull, described = self._pulled or (0, {})
+        if pull and chains.sync(described):
+            self._arrivals.settle(pull, chains.hooked)
+            self._reports.publish(chains.states(), {i: each.name for i, each in described.items()})
+
+
+def _repeat(step: Callable[[], None], failing: str) -> None:
+    while threading.main_thread().is_alive():
+        try:
+            step()
+        except (InputError, OSError, MessagingException) as error:
+            LOG.warning("%s: %s", failing, error)
+            time.sleep(_TICK)
+        except Exception:
+            LOG.exception("%s", failing)
+            time.sleep(_PAUSE_AFTER_A_FAULT)
