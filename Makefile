@@ -12,20 +12,31 @@ AS_ROOT := sudo env "PATH=$(PATH)" PYTHONDONTWRITEBYTECODE=1 \
 	$(if $(SFC_NFP_CORPUS),"SFC_NFP_CORPUS=$(SFC_NFP_CORPUS)")
 endif
 
-.PHONY: demo test openstack unit lint lab-packages all-packages
-.NOTPARALLEL:
+.PHONY: demo test openstack unit lint lab-packages all-packages lab-tests other-tests
 
 demo: lab-packages $(VENV)
 	$(AS_ROOT) $(BIN)/sfc-nfp demo
 
+PYTEST := pytest -p no:cacheprovider
+define OPENSTACK_TESTS
+$(BIN)/sfc-nfp lab openstack install
+$(AS_ROOT) .venv-openstack/bin/$(PYTEST) tests/openstack
+endef
+
+# The lab's tests mostly wait, so the others run beside them.
 test: all-packages $(VENV)
+	$(MAKE) --jobs=2 --keep-going --output-sync=line lab-tests other-tests
+
+lab-tests:
+	$(AS_ROOT) $(BIN)/$(PYTEST) tests/lab
+
+other-tests:
+	$(OPENSTACK_TESTS)
+	$(AS_ROOT) $(BIN)/$(PYTEST) tests/unit tests/fuzz
 	$(MAKE) -C dataplane check
-	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider tests/unit tests/fuzz tests/lab
-	$(MAKE) openstack
 
 openstack: all-packages $(VENV)
-	$(BIN)/sfc-nfp lab openstack install
-	$(AS_ROOT) .venv-openstack/bin/pytest -p no:cacheprovider tests/openstack
+	$(OPENSTACK_TESTS)
 
 unit: lab-packages $(VENV)
 	$(BIN)/pytest tests/unit
@@ -43,7 +54,7 @@ lab-packages:
 all-packages:
 	@scripts/install-packages base lab openstack checks
 
-$(VENV): setup.cfg pyproject.toml
+$(VENV): setup.cfg pyproject.toml | lab-packages
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'
 	$(BIN)/python -m compileall -q sfc_nfp analyzer queueing
