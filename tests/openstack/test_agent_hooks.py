@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from nfp_analyzer.fields import Field
 from nfp_analyzer.match import contains
 from nfp_analyzer.plan import Host
-from sfc_nfp.neutron.agent import prepared, tables, tunnels
+from sfc_nfp.neutron.agent import hooks, ports, prepared, tables, tunnels
 from sfc_nfp.neutron.agent.layout import Layout
 from sfc_nfp.neutron.description import (
     Classifier,
@@ -60,6 +60,14 @@ def test_a_tenant_gets_a_bounded_share_of_the_switch():
     assert served.chain.deployments["ppg-1"].conntrack.size == prepared.MAX_CONNECTIONS
     assert refused.blocked and "20,000 flows" in refused.problem
     assert refused.steered.traffic.size() < prepared.MAX_HOOKS
+
+
+def test_a_link_that_no_chain_uses_passes_nothing():
+    found = ports.Ports({"nfp-1-ingress": 7, "nfp-1-ingress-int": 8}, {}, {}, {})
+    flows = hooks.of("a", found, hooks.Steering()).flows
+    assert {(each.match, each.actions) for each in flows if "in_port" in each.match} == {
+        ("in_port=8", "")
+    }
 
 
 SPANS = st.tuples(st.integers(0, 7), st.integers(0, 7)).map(lambda ends: (tuple(sorted(ends)),))

@@ -77,8 +77,10 @@ def _static(ports: Ports) -> Iterator[Hook]:
     for match in ON_THE_LINK:
         yield Hook(Table.ENTERING, 1000, match, Table.RESUME.go)
         yield Hook(Table.INJECT, 1000, match)
-    for name in filter(ports.named.__contains__, (TUNNEL, OUTLET)):
-        yield Hook(Table.ARRIVED, 1, f"in_port={ports.named[name]}")
+    # A program outlasts its hooks for a moment, and what it sends then must go nowhere.
+    for name, number in ports.named.items():
+        if name == TUNNEL or name.endswith("-int"):
+            yield Hook(Table.ARRIVED, 1, f"in_port={number}")
 
 
 def _entries(wirings: Sequence[Wiring]) -> Iterator[Hook]:

@@ -70,7 +70,8 @@ def add(
         values: dict[str, Any] = {"name": name, "interfaces": ["named-uuid", f"i{row}"]}
         values["external_ids"] = ["map", [[_OURS, "true"]]]
         if on is integration and name != OUTLET:
-            values["tag"] = _DEAD_VLAN
+            # As access ports they would flood to each other whatever came before its hook did.
+            values |= {"tag": _DEAD_VLAN, "vlan_mode": "trunk", "trunks": _DEAD_VLAN}
         operations.append(
             {"op": "insert", "table": "Interface", "uuid-name": f"i{row}", "row": interface}
         )
