@@ -25,7 +25,7 @@ endef
 
 # The lab's tests mostly wait, so the others run beside them.
 test: all-packages $(VENV)
-	$(MAKE) --jobs=2 --keep-going --output-sync=line lab-tests other-tests
+	$(MAKE) --jobs=2 --keep-going lab-tests other-tests
 
 lab-tests:
 	$(AS_ROOT) $(BIN)/$(PYTEST) tests/lab

@@ -11,7 +11,7 @@ from sfc_nfp.switch.client import Switch
 TUNNEL = f"{PREFIX}vxlan"
 OUTLET = f"{PREFIX}outlet-int"
 """Packets that leave a chain seem to come from it. What br-int floods to it is dropped."""
-TUNNEL_UDP_PORT = 4791
+TUNNEL_UDP_PORT = 24789
 _NUMBERS = {TUNNEL: 65_200, OUTLET: 65_201}
 """Neutron takes a name that comes back under another number for one of its own that has moved."""
 _DEAD_VLAN = 4095
