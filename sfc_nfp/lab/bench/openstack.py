@@ -144,8 +144,13 @@ class _Trial:
 
     def _many_chains(self) -> None:
         """Each takes one UDP port through one NAT or two: no two may have the same groups."""
-        groups = [self.edge.tenancy.group("nat", each) for each in self.nats]
-        paths = iter([*permutations(groups, 1), *permutations(groups, 2)])
+        # Chains that share a group are told apart by their headers as they leave it.
+        mapping = {"egress_n_tuple": {"source_ip_prefix": f"{edge.TRANSLATED}/32"}}
+        parameters = {"port_pair_group_parameters": {"ppg_n_tuple_mapping": mapping}}
+        groups = [self.edge.tenancy.group("nat", each, **parameters) for each in self.nats]
+        # The translated address is the first NAT's own, so that one would refuse it as a source.
+        pairs = (each for each in permutations(groups, 2) if each[1] is not groups[0])
+        paths = iter([*permutations(groups, 1), *pairs])
         ports = OPEN_PORTS[: CHAINS + 1]
         *classifiers, last = (
             self.edge.classifier(
