@@ -3,9 +3,8 @@
 import json
 import os
 import shlex
-import socket
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from sfc_nfp.lab.lifetime import lifetime, scratch_folder
 from sfc_nfp.lab.namespace import Daemon, LabError, Namespace, require
 from sfc_nfp.plugin import build, install
 from sfc_nfp.switch.client import Switch
+from sfc_nfp.switch.sockets import listens
 
 BRIDGE = "br-nfp"
 ETHERNET_MTU = 1500
@@ -137,7 +137,7 @@ class VSwitch:
         database, remote = self.folder / "conf.db", self.folder / "db.sock"
         self.namespace.run("ovsdb-tool", "create", database, env=self._environment)
         server = self._spawn("ovsdb-server", database, f"--remote=punix:{remote}")
-        server.wait_until(lambda: _listens(remote))
+        server.wait_until(lambda: listens(remote))
         eal = ["--no-huge", "--legacy-mem", "-m", str(self._megabytes()), "--no-pci", "--no-shconf"]
         extra = shlex.join([*eal, "--no-telemetry", *self.options.eal])
         if self.options.plugin:
@@ -171,7 +171,7 @@ class VSwitch:
             f"unix:{self.folder}/db.sock",
             f"--pidfile={self.folder}/ovs-vswitchd.pid",
         )
-        self.daemon.wait_until(lambda: _listens(self.folder / f"{BRIDGE}.mgmt"))
+        self.daemon.wait_until(lambda: listens(self.folder / f"{BRIDGE}.mgmt"))
         self.switch.ofctl("dump-aggregate")
 
     def _spawn(self, program: str, *arguments: str | Path) -> Daemon:
@@ -181,17 +181,6 @@ class VSwitch:
             log=self.folder / f"{Path(program).name}.log",
             env={**self._environment, **extra},
         )
-
-
-def _listens(path: Path) -> bool:
-    """The file appears a moment before its owner listens."""
-    # By way of a descriptor, since a socket's address is too short for a deep folder.
-    with ExitStack() as stack, suppress(FileNotFoundError):
-        descriptor = os.open(path, os.O_PATH)
-        stack.callback(os.close, descriptor)
-        probe = stack.enter_context(socket.socket(socket.AF_UNIX))
-        return probe.connect_ex(f"/proc/self/fd/{descriptor}") == 0
-    return False
 
 
 @contextmanager

@@ -226,6 +226,9 @@ FURTHER_TAG = ("dl_type=0x8100", "dl_type=0x88a8")
 PARSE_AGAIN = f"type=select,selection_method=dp_hash,bucket={Table.RECEIVED.go}"
 """Hashing recirculates the packet, so a tenant's tag that lay behind a gate's is then parsed."""
 
+LONGEST_TIMEOUT = 65_535
+"""Of a flow, in seconds."""
+
 SLOTS = 16
 START = 127
 """The slot of the hop that stands before a chain's first function."""

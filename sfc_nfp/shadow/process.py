@@ -23,6 +23,7 @@ from nfp_analyzer.plan import Host, Policy
 from sfc_nfp.chain import Chain
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.record import Record
+from sfc_nfp.switch.sockets import connect, listens
 
 _ANSWER_SECONDS = 10
 
@@ -52,14 +53,14 @@ def follow(switch: Switch, chain: Chain, host: Host, record: Record) -> None:
     )
     digest = hashlib.sha256(_canonical(task).encode()).hexdigest()[:12]
     path = switch.rundir.absolute() / f"sfc-nfp-shadow-{record.id}-{digest}"
-    if not _listens(path):
+    if not listens(path):
         stop(switch, record)
         _start(switch, task, path)
 
 
 def stopped(switch: Switch, record: Record) -> bool:
     """Whether the chain is in shadow, and its watcher has died."""
-    return not all(map(_listens, _sockets(switch, record)))
+    return not all(map(listens, _sockets(switch, record)))
 
 
 def stop(switch: Switch, record: Record) -> None:
@@ -71,7 +72,7 @@ def report(switch: Switch, record: Record) -> dict[str, Any] | None:
     """None if the chain is not in shadow."""
     for path in _sockets(switch, record):
         try:
-            with _connect(path) as line, line.makefile() as answer:
+            with connect(path, _ANSWER_SECONDS) as line, line.makefile() as answer:
                 line.sendall(b"?")
                 document: dict[str, Any] = json.load(answer)
         except (TimeoutError, BlockingIOError):
@@ -96,25 +97,6 @@ def _last_words(path: Path) -> str | None:
     with suppress(OSError, IndexError):
         return path.read_text(errors="replace").splitlines()[-1]
     return None
-
-
-def _connect(path: Path) -> socket.socket:
-    line = socket.socket(socket.AF_UNIX)
-    try:
-        line.settimeout(_ANSWER_SECONDS)
-        line.connect(str(path))
-    except OSError:
-        line.close()
-        raise
-    return line
-
-
-def _listens(path: Path) -> bool:
-    try:
-        _connect(path).close()
-    except OSError:
-        return False
-    return True
 
 
 def _start(switch: Switch, task: Task, path: Path) -> None:

@@ -90,7 +90,7 @@ class Occupancy:
                 gates[base : base + length] = b"\1" * length
         return gates
 
-    def bind(self, chain: Chain) -> Bindings:
+    def bind(self, chain: Chain, slots: Mapping[str, int]) -> Bindings:
         ends, functions = wiring(chain)
         own = chain.policy.name
         old = self._bridge.records.get(own)
@@ -127,7 +127,7 @@ class Occupancy:
 
         return Bindings(
             outer,
-            {name: members(name, slot) for name, slot in slots(chain, old).items()},
+            {name: members(name, slot) for name, slot in slots.items()},
             {name: chain.deployments[name].conntrack for name in functions},
             self._bridge.ports.get(PORT),
         )

@@ -211,7 +211,8 @@ def _updates(request: _Request, found: Bridge, chains: Iterable[Chain]) -> Itera
     obstacle = cache(partial(control.obstacle, switch, ring.number if ring else None))
     for chain in chains:
         old = found.records.get(chain.policy.name)
-        bindings, slots = occupancy.bind(chain), allocate.slots(chain, old)
+        slots = allocate.slots(chain, old)
+        bindings = occupancy.bind(chain, slots)
         no_plugin = (
             (obstacle(min(bindings.mtus)) or _ring_too_small(bindings)) if host.plugin else None
         )

@@ -12,7 +12,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.switch import rpc
@@ -43,6 +43,10 @@ class Switch:
     def ofctl(self, command: str, *args: str, stdin: str | None = None) -> str:
         """The bridge is put in after `command`."""
         return self._run("ovs-ofctl", [*self._openflow, command, self._target, *args], stdin)
+
+    def total(self, what: Literal["flow", "packet"], *match: str) -> int:
+        """How many flows fit the match, or how many packets those have counted."""
+        return int(re.findall(rf"{what}_count=(\d+)", self.ofctl("dump-aggregate", *match))[0])
 
     def bundle(self, commands: Iterable[str], *, renewal: bool = False) -> None:
         """All of them or none, as in a file for `ovs-ofctl bundle`. A renewal changes no action."""

@@ -104,27 +104,23 @@ def _by_chain(flows: Iterable[str]) -> defaultdict[int, list[str]]:
     return grouped
 
 
-def _total(switch: Switch, what: str, *match: str) -> int:
-    return int(re.findall(rf"{what}_count=(\d+)", switch.ofctl("dump-aggregate", *match))[0])
-
-
 def unused(switch: Switch, chain: int) -> bool:
     """The chain is programmed, and no packet has entered it since."""
     entry = f"cookie={pipeline.cookie(chain, counter=Counter.ENTERED):#x}/-1"
-    return not _total(switch, "packet", entry) and _total(switch, "flow", entry) > 0
+    return not switch.total("packet", entry) and switch.total("flow", entry) > 0
 
 
 def refuse_foreign(switch: Switch, *, secure: bool, thorough: bool) -> None:
     """Unless `thorough`, it stops if all of table 0 has cookies, which is quick to tell."""
-    if not thorough and not _total(switch, "flow", "table=0,cookie=0/-1"):
+    if not thorough and not switch.total("flow", "table=0,cookie=0/-1"):
         return
     for _ in range(2):  # A learned or timed flow may come or go between the two counts.
-        foreign = _total(switch, "flow") - _total(switch, "flow", pipeline.ALL_COOKIES)
+        foreign = switch.total("flow") - switch.total("flow", pipeline.ALL_COOKIES)
         if not foreign:
             return
     if not secure:
         # The switch's own default, which goes when the bridge is made secure.
-        foreign -= _total(switch, "flow", "table=0,cookie=0/-1,out_port=NORMAL") == 1
+        foreign -= switch.total("flow", "table=0,cookie=0/-1,out_port=NORMAL") == 1
     if foreign > 0:
         raise SwitchError(
             f"bridge {switch.bridge} holds {foreign} flow(s) that sfc-nfp did not write; "

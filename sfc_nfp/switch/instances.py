@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from sfc_nfp.openflow import pipeline, spread, steering
-from sfc_nfp.openflow.pipeline import ID_MASK, INSTANCE, Counter, Errand, Table
+from sfc_nfp.openflow.pipeline import ID_MASK, INSTANCE, LONGEST_TIMEOUT, Counter, Errand, Table
 from sfc_nfp.openflow.probe import FRAME
 from sfc_nfp.openflow.program import ABSENT
 from sfc_nfp.openflow.steering import Pin
@@ -22,7 +22,6 @@ from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.record import KEY_PREFIX, FunctionRecord, Record, decode
 
 _KEY_PREFIX = "sfc-nfp-instances-"
-_LONGEST_TIMEOUT = 65_535
 _FLOW = re.compile(
     r"cookie=(?P<cookie>0x\w+),.*? table=(?P<table>\d+), n_packets=(?P<packets>\d+),"
     rf"(.*?\b{INSTANCE.name}=(?P<chosen>\w+))?"
@@ -250,7 +249,7 @@ def _adoptions(old: Record, new: Record) -> Iterator[str]:
                 yield f"flow delete {steering.adoption_match(old.id, slot, each.id)}"
             elif len(before.instances) == 1 < len(staying):
                 idle = zones[pipeline.instance_zone(new.id, slot)].timeouts["udp_multiple"]
-                flows = steering.adoption_flows(new.id, slot, each.id, min(idle, _LONGEST_TIMEOUT))
+                flows = steering.adoption_flows(new.id, slot, each.id, min(idle, LONGEST_TIMEOUT))
                 yield from (f"flow add {flow}" for flow in flows)
 
 

@@ -4,12 +4,13 @@ Open vSwitch's tools download whole tables first, which a bridge with thousands 
 """
 
 import json
-import os
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from sfc_nfp.switch.sockets import connect
 
 
 @contextmanager
@@ -17,14 +18,7 @@ def request(
     path: Path, method: str, params: Sequence[Any], timeout: float
 ) -> Iterator[socket.socket]:
     """The socket is readable once the answer comes."""
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(timeout)
-        # By way of a descriptor, since a socket's address is too short for a deep folder.
-        descriptor = os.open(path, os.O_PATH)
-        try:
-            connection.connect(f"/proc/self/fd/{descriptor}")
-        finally:
-            os.close(descriptor)
+    with connect(path, timeout) as connection:
         connection.sendall(json.dumps({"id": 0, "method": method, "params": params}).encode())
         yield connection
 

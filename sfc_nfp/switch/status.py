@@ -135,7 +135,7 @@ def _flows(switch: Switch, match: str) -> defaultdict[int, _Flows]:
 
 def _shared(switch: Switch, counter: Counter) -> int:
     match = f"cookie={pipeline.cookie(SHARED, counter=counter):#x}/-1"
-    return int(re.findall(r"packet_count=(\d+)", switch.ofctl("dump-aggregate", match))[0])
+    return switch.total("packet", match)
 
 
 def _function(

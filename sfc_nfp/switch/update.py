@@ -15,14 +15,13 @@ from nfp_analyzer.plan import Plan
 from sfc_nfp.chain import Chain
 from sfc_nfp.openflow import hold, owners
 from sfc_nfp.openflow.hold import Closure
-from sfc_nfp.openflow.pipeline import Table, read_cookie, transient_cookie, zone
+from sfc_nfp.openflow.pipeline import LONGEST_TIMEOUT, Table, read_cookie, transient_cookie, zone
 from sfc_nfp.openflow.program import Program
 from sfc_nfp.switch import flows
 from sfc_nfp.switch.flows import Difference
 from sfc_nfp.switch.record import FunctionRecord, Record
 
 _KEYED_BY_ARRIVAL = (Table.PORTS, Table.RECEIVED)
-_LONGEST_TIMEOUT = 65_535
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +51,7 @@ class Update:
         before, after = _roles(self.old), _roles(self.new)
         places = _stretches(new, kept) + _stretches(old, kept)
         places += self.old.claims[Direction.FORWARD].own != self.new.claims[Direction.FORWARD].own
-        places += len(
-            self._rules_changed(self.difference.removed) | self._rules_added() & old.keys()
-        )
+        places += sum(slot in old and old[slot].carried for slot in self._rules_changed())
         return (
             places > 1
             or kept != [slot for slot in new if slot in old]
@@ -71,16 +68,11 @@ class Update:
         ends = tuple(new.numbers[port] for port in new.ports)
         return Closure(new.id, keeps, ends if old.claims != new.claims else ())
 
-    def _rules_changed(self, listed: Collection[str]) -> set[int]:
-        """Of the functions whose rules the switch runs in both programs."""
+    def _rules_changed(self) -> set[int]:
+        """The slots of the offloaded functions whose rules' flows differ."""
+        places = map(flows.place, [*self.difference.added, *self.difference.removed])
         running = {slot for slot, each in _by_slot(self.new).items() if each.carried}
-        return {slot for table, slot in map(flows.place, listed) if table == Table.RULES} & running
-
-    def _rules_added(self) -> set[int]:
-        before = _by_slot(self.old).items() if self.old else ()
-        return self._rules_changed(self.difference.added) & {
-            s for s, each in before if each.carried
-        }
+        return {slot for table, slot in places if table == Table.RULES} & running
 
     def old_generation(self) -> list[str]:
         """The removed flows that only a packet already on its way can reach."""
@@ -101,7 +93,7 @@ class Update:
         if not self.difference.programmed:
             return
         old, chain = _by_slot(self.old) if self.old else {}, self.new.id
-        ruled = self._rules_changed([*self.difference.added, *self.difference.removed])
+        ruled = self._rules_changed()
         stateful = {each.number for each in self.old.zones} if self.old else set()
         zones = {each.number: each for each in self.new.zones}
         for name, function in self.new.functions.items():
@@ -112,7 +104,7 @@ class Update:
                 yield f"flow delete table={Table.LEASE.value},{cookie}"
             number = zone(chain, slot)
             if slot in old and number in zones and number not in stateful:
-                seconds = min(zones[number].timeouts["udp_multiple"], _LONGEST_TIMEOUT)
+                seconds = min(zones[number].timeouts["udp_multiple"], LONGEST_TIMEOUT)
                 yield from (f"flow add {flow}" for flow in owners.grace(chain, slot, seconds))
 
 

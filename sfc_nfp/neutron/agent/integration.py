@@ -1,7 +1,6 @@
 """Keeps the hooks in br-int, also from the moment that the switch or the agent starts again."""
 
 import os
-import re
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +52,7 @@ class Integration:
                 self._steering = steering
 
     def _present(self) -> int:
-        return int(re.findall(r"flow_count=(\d+)", self.switch.ofctl("dump-aggregate", _OURS))[0])
+        return self.switch.total("flow", _OURS)
 
     def _write(self, steering: Steering, found: Ports, present: int) -> None:
         wanted, old = hooks.of(self._host, found, steering), self.hooks.flows
