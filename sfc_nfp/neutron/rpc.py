@@ -14,8 +14,8 @@ import oslo_messaging
 from neutron_lib import context as contexts
 from neutron_lib import rpc
 
-from sfc_nfp.neutron import bundle
 from sfc_nfp.neutron.description import VERSION, PortChain, Report
+from sfc_nfp.remote import bundle
 
 SERVER_TOPIC = "sfc-nfp-server"
 AGENT_TOPIC = "sfc-nfp-agent"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sfc_nfp.neutron.description import PortChain, Report, State
-from sfc_nfp.neutron.translation import ROOT
+from sfc_nfp.remote.bundle import ROOT
 
 _RANK = {state: rank for rank, state in enumerate(State)}
 

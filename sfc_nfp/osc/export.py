@@ -12,7 +12,7 @@ from osc_lib.exceptions import CommandError
 
 from sfc_nfp.chainfile.functions import NAME_LENGTH
 from sfc_nfp.cli import output
-from sfc_nfp.neutron import bundle, translation
+from sfc_nfp.neutron import translation
 from sfc_nfp.neutron.description import (
     Classifier,
     Group,
@@ -24,6 +24,7 @@ from sfc_nfp.neutron.description import (
     Profile,
 )
 from sfc_nfp.osc.api import CHAINS, GROUPS, PLANS, PROFILES, Neutron, Resource
+from sfc_nfp.remote import bundle
 
 _HINT = "# Give each opaque function its `kind` and `rules`; `sfc-nfp plan` then shows the gain.\n"
 _ANY_PORT = Port("", "", Network(""))
@@ -51,14 +52,14 @@ class Export(command.Command):
         chain = _chain(neutron, neutron.find(CHAINS, parsed_args.port_chain))
         contents = dict(translation.files(chain).contents)
         if any(not (each.profile or each.tap) for each in chain.groups):
-            contents[translation.PATH] = _HINT.encode() + contents[translation.PATH]
+            contents[bundle.PATH] = _HINT.encode() + contents[bundle.PATH]
         if not folder:
-            self.app.stdout.write(contents.pop(translation.PATH).decode())
+            self.app.stdout.write(contents.pop(bundle.PATH).decode())
             if contents:
                 output.warn("--directory also writes the rule files that it names")
             return
         for path, data in contents.items():
-            target = folder / path.relative_to(translation.ROOT)
+            target = folder / path.relative_to(bundle.ROOT)
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
 
@@ -74,7 +75,7 @@ def _chain(neutron: Neutron, chain: Resource) -> PortChain:
     groups: list[Group] = []
     for identity in chain["port_pair_groups"]:
         group = _group(neutron, neutron.show(GROUPS, identity), profiles.get(identity))
-        taken = {each.name for each in groups} | {translation.PATH.name}
+        taken = {each.name for each in groups} | {bundle.PATH.name}
         groups.append(replace(group, name=identity[:8]) if group.name in taken else group)
     classifiers = (neutron.show("sfc/flow_classifiers", each) for each in chain["flow_classifiers"])
     return PortChain(
@@ -126,7 +127,7 @@ def _profile(neutron: Neutron, profile: Resource) -> Profile:
     if any(name.startswith("/") for name in files):
         output.warn(f"profile {profile['name']} includes files by absolute paths: adjust them")
     settings = {
-        key: [name.lstrip("/") for name in value] if key in translation.FILE_KEYS else value
+        key: [name.lstrip("/") for name in value] if key in bundle.FILE_KEYS else value
         for key, value in profile["settings"].items()
     }
     files = {name.lstrip("/"): text for name, text in files.items()}

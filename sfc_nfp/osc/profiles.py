@@ -11,9 +11,9 @@ from osc_lib.exceptions import CommandError
 
 from nfp_analyzer import formats
 from nfp_analyzer.footprint import ROLES
-from sfc_nfp.neutron.translation import FILE_KEYS
 from sfc_nfp.osc import columns, upload
 from sfc_nfp.osc.api import GROUPS, PROFILES, Neutron, Resource
+from sfc_nfp.remote.bundle import FILE_KEYS
 
 _LISTED = {
     "ID": "id",
@@ -65,9 +65,8 @@ def _content(args: argparse.Namespace, before: Resource | None = None) -> Resour
     given = _given(args, "kind", "vars", "interfaces", "service_rate", *FILE_KEYS)
     content = _given(args, "name", "description", "authoritative")
     if args.profile:
-        keys = upload.from_file(args.profile) | upload.from_data(given)
         # Being authoritative was a statement about the rules that are being replaced.
-        return {"authoritative": False} | upload.resource(keys) | content
+        return {"authoritative": False} | upload.resource(args.profile, given) | content
     kept = before["settings"] if before else {}
     if "vars" in given:
         given["vars"] = kept.get("vars", {}) | given["vars"]
@@ -81,7 +80,7 @@ def _content(args: argparse.Namespace, before: Resource | None = None) -> Resour
     if "kind" not in given:
         kind = before["kind"] if before else None
         given["kind"] = kind if kind in formats.KINDS else formats.detect(Path(paths[0]))
-    return upload.resource(upload.from_data(kept | given)) | content
+    return upload.resource(None, kept | given) | content
 
 
 class Create(command.ShowOne):

@@ -1,120 +1,33 @@
-"""A function of a chain file as a VNF profile: its keys, and every file that its rules include."""
+"""A function of a chain file as a VNF profile."""
 
-import os
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nfp_analyzer import source
-from nfp_analyzer.errors import InputError, Origin
 from sfc_nfp.chainfile import document
-from sfc_nfp.chainfile.document import Value
-from sfc_nfp.chainfile.functions import read_function
-from sfc_nfp.neutron import profile
-from sfc_nfp.neutron.description import Profile
-from sfc_nfp.neutron.translation import FILE_KEYS, FROM_PORT
-
-Keys = dict[str, Value]
-
-_OPTIONS = Origin("the command line")
-_FROM_NEUTRON = ("name", "ports", "instances")
-_SECRET = re.compile(
-    r"(?<=-----)(BEGIN [A-Z ]*(?:PRIVATE KEY|OpenVPN [\w -]+?)-----)(.*?)(?=-----END )", re.DOTALL
-)
+from sfc_nfp.neutron.profile import STAND_IN
+from sfc_nfp.neutron.translation import FROM_PORT
+from sfc_nfp.remote import upload
 
 
-def from_file(path: Path) -> Keys:
-    keys = document.read(path).entries()
-    for key in keys.keys() & profile.LOCAL_KEYS:
-        raise keys[key].error("Neutron accepts no key that names a command or a path")
-    kept = {key: value for key, value in keys.items() if key not in _FROM_NEUTRON}
-    for key in kept.keys() & FILE_KEYS:
-        paths = [
-            replace(each, content=str(path.parent / each.text())) for each in kept[key].items()
-        ]
-        kept[key] = replace(kept[key], content=paths)
-    return kept
-
-
-def from_data(given: Mapping[str, Any]) -> Keys:
-    return {key: _value(key, data) for key, data in given.items()}
-
-
-def resource(keys: Keys) -> dict[str, Any]:
-    """The API's `kind`, `settings` and `files`, and `authoritative` if the keys have it."""
-    whole = Value({**_with_addresses(keys), "name": _value("name", "it")}, _OPTIONS, "", _OPTIONS)
-    with source.reading() as reading:
-        function, deployment = read_function(whole, Path())
-    read = reading.files().contents
-    texts = {path: _public(source.decode(read[path], path)) for path in deployment.sources}
-    settings = {key: _plain(keys[key]) for key in keys if key not in ("kind", "authoritative")}
-    listed = {
-        key: [Path(each.text()) for each in keys[key].items()] for key in FILE_KEYS if key in keys
-    }
-
-    def named(name: Callable[[Path], str]) -> Profile:
-        lists = {key: list(map(name, paths)) for key, paths in listed.items()}
-        files = {name(path): text for path, text in texts.items()}
-        return Profile(function.kind, False, settings | lists, "", files)
-
-    folder = os.path.commonpath([os.path.dirname(os.path.abspath(each)) for each in texts] or ["/"])
-    ways = (named(lambda path: os.path.relpath(path, folder)), named(os.path.abspath))
-    has_includes = len(texts) > sum(map(len, listed.values()))
-    for way in ways:
-        if not has_includes or _reads_all(way):
-            stated = {"authoritative": function.authoritative} if "authoritative" in keys else {}
-            return {"kind": way.kind, "settings": way.settings, "files": way.files, **stated}
-    raise InputError(
-        "an include goes through a symbolic link and then '..'; name its file directly"
-    )
-
-
-def _reads_all(candidate: Profile) -> bool:
-    """Relative names will not do if an include is absolute."""
-    try:
-        [deployment] = profile.load(candidate, tap=False).deployments.values()
-    except InputError:
-        return False
-    return len(set(map(os.path.normpath, deployment.sources))) == len(candidate.files)
-
-
-def _public(text: str) -> str:
-    """Without the private keys that a configuration may hold. Every line keeps its number."""
-    return _SECRET.sub(lambda found: found[1] + "\n" * found[2].count("\n"), text)
-
-
-def _with_addresses(keys: Keys) -> Keys:
-    """Only the server knows a port's addresses, and they do not change which files are read."""
+def resource(path: Path | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """From a file that holds one function, if there is one, and keys that override its own."""
+    keys = upload.from_entry(document.read(path), path.parent) if path else {}
+    keys |= upload.from_data(given)
     if "interfaces" not in keys:
-        return keys
-    sides = dict(keys["interfaces"].entries())
+        return upload.resource(keys)
+    made = upload.resource(keys | {"interfaces": _with_addresses(keys["interfaces"])})
+    made["settings"]["interfaces"] = upload.plain(keys["interfaces"])
+    return made
+
+
+def _with_addresses(interfaces: document.Value) -> document.Value:
+    """Only the server knows a port's addresses, and they do not change which files are read."""
+    sides = dict(interfaces.entries())
     for name, side in sides.items():
         stated = side.entries() if side.is_mapping else {}
         if "address" in stated and stated["address"].content == FROM_PORT:
-            stand_in = _value("address", list(profile.STAND_IN.addresses))
-            sides[name] = replace(side, content=stated | {"address": stand_in})
-    return keys | {"interfaces": replace(keys["interfaces"], content=sides)}
-
-
-def _value(key: str, data: Any) -> Value:
-    if isinstance(data, Mapping):
-        return Value(from_data(data), _OPTIONS, key, _OPTIONS)
-    if isinstance(data, list):
-        return Value([_value(key, each) for each in data], _OPTIONS, key, _OPTIONS)
-    text = str(data).lower() if isinstance(data, bool) else str(data)
-    return Value(text, _OPTIONS, key, _OPTIONS)
-
-
-def _plain(value: Value) -> Any:
-    match value.content:
-        case dict(entries):
-            return {key: _plain(each) for key, each in entries.items()}
-        case list(items):
-            return list(map(_plain, items))
-        case "true" | "false":
-            return value.content == "true"
-        case str(text) if re.fullmatch("0|[1-9][0-9]{0,14}", text):
-            return int(text)
-    return value.content
+            stand_in = upload.from_data({"address": list(STAND_IN.addresses)})
+            sides[name] = replace(side, content=stated | stand_in)
+    return replace(interfaces, content=sides)

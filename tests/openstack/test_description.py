@@ -13,7 +13,7 @@ from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.match import fits
 from nfp_analyzer.match_syntax import parse_match, parse_packet
 from sfc_nfp.chainfile import functions
-from sfc_nfp.neutron import bundle, confine, profile, standing, translation
+from sfc_nfp.neutron import profile, standing, translation
 from sfc_nfp.neutron.description import (
     Classifier,
     Group,
@@ -26,10 +26,11 @@ from sfc_nfp.neutron.description import (
     State,
 )
 from sfc_nfp.osc import upload
+from sfc_nfp.remote import bundle, confine, keys
 
 HERE = Origin("test")
 RULE = 'alert tcp any any -> any 80 (msg:"a"; content:"a"; sid:{};)\n'
-LIMITS = profile.Limits(connections=1000, max_lag=64)
+LIMITS = keys.Limits(connections=1000, max_lag=64)
 
 
 def port(name, host="h1"):
@@ -96,18 +97,18 @@ def test_an_include_never_reaches_the_disk(tmp_path):
     (tmp_path / "private").write_text(RULE.format(1))
     files = {"snort.conf": f"include {tmp_path}/private\n{RULE.format(2)}"}
     loaded = profile.load(Profile("snort", False, {"config": ["snort.conf"]}, "", files), False)
-    assert all(path.is_relative_to(translation.ROOT) for path in loaded.files.contents)
+    assert all(path.is_relative_to(bundle.ROOT) for path in loaded.files.contents)
 
 
 def test_each_key_of_a_function_is_accepted_refused_or_set_by_neutron():
     others = ("name", "kind", "authoritative", "ports", "instances")
-    assert sorted(functions.KEYS) == sorted((*profile.SETTINGS, *profile.LOCAL_KEYS, *others))
+    assert sorted(functions.KEYS) == sorted((*keys.SETTINGS, *keys.LOCAL_KEYS, *others))
 
 
 @pytest.mark.parametrize("key", ["<<", " log", "ports", "authoritative"])
 def test_no_key_comes_in_by_a_side_door(key):
     with pytest.raises(InputError, match="unknown setting"):
-        profile.check_settings({key: {"log": "x"}}, {})
+        keys.check_settings({key: {"log": "x"}}, {})
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_a_profile_takes_no_more_than_its_share(stated):
     profile.read(
         Profile("ids", False, {"max_lag": 64, "conntrack": {"size": 1000}}, ""), False, LIMITS
     )
-    with pytest.raises(InputError, match="this cloud allows at most"):
+    with pytest.raises(InputError, match="the operator allows at most"):
         profile.read(Profile("ids", False, stated, ""), False, LIMITS)
 
 
@@ -172,7 +173,7 @@ def test_the_client_sends_what_is_included(tmp_path, absolute):
         f"include {tmp_path if absolute else '..'}/rules/web.rules\n"
     )
     (tmp_path / "ids.yaml").write_text("{name: x, kind: snort, config: etc/snort.conf, max_lag: 8}")
-    sent = upload.resource(upload.from_file(tmp_path / "ids.yaml"))
+    sent = upload.resource(tmp_path / "ids.yaml", {})
     root = tmp_path if absolute else Path()
     assert sorted(sent["files"]) == [str(root / "etc/snort.conf"), str(root / "rules/web.rules")]
     assert sent["settings"] == {"config": [str(root / "etc/snort.conf")], "max_lag": 8}
@@ -185,5 +186,5 @@ def test_the_client_keeps_private_keys(tmp_path):
         for tag, label in blocks
     )
     (tmp_path / "vpn.conf").write_text(text)
-    keys = upload.from_data({"kind": "openvpn", "rules": [tmp_path / "vpn.conf"]})
-    assert upload.resource(keys)["files"] == {"vpn.conf": text.replace("secret", "")}
+    stated = {"kind": "openvpn", "rules": [tmp_path / "vpn.conf"]}
+    assert upload.resource(None, stated)["files"] == {"vpn.conf": text.replace("secret", "")}

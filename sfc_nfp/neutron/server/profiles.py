@@ -16,9 +16,10 @@ from oslo_config import cfg
 from oslo_utils import uuidutils
 
 from nfp_analyzer.errors import InputError
-from sfc_nfp.neutron import bundle, confine, description, profile, support
+from sfc_nfp.neutron import description, profile, support
 from sfc_nfp.neutron.server import admission, agents, catalogue, errors
 from sfc_nfp.neutron.server.models import VnfProfile
+from sfc_nfp.remote import bundle, confine, keys
 
 Resource = dict[str, Any]
 Fields = list[str] | None
@@ -140,13 +141,13 @@ def _checked(given: Mapping[str, Any], tap: bool) -> Resource:
         if len(json.dumps(given["settings"])) > MAX_SETTINGS:
             raise InputError(f"the settings take more than {MAX_SETTINGS} characters")
         packed = bundle.pack(files, options.profile_max_size << 20)
-        settings = profile.check_settings(given["settings"], files)
+        settings = keys.check_settings(given["settings"], files)
         with _checks:
             confine.call(
                 profile.read,
                 description.Profile(given["kind"], True, settings, "", files),
                 tap,
-                profile.Limits(options.profile_max_connections, options.profile_max_lag),
+                keys.Limits(options.profile_max_connections, options.profile_max_lag),
                 seconds=options.profile_check_seconds,
                 memory=options.profile_check_memory,
             )

@@ -71,7 +71,7 @@ class ResourceTest(ApiTest):
     def test_a_profile_names_no_command_and_no_path(self) -> None:
         self.refused("never accepted", settings={"refresh": {"command": ["true"]}})
         self.refused("never accepted", settings={"log": "fw.log"})
-        self.refused("not among the profile's files", settings={"rules": ["absent.rules"]})
+        self.refused("not among the function's files", settings={"rules": ["absent.rules"]})
 
     @decorators.attr(type="negative")
     @decorators.idempotent_id("665455b4-f39d-4bd4-8f70-d469e0bb08a0")

@@ -1,0 +1,56 @@
+"""What a function may say when it comes from someone who has no account on the host."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.function import DEFAULT_MAX_LAG
+from sfc_nfp.chain import Chain, Conntrack
+from sfc_nfp.remote.bundle import FILE_KEYS
+
+SETTINGS = (
+    *FILE_KEYS,
+    *("vars", "reads", "writes", "drops", "stateful", "answers", "watches", "mode", "interfaces"),
+    *("best_effort", "max_lag", "on_failure", "conntrack"),
+    *("service_rate", "latency", "workers", "variability"),
+)
+"""A new key of the chain file stays out of the APIs until it is listed here."""
+LOCAL_KEYS = ("log", "lab", "refresh")
+"""These name a path or a command."""
+PLACING_KEYS = ("name", "ports", "instances")
+"""Each front end has its own way to say these, as it has for `kind` and `authoritative`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """Of what one function may take from a switch that it shares."""
+
+    connections: int
+    max_lag: int
+
+
+def check_settings(settings: Mapping[str, Any], files: Mapping[str, str]) -> dict[str, Any]:
+    """The settings, with a list under each key that names files."""
+    for key in settings:
+        if key in LOCAL_KEYS:
+            raise InputError(f"{key}: a key that names a command or a path is never accepted")
+        if key not in SETTINGS:
+            raise InputError(f"unknown setting {key[:60]!r}; there are {', '.join(SETTINGS)}")
+    checked = dict(settings)
+    for key in settings.keys() & FILE_KEYS:
+        checked[key] = settings[key] if isinstance(settings[key], list) else [settings[key]]
+        for name in checked[key]:
+            if not isinstance(name, str) or name not in files:
+                raise InputError(f"{key}: {str(name)[:80]!r} is not among the function's files")
+    return checked
+
+
+def check_share(chain: Chain, limits: Limits) -> None:
+    """A default is never refused."""
+    for function in chain.policy.functions:
+        if function.max_lag != DEFAULT_MAX_LAG and function.max_lag > limits.max_lag:
+            raise InputError(f"max_lag: the operator allows at most {limits.max_lag}")
+        size = chain.deployments[function.name].conntrack.size
+        if size != Conntrack().size and size > limits.connections:
+            raise InputError(f"conntrack.size: the operator allows at most {limits.connections}")
