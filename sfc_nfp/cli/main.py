@@ -12,7 +12,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import NoReturn
 
 from nfp_analyzer.errors import InputError
@@ -43,6 +43,8 @@ COMMANDS = {
     "bench": "measure in the lab",
     "lab": "start a real OpenStack in the lab, and use it",
     "plugin": "build the switch's plug-in and set it up",
+    "doctor": "check this host, and say what to fix",
+    "completion": "print a script that completes these commands in a shell",
 }
 
 
@@ -93,18 +95,27 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(argv: Sequence[str]) -> int:
     chosen, rest = _parser().parse_known_args(argv)
-    command = import_module(f"sfc_nfp.cli.{chosen.subcommand}")
     parser = _Parser(
         prog=f"{PROGRAM} {chosen.subcommand}",
         description=COMMANDS[chosen.subcommand].capitalize() + ".",
     )
-    command.configure(parser)
-    _add_config_file(parser)
-    status: int = command.run(parser.parse_args(rest, chosen))
+    status: int = _configure(parser, chosen.subcommand).run(parser.parse_args(rest, chosen))
     return status
 
 
-def _parser() -> argparse.ArgumentParser:
+def _configure(parser: argparse.ArgumentParser, name: str) -> ModuleType:
+    command = import_module(f"sfc_nfp.cli.{name}")
+    command.configure(parser)
+    _add_config_file(parser)
+    return command
+
+
+def whole_parser() -> argparse.ArgumentParser:
+    """With every subcommand's options, which takes importing them all."""
+    return _parser(whole=True)
+
+
+def _parser(*, whole: bool = False) -> argparse.ArgumentParser:
     parser = _Parser(
         prog=PROGRAM,
         description="Run a serial service chain as the fastest plan that behaves like it.",
@@ -113,7 +124,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_config_file(parser)
     commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary, add_help=False)
+        command = commands.add_parser(name, help=summary, add_help=whole)
+        if whole:
+            _configure(command, name)
     return parser
 
 

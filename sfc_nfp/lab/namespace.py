@@ -24,7 +24,7 @@ from nfp_analyzer.errors import InputError
 _T = TypeVar("_T")
 _CLONE_NEWNET = 0x40000000
 _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
-_PACKAGE = {
+PACKAGES = {
     "bwrap": "bubblewrap",
     "conntrack": "conntrack",
     "ethtool": "ethtool",
@@ -56,7 +56,7 @@ def require(name: str, *folders: str) -> str:
     """The path of a program that the lab cannot do without."""
     path = find_program(name, *folders)
     if path is None:
-        package = f" (Debian package {_PACKAGE[name]})" if name in _PACKAGE else ""
+        package = f" (Debian package {PACKAGES[name]})" if name in PACKAGES else ""
         raise InputError(f"the lab needs the program {name}{package}, which is not installed")
     return path
 

@@ -18,7 +18,7 @@ from sfc_nfp.switch.sockets import listens
 
 BRIDGE = "br-nfp"
 ETHERNET_MTU = 1500
-_DPDK_FOLDER = "/usr/lib/openvswitch-switch-dpdk"
+DPDK_FOLDER = "/usr/lib/openvswitch-switch-dpdk"
 _RING_FRAMES = 2048
 _BUFFERS_A_PORT = 26_000
 _BUFFER_OVERHEAD = 2048
@@ -71,7 +71,7 @@ class VSwitch:
         self.other_cores = tuple(cores[: -options.threads] or cores)
         # It names its control socket after itself, and clients look for the usual name.
         self._program = str(folder / "ovs-vswitchd")
-        os.symlink(require("ovs-vswitchd-dpdk", _DPDK_FOLDER), self._program)
+        os.symlink(require("ovs-vswitchd-dpdk", DPDK_FOLDER), self._program)
         self._veths: dict[str, str] = {}
         # RUNTIME_DIRECTORY keeps DPDK's files out of /var/run.
         places = ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR", "RUNTIME_DIRECTORY")

@@ -17,7 +17,7 @@ from typing import Any, Literal
 from nfp_analyzer.errors import InputError
 from sfc_nfp.switch import rpc
 
-_FINDS_CACHED_FLOWS = (3, 1, 3)
+FINDS_CACHED_FLOWS = (3, 1, 3)
 """Earlier releases look a cached flow up by a packet, to change it. Where those of two programs
 overlap they find the wrong one, and the other keeps its old actions for as long as it is used."""
 _ROUNDS = 3
@@ -52,10 +52,10 @@ class Switch:
         """All of them or none, as in a file for `ovs-ofctl bundle`. A renewal changes no action."""
         if text := "\n".join(commands):
             self.ofctl("bundle", "-", stdin=text)
-            if not renewal and self._release() < _FINDS_CACHED_FLOWS:
+            if not renewal and self.release() < FINDS_CACHED_FLOWS:
                 self._purge()
 
-    def _release(self) -> tuple[int, ...]:
+    def release(self) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"\d+", self.appctl("version"))[:3]))
 
     def _purge(self) -> None:
