@@ -12,7 +12,7 @@ add_project_arguments('-fno-tree-vectorize', language: 'c')
 # As system headers, DPDK's own are spared this project's warnings.
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 threads = dependency('threads')
-headers = include_directories('src')
+headers = include_directories('src', 'modules/shared')
 
 # Everything but memory and the hook, which the tests supply themselves.
 apps = files(
@@ -29,6 +29,31 @@ apps = files(
   'src/store.c',
   'src/window.c',
 )
+
+# A module is the C files in a folder of modules/. Its file `needs` may name libraries for
+# pkg-config; on a host without them it is left out.
+fs = import('fs')
+list = [find_program('sh'), '-c', 'cd "$0" && ls -d $1 2>/dev/null', meson.current_source_dir()]
+shared = files(run_command(list, 'modules/shared/*.c', check: false).stdout().split(), 'src/packet.c')
+modules = {}
+foreach folder : run_command(list, 'modules/*', check: false).stdout().split()
+  needs = []
+  complete = fs.name(folder) != 'shared'
+  foreach name : fs.exists(folder / 'needs') ? fs.read(folder / 'needs').split() : []
+    needs += dependency(name, required: get_option('checks'), include_type: 'system')
+    complete = complete and needs[-1].found()
+  endforeach
+  if complete
+    sources = files(run_command(list, folder / '*.c', check: true).stdout().split())
+    modules += {
+      fs.name(folder): declare_dependency(
+        sources: sources,
+        include_directories: [headers, include_directories(folder)],
+        dependencies: needs,
+      ),
+    }
+  endif
+endforeach
 
 if get_option('checks')
   subdir('tests')
@@ -51,11 +76,31 @@ else
     dependencies: [dpdk, threads],
     gnu_symbol_visibility: 'hidden',
   )
-  executable(
-    'join-bench',
-    'bench/join_bench.c',
-    link_with: core,
+  tools = static_library(
+    'tools',
+    shared,
     include_directories: headers,
-    dependencies: [dpdk, threads],
+    dependencies: dpdk,
+    gnu_symbol_visibility: 'hidden',
   )
+  foreach name, module : modules
+    shared_library(
+      name,
+      name_prefix: '',
+      link_with: tools,
+      dependencies: [module, dpdk],
+      gnu_symbol_visibility: 'hidden',
+    )
+  endforeach
+  # bench/NAME_bench.c is linked with the module NAME, if there is one.
+  foreach source : run_command(list, 'bench/*_bench.c', check: true).stdout().split()
+    name = fs.stem(source).replace('_bench', '')
+    executable(
+      name + '-bench',
+      source,
+      link_with: [core, tools],
+      include_directories: headers,
+      dependencies: [modules.get(name, []), dpdk, threads],
+    )
+  endforeach
 endif

@@ -38,3 +38,21 @@ foreach name, target : targets
   runs = '-runs=@0@'.format(target[1])
   test('fuzz-' + name, program, args: ['-seed=1', runs, '-len_control=0', '-max_len=600'], timeout: 300)
 endforeach
+
+# modules/test_NAME.c and modules/fuzz_NAME.c are linked with the module NAME, if there is one.
+rig = static_library('rig', shared, 'module_rig.c', dependencies: checked)
+foreach source : run_command(list, 'tests/modules/*_*.c', check: false).stdout().split()
+  name = fs.stem(source).replace('_', '-')
+  fuzzer = name.startswith('fuzz-')
+  flags = fuzzer ? ['-fsanitize=fuzzer'] : []
+  program = executable(
+    name,
+    '..' / source,
+    c_args: flags,
+    link_args: flags,
+    link_with: [rig, twins],
+    dependencies: [modules.get(name.substring(5), []), checked],
+  )
+  args = fuzzer ? ['-seed=1', '-runs=5000', '-len_control=0', '-max_len=600'] : []
+  test(name, program, args: args, timeout: 300)
+endforeach

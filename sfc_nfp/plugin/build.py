@@ -13,7 +13,8 @@ from pathlib import Path
 from nfp_analyzer.errors import InputError
 
 LIBRARY = "libsfc_nfp.so"
-_JOIN_BENCH = "join-bench"
+MODULES = "modules"
+"""The folder beside the library that holds the modules which come with it."""
 _NEEDS = "the plug-in needs a C compiler, meson, ninja, pkg-config and libdpdk-dev"
 
 
@@ -47,15 +48,24 @@ def join_ns_per_copy(
     folder: Path | None = None, *, branches: int = 2, writer: bool = False
 ) -> float:
     """Time the join alone, from fork to release: 64-byte packets of 10,000 connections."""
-    command = [str(build(folder).with_name(_JOIN_BENCH)), str(branches), *["writer"] * writer]
+    return float(run_bench("join", str(branches), *["writer"] * writer, folder=folder).split()[-1])
+
+
+def run_bench(name: str, *arguments: str, folder: Path | None = None) -> str:
+    """What the program from dataplane/bench/NAME_bench.c prints."""
     with tempfile.TemporaryDirectory() as runtime:
-        return float(_run(*command, RUNTIME_DIRECTORY=runtime).split()[-1])
+        return _run(build(folder).with_name(f"{name}-bench"), *arguments, RUNTIME_DIRECTORY=runtime)
 
 
 def _digest(source: Path) -> str:
     digest = hashlib.sha256(_run("pkg-config", "--modversion", "libdpdk").encode())
-    for path in sorted((*source.glob("meson*"), *source.glob("src/*"), *source.glob("bench/*"))):
-        digest.update(path.name.encode() + b"\0" + path.read_bytes())
+    patterns = "meson*", "src/*", "bench/*", f"{MODULES}/*/*"
+    for path in sorted(path for pattern in patterns for path in source.glob(pattern)):
+        digest.update(bytes(path.relative_to(source)) + b"\0" + path.read_bytes())
+        if path.name == "needs":
+            # Installing a library that a module lacked makes a new build.
+            found = ["pkg-config", "--modversion", *path.read_text().split()]
+            digest.update(subprocess.run(found, capture_output=True).stdout)
     return digest.hexdigest()[:16]
 
 
@@ -64,11 +74,12 @@ def _compile(source: Path, target: Path) -> None:
         work, products = Path(scratch, "work"), Path(scratch, "products")
         _run("meson", "setup", work, source)
         _run("ninja", "-C", work)
-        products.mkdir()
-        products.chmod(0o755)
-        for name in (LIBRARY, _JOIN_BENCH):
-            shutil.copyfile(work / name, products / name)
-            (products / name).chmod(0o755)
+        (products / MODULES).mkdir(parents=True)
+        for path in (*work.glob("*.so"), *work.glob("*-bench")):
+            module = path.suffix == ".so" and path.name != LIBRARY
+            shutil.copy(path, products / MODULES if module else products)
+        for path in (products, *products.rglob("*")):
+            path.chmod(0o755)
         products.rename(target)
 
 
