@@ -31,6 +31,7 @@ class Settings:
     probe_interval: float
     probe_misses: int
     metrics_port: int
+    backend: str
 
     def host(self, *, plugin: bool = True) -> Host:
         return Host(
@@ -109,6 +110,12 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             "metrics_port",
             default=9476,
             help="The loopback port of the supervisor's Prometheus metrics. 0: any free one.",
+        ),
+        cfg.StrOpt(
+            "backend",
+            default="direct",
+            choices=("direct", "odl"),
+            help="In OpenStack, who writes the chains' programs: each agent, or OpenDaylight.",
         ),
     ]
     return [(GROUP, options)]

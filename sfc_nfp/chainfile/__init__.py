@@ -17,7 +17,7 @@ MAX_FUNCTIONS = 16
 
 KEYS = (
     *("name", "classifier", "ports", "functions", "symmetric"),
-    *("moves", "speculate", "reorder", "shadow", "arrival_rate"),
+    *("moves", "speculate", "reorder", "shadow", "arrival_rate", "recirculations"),
 )
 
 
@@ -38,6 +38,7 @@ def _read(path: Path) -> Chain:
     speculate = "speculate" in keys and keys["speculate"].boolean()
     reorder = "reorder" in keys and keys["reorder"].boolean()
     shadow = "shadow" in keys and keys["shadow"].boolean()
+    spent = keys["recirculations"].integer(0, 3) if "recirculations" in keys else 0
     ports = read_ports(keys["ports"]) if "ports" in keys else None
 
     if not keys["functions"].is_list:
@@ -55,7 +56,9 @@ def _read(path: Path) -> Chain:
     )
     return Chain(
         origin=Origin(str(path)),
-        policy=Policy(name, functions, classifier, symmetric, moves, speculate, reorder, shadow),
+        policy=Policy(
+            name, functions, classifier, symmetric, moves, speculate, reorder, shadow, spent
+        ),
         ports=ports,
         deployments={function.name: deployment for function, deployment in read},
         arrival_rate=(

@@ -25,8 +25,9 @@ KEYS = (
     *("name", "kind", "rules", "config", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
     *("mode", "interfaces", "ports", "instances", "authoritative", "best_effort", "max_lag"),
     *("service_rate", "latency", "log", "conntrack", "lab", "refresh", "on_failure"),
-    *("workers", "variability"),
+    *("workers", "variability", "readdressed", "spread_by"),
 )
+_SPREAD_FIELDS = [f"{at}_{end}" for at in ("eth", "ip", "tcp", "udp") for end in ("src", "dst")]
 _ROUTED_KINDS = (
     *("iptables", "nftables", "nginx", "haproxy", "openvpn"),
     *("nat", "firewall", "proxy", "load-balancer", "vpn"),
@@ -87,6 +88,11 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
         authoritative="authoritative" in keys and keys["authoritative"].boolean(),
         logs=deployment.log is not None,
         refreshed=deployment.refresh is not None,
+        readdressed="readdressed" in keys and keys["readdressed"].boolean(),
+        spread_by=tuple(
+            each.choice(_SPREAD_FIELDS)
+            for each in (keys["spread_by"].items() if "spread_by" in keys else ())
+        ),
         bypass="on_failure" in keys and keys["on_failure"].choice(("drop", "bypass")) == "bypass",
         best_effort="best_effort" in keys and keys["best_effort"].boolean(),
         max_lag=keys["max_lag"].integer(0, MAX_LAG) if "max_lag" in keys else DEFAULT_MAX_LAG,

@@ -6,7 +6,7 @@ digest of its content, so no counter has to be kept in step and equal revisions 
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -173,8 +173,18 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Handover:
+    """With `backend = odl`: the anchor has made a chain's links, and awaits its program."""
+
+    switch: str
+    """The datapath id of the chains' bridge, as OVSDB has it."""
+    document: Mapping[str, Any]
+    """The chain file, as data. It names files as `translation.document` does."""
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
-    """One host's word on one revision of a chain. The chain's tenant reads all of it."""
+    """One host's word on one revision of a chain. The chain's tenant reads most of it."""
 
     chain_id: str
     revision: str
@@ -184,3 +194,6 @@ class Report:
     """As `plan --format json` prints it. None from a host that runs none of the functions."""
     sizing: Mapping[str, Any] | None = None
     counters: Mapping[str, Any] | None = None
+    alerts: Sequence[Mapping[str, Any]] | None = None
+    """The latest of its in-switch functions, oldest first."""
+    handover: Handover | None = None

@@ -101,7 +101,7 @@ def test_an_include_never_reaches_the_disk(tmp_path):
 
 
 def test_each_key_of_a_function_is_accepted_refused_or_set_by_neutron():
-    others = ("name", "kind", "authoritative", "ports", "instances")
+    others = ("name", "kind", "authoritative", "ports", "instances", *keys.WIRING_KEYS)
     assert sorted(functions.KEYS) == sorted((*keys.SETTINGS, *keys.LOCAL_KEYS, *others))
 
 

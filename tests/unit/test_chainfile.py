@@ -122,6 +122,13 @@ def test_instances(load):
     assert chain.policy.functions[0].instances == 2
 
 
+def test_a_chain_behind_another_bridge(load):
+    policy = load("recirculations: 1\n" + one("readdressed: yes, spread_by: ip_src")).policy
+    [function] = policy.functions
+    assert (policy.recirculations, function.readdressed) == (1, True)
+    assert function.spread_by == ("ip_src",)
+
+
 def test_defaults_relax_nothing(load):
     policy = load("name: c\nfunctions: [{name: f}]").policy
     [function] = policy.functions
