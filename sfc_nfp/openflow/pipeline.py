@@ -83,6 +83,19 @@ class Table(IntEnum):
     CLONE_ADDRESSED = 58  # call
     CLONE_MAC = 59  # call
 
+    # A packet is at a function that runs inside the switch.
+    PASS = 60
+    SETTLED = 61
+    # Each kind uses these as it likes.
+    KIND = 68
+    KIND_1 = 69
+    KIND_2 = 70
+    KIND_3 = 71
+    KIND_4 = 72
+    KIND_5 = 73
+    KIND_6 = 74
+    KIND_7 = 75
+
     @property
     def go(self) -> str:
         return f"resubmit(,{self.value})"
@@ -219,6 +232,8 @@ class Counter(IntEnum):
     SHORTCUT = 12
     NO_INSTANCE = 20
     COLLIDED = 21
+    SETTLED = 30
+    REDIRECTED = 31
 
 
 FURTHER_TAG = ("dl_type=0x8100", "dl_type=0x88a8")
@@ -254,6 +269,14 @@ def zone(chain: int, slot: int) -> int:
 def instance_zone(chain: int, slot: int) -> int:
     """Which of a function's instances has each connection."""
     return zone(MAX_CHAINS + 1, 0) + chain * SLOTS + slot
+
+
+METERS = 4096
+"""For each function."""
+
+
+def meter(chain: int, slot: int, index: int) -> int:
+    return (chain * SLOTS + slot) * METERS + index
 
 
 # A cookie is: our mark (12 bits), chain (12), transient (1), slot (7), then a Counter (32) or,

@@ -99,3 +99,4 @@ class Program:
     groups: Mapping[int, str] = field(default_factory=dict)
     zones: tuple[Zone, ...] = ()
     apps: Mapping[str, App] = field(default_factory=dict)
+    meters: Mapping[int, str] = field(default_factory=dict)
