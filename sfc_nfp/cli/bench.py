@@ -18,6 +18,7 @@ _BENCHMARKS = {
     "queueing": "the queue model against measured delay and loss",
     "paper": "the SFC-NFP paper's Figure 3: latency against the number of hosts",
     "faults": "updates, failures and restarts under traffic",
+    "soak": "random updates, kills and restarts under traffic; a round is a minute",
     "openstack": "networking-sfc's stock driver against ours, on a real Neutron",
     "scale": "1,000 chains on one bridge",
 }

@@ -37,6 +37,8 @@ class Stream:
     forward: bool = True
     client: str = ""
     """The client's address, if it is not its usual one."""
+    size: int = _PACKET.size
+    """Of its datagrams, which may be more than fits a frame."""
 
 
 @dataclass(slots=True)
@@ -68,7 +70,7 @@ class _Flow:
         self.serial += 1
         if self.stream.allowed:
             self.away[self.serial] = now
-        self.sender.send(_PACKET.pack(self.serial))
+        self.sender.send(_PACKET.pack(self.serial).ljust(self.stream.size))
 
     def receive(self, tally: Tally) -> None:
         with suppress(BlockingIOError):
