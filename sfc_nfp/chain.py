@@ -17,6 +17,8 @@ class Ports:
     ingress: str
     egress: str | None
     origin: Origin
+    outputs: tuple[str, ...] = ()
+    """Of a function's further outputs. `egress` is its first."""
 
     def entering(self, direction: Direction) -> str | None:
         return self.ingress if direction is Direction.FORWARD else self.egress
@@ -80,6 +82,8 @@ class Chain:
     """Packets per second to size the ports for."""
     files: Files = field(default_factory=Files, compare=False)
     """All that loading it read, from which it can be loaded again."""
+    ends: Mapping[str, str] = field(default_factory=dict)
+    """The port of each end of a graph. `ports` has those of the first on each side."""
 
     @property
     def digest(self) -> str:

@@ -55,6 +55,15 @@ class Sides:
 
 
 @dataclass(frozen=True, slots=True)
+class Output:
+    """One of the ways by which forward packets leave a function."""
+
+    name: str
+    tag: int | None = None
+    """It has no port of its own: the function sends them from the first, with this VLAN tag."""
+
+
+@dataclass(frozen=True, slots=True)
 class Function:
     name: str
     origin: Origin
@@ -87,3 +96,6 @@ class Function:
     """Seconds for which it holds a packet."""
     service_rate: float | None = None
     """Packets per second per worker."""
+    outputs: tuple[Output, ...] = ()
+    """Empty if it has just the one. Otherwise it chooses among them as no rule file shows."""
+    host: str | None = None

@@ -1,7 +1,7 @@
 """Matches as rules write them: a set of values for each field that is constrained."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from ipaddress import IPv4Network, IPv6Network
 from typing import TypeAlias
 
@@ -85,6 +85,25 @@ def both(first: Iterable[Match], second: Iterable[Match]) -> tuple[Match, ...]:
             if all(merged.values()):
                 found.append(merged)
     return tuple(found)
+
+
+def without(first: Iterable[Match], second: Iterable[Match]) -> tuple[Match, ...]:
+    """What is in the first union of matches, and not in the second."""
+    found = tuple(first)
+    for other in second:
+        found = tuple(part for match in found for part in _outside(match, other))
+    return found
+
+
+def _outside(match: Match, other: Match) -> Iterator[Match]:
+    """In the order of the fields, so that each part names its prerequisites."""
+    if not both([match], [other]):
+        yield match
+        return
+    for field in Field:
+        if field in other:
+            yield from both([match], [{field: complement(field, other[field])}])
+            (match,) = both([match], [{field: other[field]}])
 
 
 def fits(match: Match, packet: Packet) -> bool:

@@ -9,6 +9,7 @@ from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Direction, Family
 from nfp_analyzer.flatten import FlatTable
 from nfp_analyzer.function import Function
+from nfp_analyzer.graph import Graph, line
 from nfp_analyzer.match import Match
 
 
@@ -35,6 +36,13 @@ class Policy:
     shadow: bool = False
     recirculations: int = 0
     """How many a packet needs on its way out of the chain. With any, it needs one on the way in."""
+    graph: Graph | None = None
+    """None for a chain. Otherwise each of `functions` comes after all that lead to it."""
+
+    @property
+    def shape(self) -> Graph:
+        """Its graph, even if it is a chain."""
+        return self.graph or line([each.name for each in self.functions], Origin(self.name))
 
 
 @dataclass(frozen=True, slots=True)

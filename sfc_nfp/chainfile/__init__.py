@@ -6,18 +6,22 @@ from pathlib import Path
 
 from nfp_analyzer import source
 from nfp_analyzer.errors import InputError, Origin
+from nfp_analyzer.graph import EGRESS, INGRESS
 from nfp_analyzer.plan import Move, Policy
 from sfc_nfp.chain import Chain
 from sfc_nfp.chainfile import document
+from sfc_nfp.chainfile.edges import read_graph
 from sfc_nfp.chainfile.functions import NAME_LENGTH, read_function
 from sfc_nfp.chainfile.traffic import read_matches
 from sfc_nfp.chainfile.wiring import read_ports
 
 MAX_FUNCTIONS = 16
+MAX_GRAPH_FUNCTIONS = 1024
 
 KEYS = (
     *("name", "classifier", "ports", "functions", "symmetric"),
     *("moves", "speculate", "reorder", "shadow", "arrival_rate", "recirculations"),
+    *("edges", "ends"),
 )
 
 
@@ -44,21 +48,25 @@ def _read(path: Path) -> Chain:
     if not keys["functions"].is_list:
         raise keys["functions"].expected("a list, with '- ' before each function")
     entries = keys["functions"].items()
-    if len(entries) > MAX_FUNCTIONS:
-        raise entries[MAX_FUNCTIONS].error(f"a chain has at most {MAX_FUNCTIONS}")
+    noun, most = ("graph", MAX_GRAPH_FUNCTIONS) if "edges" in keys else ("chain", MAX_FUNCTIONS)
+    if len(entries) > most:
+        raise entries[most].error(f"a {noun} has at most {most}")
     read = [read_function(entry, path.parent) for entry in entries]
     functions = tuple(function for function, _ in read)
     _refuse_repeats("function name", ((each.name, each.origin) for each in functions))
-    pairs = filter(None, [ports, *(each.ports for _, its in read for each in its.instances)])
-    _refuse_repeats(
-        "port",
-        ((port, pair.origin) for pair in pairs for port in (pair.ingress, pair.egress) if port),
+    policy = Policy(
+        name, functions, classifier, symmetric, moves, speculate, reorder, shadow, spent
     )
+    policy, further = read_graph(keys, policy)
+    pairs = filter(None, [ports, *(each.ports for _, its in read for each in its.instances)])
+    uses = [(p, e.origin) for e in pairs for p in (e.ingress, e.egress, *e.outputs) if p]
+    _refuse_repeats("port", [*uses, *further.values()])
+    ends = {end: port for end, (port, _) in further.items()}
+    if policy.graph and ports and ports.egress:
+        ends |= {INGRESS: ports.ingress, EGRESS: ports.egress}
     return Chain(
         origin=Origin(str(path)),
-        policy=Policy(
-            name, functions, classifier, symmetric, moves, speculate, reorder, shadow, spent
-        ),
+        policy=policy,
         ports=ports,
         deployments={function.name: deployment for function, deployment in read},
         arrival_rate=(
@@ -66,6 +74,7 @@ def _read(path: Path) -> Chain:
             if "arrival_rate" in keys
             else None
         ),
+        ends=ends,
     )
 
 

@@ -13,6 +13,7 @@ from nfp_analyzer.footprint import ROLES
 from nfp_analyzer.function import DEFAULT_MAX_LAG, Function, Mode, Sides
 from sfc_nfp.chain import Conntrack, Deployment, Refresh
 from sfc_nfp.chainfile.document import Value
+from sfc_nfp.chainfile.edges import read_host, read_outputs
 from sfc_nfp.chainfile.traffic import FOOTPRINT_KEYS, read_footprint, read_matches
 from sfc_nfp.chainfile.wiring import read_instances, read_sides
 from sfc_nfp.openflow.timeouts import TIMEOUTS
@@ -25,7 +26,7 @@ KEYS = (
     *("name", "kind", "rules", "config", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
     *("mode", "interfaces", "ports", "instances", "authoritative", "best_effort", "max_lag"),
     *("service_rate", "latency", "log", "conntrack", "lab", "refresh", "on_failure"),
-    *("workers", "variability", "readdressed", "spread_by"),
+    *("workers", "variability", "readdressed", "spread_by", "outputs", "host"),
 )
 _SPREAD_FIELDS = [f"{at}_{end}" for at in ("eth", "ip", "tcp", "udp") for end in ("src", "dst")]
 _ROUTED_KINDS = (
@@ -45,8 +46,9 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
     sides = read_sides(keys["interfaces"]) if "interfaces" in keys else Sides()
     paths = _rule_files(value, keys, kind, folder)
     ipsets = _ipset_files(keys["ipsets"], kind, folder) if "ipsets" in keys else ()
+    outputs = read_outputs(keys["outputs"]) if "outputs" in keys else ()
     deployment = Deployment(
-        instances=read_instances(keys, tap=mode is Mode.TAP),
+        instances=read_instances(keys, tap=mode is Mode.TAP, outputs=outputs),
         rules=tuple(path.absolute() for path in paths),
         variables=_variables(keys["vars"], kind) if "vars" in keys else {},
         conntrack=_conntrack(keys["conntrack"]) if "conntrack" in keys else Conntrack(),
@@ -102,6 +104,8 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
             if "service_rate" in keys
             else None
         ),
+        outputs=outputs,
+        host=read_host(keys),
     )
     if function.bypass and mode is Mode.ROUTED:
         raise keys["on_failure"].error(
