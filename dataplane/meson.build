@@ -1,7 +1,7 @@
 project(
   'sfc-nfp',
   'c',
-  meson_version: '>=0.61',
+  meson_version: '>=0.62',
   default_options: ['c_std=c17', 'optimization=2', 'warning_level=2', 'b_lto=true'],
 )
 
@@ -14,8 +14,9 @@ dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 threads = dependency('threads')
 headers = include_directories('src', 'modules/shared')
 
-# Everything but memory and the hook, which the tests supply themselves.
+# Everything but memory, the loader and the hook, which the tests supply themselves.
 apps = files(
+  'src/alert.c',
   'src/control.c',
   'src/datagram.c',
   'src/hold.c',
@@ -24,6 +25,9 @@ apps = files(
   'src/join_restore.c',
   'src/join_state.c',
   'src/packet.c',
+  'src/pass.c',
+  'src/pass_ask.c',
+  'src/pass_load.c',
   'src/reassembly.c',
   'src/segment.c',
   'src/store.c',
@@ -63,7 +67,8 @@ else
     apps,
     'src/app.c',
     'src/buffer.c',
-    dependencies: dpdk,
+    'src/loader.c',
+    dependencies: [dpdk, dependency('dl')],
     gnu_symbol_visibility: 'hidden',
   )
   # `nodelete`: DPDK unloads its plug-ins at exit, while the worker thread still runs.

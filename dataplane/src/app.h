@@ -20,6 +20,12 @@ enum status {
     STATUS_MEMORY,
     STATUS_VERSION,
     STATUS_QUEUES,
+    STATUS_FORBIDDEN,
+    STATUS_UNSAFE,
+    STATUS_NO_MODULE,
+    STATUS_BAD_MODULE,
+    STATUS_REFUSED,
+    STATUS_UNSUPPORTED,
 };
 
 /* A frame of at least L2_SIZE bytes. The app sends or frees it. */
@@ -62,7 +68,7 @@ struct app {
     void (*destroy)(void *state);
 };
 
-extern const struct app window_app, join_app, reassembly_app, hold_app;
+extern const struct app window_app, join_app, reassembly_app, hold_app, pass_app;
 
 static inline bool emit(const struct turn *turn, struct rte_mbuf *buffer, uint32_t output)
 {

@@ -1,5 +1,7 @@
 #include "control.h"
 
+#include "pass.h"
+
 #include <sys/random.h>
 
 #if RTE_BYTE_ORDER != RTE_LITTLE_ENDIAN
@@ -9,10 +11,8 @@
 enum { BODY = L2_SIZE + sizeof(struct control_header) };
 
 static const struct app *const apps[] = {
-    [APP_WINDOW] = &window_app,
-    [APP_JOIN] = &join_app,
-    [APP_REASSEMBLY] = &reassembly_app,
-    [APP_HOLD] = &hold_app,
+    [APP_WINDOW] = &window_app, [APP_JOIN] = &join_app, [APP_REASSEMBLY] = &reassembly_app,
+    [APP_HOLD] = &hold_app,     [APP_PASS] = &pass_app,
 };
 
 static bool append(struct rte_mbuf *buffer, const void *bytes, size_t size)
@@ -24,11 +24,17 @@ static bool append(struct rte_mbuf *buffer, const void *bytes, size_t size)
 }
 
 /* The answer goes in the request's buffer, with its MACs. */
+static void send_answer(struct host *host, struct rte_mbuf *request, struct control_header header)
+{
+    header.version = CONTROL_VERSION;
+    memcpy(buffer_bytes(request) + L2_SIZE, &header, sizeof header);
+    outbox_put(&host->outbox, request, GATE_CONTROL);
+}
+
 static void answer(struct host *host, struct rte_mbuf *request, struct control_header header,
                    struct instance *about)
 {
     uint64_t counters[MAX_COUNTERS];
-    header.version = CONTROL_VERSION;
     header.parameter_size = header.counter_count = 0;
     rte_pktmbuf_trim(request, request->data_len - BODY);
     if (about) {
@@ -46,8 +52,7 @@ static void answer(struct host *host, struct rte_mbuf *request, struct control_h
                append(request, &host->offload, sizeof host->offload)) {
         header.counter_count = sizeof host->offload / sizeof *counters;
     }
-    memcpy(buffer_bytes(request) + L2_SIZE, &header, sizeof header);
-    outbox_put(&host->outbox, request, GATE_CONTROL);
+    send_answer(host, request, header);
 }
 
 static void post(struct control *control, struct job job)
@@ -81,12 +86,15 @@ static enum status check(const struct host *host, const struct control_header *h
         return STATUS_VERSION;
     if (host->control->extra_queues)
         return STATUS_QUEUES;
-    if (!within(header->operation, OPERATION_HELLO, OPERATION_OPEN) ||
-        header->parameter_size > RTE_MIN(length - BODY, (uint32_t)MAX_PARAMETERS))
+    if (!within(header->operation, OPERATION_HELLO, OPERATION_PUSH) ||
+        header->parameter_size > length - BODY ||
+        (header->operation >= OPERATION_WRITE && header->parameter_size < sizeof(struct question)))
         return STATUS_MALFORMED;
-    if (header->operation != OPERATION_CREATE && header->operation != OPERATION_DESTROY)
+    if (header->operation == OPERATION_HELLO ||
+        within(header->operation, OPERATION_READ, OPERATION_OPEN))
         return STATUS_OK;
-    if (header->operation == OPERATION_CREATE && !within(header->code, 1, RTE_DIM(apps) - 1))
+    if (header->operation == OPERATION_CREATE &&
+        (!within(header->code, 1, RTE_DIM(apps) - 1) || header->parameter_size > MAX_PARAMETERS))
         return STATUS_MALFORMED;
     if (!within(header->base, GATE_FIRST, GATE_OUTPUT - 1))
         return STATUS_RANGE;
@@ -101,7 +109,34 @@ static bool same(const struct instance *instance, const struct control_header *h
            !memcmp(instance->parameters, parameters, header->parameter_size);
 }
 
-void control_request(struct host *host, struct rte_mbuf *request)
+static void ask_pass(struct host *host, struct rte_mbuf *request, struct control_header header,
+                     uint64_t now)
+{
+    struct instance *owner = host->owners[header.base];
+    struct reply reply = {0};
+    if (!owner || owner->base != header.base || owner->app != &pass_app) {
+        header.status = STATUS_NONE;
+    } else if (header.operation != OPERATION_LOAD) {
+        struct question question;
+        const uint8_t *body = buffer_bytes(request) + BODY;
+        memcpy(&question, body, sizeof question);
+        struct turn turn = {&host->outbox, now, owner->base};
+        header.status = (uint8_t)pass_ask(owner->state, &turn, header.operation, question,
+                                          body + sizeof question,
+                                          header.parameter_size - sizeof question, &reply);
+    } else if (!pass_ready(owner->state)) {
+        post(host->control, (struct job){request, header, NULL, owner});
+        return;
+    }
+    rte_pktmbuf_trim(request, request->data_len - BODY);
+    header.parameter_size = (uint16_t)reply.size;
+    header.counter_count = 0;
+    if (!append(request, reply.bytes, reply.size))
+        header.status = STATUS_MEMORY;
+    send_answer(host, request, header);
+}
+
+void control_request(struct host *host, struct rte_mbuf *request, uint64_t now)
 {
     struct control_header header;
     const uint8_t *frame = buffer_bytes(request);
@@ -111,6 +146,10 @@ void control_request(struct host *host, struct rte_mbuf *request)
     }
     memcpy(&header, frame + L2_SIZE, sizeof header);
     header.status = (uint8_t)check(host, &header, request->data_len);
+    if (header.status == STATUS_OK && header.operation >= OPERATION_LOAD) {
+        ask_pass(host, request, header, now);
+        return;
+    }
     struct instance *about = NULL;
     if (header.status == STATUS_OK && header.operation >= OPERATION_READ) {
         about = first_from(host, header.base);
@@ -120,16 +159,18 @@ void control_request(struct host *host, struct rte_mbuf *request)
     } else if (header.status == STATUS_OK && header.operation != OPERATION_HELLO) {
         struct instance *owner = host->owners[header.base];
         if (header.operation == OPERATION_CREATE && !owner) {
-            post(host->control, (struct job){request, header, NULL});
+            post(host->control, (struct job){request, header, NULL, NULL});
             return;
         }
         if (header.operation == OPERATION_DESTROY && owner && owner->base == header.base) {
             host_remove(host, owner);
-            post(host->control, (struct job){request, header, owner});
+            post(host->control, (struct job){request, header, owner, NULL});
             return;
         }
         if (header.operation == OPERATION_CREATE && !same(owner, &header, frame + BODY))
             header.status = STATUS_TAKEN;
+        else if (header.operation == OPERATION_CREATE)
+            about = owner;
     }
     answer(host, request, header, about);
 }
@@ -143,9 +184,13 @@ void control_finish(struct host *host)
             bool fits = job.instance->base + job.instance->gate_count <= GATE_OUTPUT;
             job.header.status = fits ? STATUS_TAKEN : STATUS_RANGE;
             post(control, job);
-        } else {
-            answer(host, job.request, job.header, NULL);
+            continue;
         }
+        if (job.loading && job.header.status == STATUS_OK) {
+            pass_start(job.loading->state);
+            host_wake(host, job.loading);
+        }
+        answer(host, job.request, job.header, NULL);
     }
 }
 
@@ -189,6 +234,8 @@ void control_work(struct control *control)
         if (job->instance) {
             instance_destroy(job->instance);
             job->instance = NULL;
+        } else if (job->loading) {
+            job->header.status = (uint8_t)pass_load(job->loading->state, &job->header.gate_count);
         } else {
             job->header.status = (uint8_t)make_instance(job);
         }

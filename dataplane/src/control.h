@@ -15,9 +15,16 @@ enum operation {
     OPERATION_CREATE,
     OPERATION_DESTROY,
     OPERATION_READ,
-    OPERATION_OPEN
+    OPERATION_OPEN,
+    /* These are for a pass. */
+    OPERATION_LOAD,
+    OPERATION_WRITE,
+    OPERATION_INSPECT,
+    OPERATION_ALERTS,
+    OPERATION_PULL,
+    OPERATION_PUSH,
 };
-enum app_code { APP_WINDOW = 1, APP_JOIN, APP_REASSEMBLY, APP_HOLD };
+enum app_code { APP_WINDOW = 1, APP_JOIN, APP_REASSEMBLY, APP_HOLD, APP_PASS };
 
 /* Little-endian, after the Ethernet header. The parameters follow, then the counters. */
 struct control_header {
@@ -30,6 +37,7 @@ struct job {
     struct rte_mbuf *request;
     struct control_header header;
     struct instance *instance; /* with one, the job is to destroy it; without, to make one */
+    struct instance *loading;  /* or else to load this pass */
 };
 
 struct control {
@@ -42,7 +50,7 @@ struct control {
 };
 
 /* For the polling thread. */
-void control_request(struct host *host, struct rte_mbuf *request);
+void control_request(struct host *host, struct rte_mbuf *request, uint64_t now);
 void control_finish(struct host *host);
 
 /* For the worker, after `wake`. */

@@ -33,7 +33,7 @@ void host_receive(struct host *host, struct rte_mbuf **buffers, unsigned count, 
         if (owner)
             burst[gathered++] = arrival_of(buffers[at], gate - owner->base);
         else if (gate == GATE_CONTROL && host->control)
-            control_request(host, buffers[at]);
+            control_request(host, buffers[at], now);
         else
             buffer_free(buffers[at]);
     }

@@ -8,41 +8,14 @@
 #include "hold.h"
 #include "join.h"
 #include "reassembly.h"
+#include "script.h"
 #include "window.h"
 
 enum { KEPT = 4, MAX_STEPS = 200, TARGET_CONTROL = 0 };
 
-static const uint8_t *script;
-static size_t script_left;
 static struct frame sent[KEPT];
 static uint32_t sent_from[KEPT], sent_count;
 static struct control control;
-
-static uint8_t next(void)
-{
-    return script_left ? (script_left--, *script++) : 0;
-}
-
-static struct shape next_shape(void)
-{
-    uint8_t bits = next();
-    return (struct shape){.ipv6 = bits & 1,
-                          .tcp = bits & 2,
-                          .df = bits & 4,
-                          .tags = (bits >> 3 & 3) % 3,
-                          .label = bits >> 5 & 1,
-                          .ttl = bits & 64 ? 1 : 64,
-                          .payload = next() * (bits & 128 ? 30U : 1U)};
-}
-
-static struct frame next_fragment(void)
-{
-    struct shape shape = next_shape();
-    uint32_t length = shape.payload + (shape.tcp ? 20 : 8);
-    uint32_t offset = next() * 8U, size = next() * 8U;
-    offset = RTE_MIN(offset, length - length % 8);
-    return build_fragment(&shape, offset, RTE_MIN(offset + size, length));
-}
 
 /* An ICMP error that quotes the start of `cause`. */
 static struct frame error_about(struct frame cause)
@@ -50,7 +23,7 @@ static struct frame error_about(struct frame cause)
     struct packet packet;
     if (!parse(&packet, cause))
         return frame_copy(cause.bytes, cause.length);
-    uint32_t most = next();
+    uint32_t most = next_byte();
     struct shape shape = {.ipv6 = packet.ipv6, .payload = RTE_MIN(packet.l3_length, most)};
     struct frame error = build(&shape);
     uint8_t *l4 = error.bytes + shape_l4(&shape);
@@ -64,14 +37,14 @@ static struct frame next_request(void)
 {
     uint8_t bytes[ETHERNET_SIZE + sizeof(struct control_header) + MAX_PARAMETERS] = {0};
     struct control_header header = {CONTROL_VERSION, .base = GATE_FIRST};
-    header.operation = next() % 6;
-    header.code = next() % 5;
-    header.base += next() % 8;
-    header.parameter_size = 4 * (next() % 32);
+    header.operation = next_byte() % (OPERATION_PUSH + 1);
+    header.code = next_byte() % (APP_PASS + 1);
+    header.base += next_byte() % 8;
+    header.parameter_size = 4 * (next_byte() % 32);
     put16(bytes + MACS_SIZE, ETH_TYPE_LOCAL);
     memcpy(bytes + ETHERNET_SIZE, &header, sizeof header);
     for (unsigned at = 0; at < header.parameter_size; at += 4)
-        bytes[ETHERNET_SIZE + sizeof header + at] = next();
+        bytes[ETHERNET_SIZE + sizeof header + at] = next_byte();
     return frame_copy(bytes, ETHERNET_SIZE + sizeof header + header.parameter_size);
 }
 
@@ -83,13 +56,8 @@ static uint32_t recent(uint8_t kind)
 static struct frame next_frame(uint8_t kind)
 {
     struct frame old = sent[recent(kind)];
-    if (kind % 8 == 0) {
-        size_t length = next();
-        length = RTE_MIN(length, script_left);
-        script += length;
-        script_left -= length;
-        return frame_copy(script - length, (uint32_t)length);
-    }
+    if (kind % 8 == 0)
+        return next_raw();
     if (FUZZ == TARGET_CONTROL)
         return next_request();
     if (kind % 8 <= 2 && old.bytes)
@@ -102,17 +70,6 @@ static struct frame next_frame(uint8_t kind)
     return build(&shape);
 }
 
-static void damage(struct frame frame, uint8_t bits)
-{
-    for (unsigned left = bits % 4; left && frame.length; left--) {
-        uint32_t at = next() % frame.length;
-        frame.bytes[at] = next();
-    }
-    struct packet packet;
-    if (bits & 4 && parse(&packet, frame) && !packet.ipv6)
-        ipv4_set_checksum(packet.l3);
-}
-
 static void start(void)
 {
     static const struct window_parameters window = {8, 4, 4, 1000, 1000, 2};
@@ -123,9 +80,10 @@ static void start(void)
         start_app(&window_app, &window, sizeof window);
         break;
     case APP_JOIN:
-        join.branches[0].flags = next() % 4;
-        join.branches[1].flags = next() % 4;
-        join.branches[next() % 2].writes = script_left ? *script & WRITES_ALL : 0;
+        join.branches[0].flags = next_byte() % 4;
+        join.branches[1].flags = next_byte() % 4;
+        uint8_t writer = next_byte() % 2;
+        join.branches[writer].writes = next_byte() & WRITES_ALL;
         start_app(&join_app, &join, offsetof(struct join_parameters, branches[2]));
         break;
     case APP_REASSEMBLY:
@@ -180,13 +138,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     sent_count = 0;
-    script = data;
-    script_left = size;
+    start_script(data, size);
     start();
     if (FUZZ == APP_JOIN)
         walk_once();
     for (unsigned step = 0; step < MAX_STEPS && script_left; step++) {
-        uint8_t how = next(), gate = next(), kind = next();
+        uint8_t how = next_byte(), gate = next_byte(), kind = next_byte();
         struct frame frame = next_frame(kind);
         damage(frame, how);
         buffers_left = how >> 3 == 31 ? gate / 128 : UINT64_MAX;

@@ -1,8 +1,9 @@
 #include "harness.h"
 
 #include "control.h"
+#include "loader.h"
 
-enum { HEADROOM = 16, LARGEST_ALLOCATION = 20 << 20, CONTROL_ROOM = 1024 };
+enum { HEADROOM = 16, LARGEST_ALLOCATION = 20 << 20, CONTROL_ROOM = 1400 };
 
 struct host host;
 uint64_t seed, now, buffers_left = UINT64_MAX;
@@ -47,6 +48,21 @@ void *app_memory(size_t count, size_t size)
 void app_free(void *memory)
 {
     free(memory);
+}
+
+/* Every name stands for the module that the test is linked with, if there is one. */
+#pragma weak sfc_nfp_module
+
+enum status loader_open(const char *name, void **library, const struct module **module)
+{
+    (void)name, (void)library;
+    *module = &sfc_nfp_module;
+    return *module ? STATUS_OK : STATUS_NO_MODULE;
+}
+
+void loader_close(void *library)
+{
+    (void)library;
 }
 
 bool buffer_start(struct rte_mbuf *model)

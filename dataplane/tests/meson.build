@@ -10,7 +10,7 @@ checked = declare_dependency(
   dependencies: [dpdk, threads],
 )
 
-twins = static_library('twins', apps, 'harness.c', dependencies: checked)
+twins = static_library('twins', apps, 'harness.c', 'script.c', dependencies: checked)
 foreach app : ['window', 'join', 'reassembly', 'hold', 'segment']
   program = executable('test-' + app, 'test_' + app + '.c', link_with: twins, dependencies: checked)
   test(app, program, timeout: 300)
@@ -51,6 +51,7 @@ foreach source : run_command(list, 'tests/modules/*_*.c', check: false).stdout()
     c_args: flags,
     link_args: flags,
     link_with: [rig, twins],
+    include_directories: '.',
     dependencies: [modules.get(name.substring(5), []), checked],
   )
   args = fuzzer ? ['-seed=1', '-runs=5000', '-len_control=0', '-max_len=600'] : []

@@ -5,21 +5,25 @@
 #pragma once
 
 #include "harness.h"
-#include "module.h"
+#include "pass.h"
 
 /* False if the module refuses the setup or the rule. `policy` is what `detect` gives. */
 bool start_module(const void *setup, size_t setup_size, const void *rule, size_t rule_size,
                   enum verdict policy);
+
+/* For a pass of several steps, all of that module. `write_step` returns the bytes that it took. */
+size_t write_step(uint8_t *script, struct step_header header, const void *setup, const void *rule);
+bool start_pass(struct pass_parameters parameters, const uint8_t *script);
 
 struct judgement {
     enum verdict verdict; /* a pass, an alert, a discard for any kind of drop, or a redirect */
     bool final;
 };
 
-/* Feeds one frame and ends the poll. What leaves is still to `take`, but for alerts. */
+/* Feeds one frame and ends the poll. What goes on waits for `take_sent`. */
 struct judgement judge(enum direction direction, struct frame frame);
 
-/* The next frame that leaves, the module's own included, and the way that it goes. */
+/* The next frame that goes on, the module's own included, and the way that it goes. */
 bool take_sent(enum direction *direction, struct frame *frame);
 
 /* The module's counters, after its `message`. */
