@@ -1,7 +1,8 @@
 """Sends probes through the real ports of functions, and says which came back.
 
 A probe carries a token in the form of a MAC, and so does its answer. The switch hands every answer
-to every listener, so each prober counts from a random token and knows only its own.
+to every listener, and each prober knows only its own. Tokens are random, so that a function cannot
+answer for another, which may be another tenant's.
 """
 
 import os
@@ -11,7 +12,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
-from itertools import count
 from typing import NamedTuple
 
 from sfc_nfp.openflow.probe import ETH_TYPE, FRAME, SOLICITOR, TOKEN_PREFIX
@@ -48,14 +48,13 @@ class Prober:
 
     def __init__(self, switch: Switch) -> None:
         self.channel = Channel(switch.rundir / f"{switch.bridge}.mgmt", switch.timeout)
-        self._serials = count(int.from_bytes(os.urandom(4)))
 
     def close(self) -> None:
         self.channel.close()
 
     def send(self, target: Target, side: int) -> bytes:
         """Returns the token that the answer will carry."""
-        token = TOKEN_PREFIX + (next(self._serials) % 2**32).to_bytes(4)
+        token = TOKEN_PREFIX + os.urandom(4)
         self.channel.packet_out(target.ports[side], _frame(target.questions[side], side, token))
         return token
 
