@@ -28,6 +28,7 @@ class Settings:
     shared_cores: bool
     state_path: Path
     core_budget: int
+    watcher_cpu: float
     probe_interval: float
     probe_misses: int
     metrics_port: int
@@ -40,6 +41,7 @@ class Settings:
             join_cost=self.join_cost,
             shared_cores=self.shared_cores,
             core_budget=self.core_budget,
+            watcher_cpu=self.watcher_cpu,
         )
 
 
@@ -92,6 +94,13 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             default=0,
             min=0,
             help="How many cores the switch may poll on. 0: those that it has now.",
+        ),
+        cfg.Opt(
+            "watcher_cpu",
+            type=types.Float(min=0.05, max=1),
+            default=host.watcher_cpu,
+            help="The share of a core above which a shadow's watcher samples less. "
+            "In Neutron's agent the default is 0.25.",
         ),
         cfg.Opt(
             "probe_interval",

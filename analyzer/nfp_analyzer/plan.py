@@ -59,6 +59,8 @@ class Host:
     """The functions compete for one core, so only their waiting can overlap."""
     core_budget: int = 0
     """How many cores the switch may poll on. 0: those that it has."""
+    watcher_cpu: float = 1.0
+    """The share of a core above which a shadow's watcher samples less."""
     carried: frozenset[str] = frozenset()
     """The functions that have open connections whose state is in the switch."""
     untracked: frozenset[str] = frozenset()

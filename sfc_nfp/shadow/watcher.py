@@ -118,6 +118,7 @@ class Watcher:
         begun = proven = reviewed = asked = time.monotonic()
         comparisons = {n: Comparison(each, sample, begun) for n, each in self._forecasters.items()}
         self._state, copies, compared = "watching", 0, self._tally.compared
+        worked = time.process_time()
         while True:
             if time.monotonic() > asked + _AUDIT_SECONDS:
                 asked = time.monotonic()
@@ -144,13 +145,18 @@ class Watcher:
                         self._tally.add(name, comparison.settle(proven))
             elif event.time > proven + _UNPROVEN_SECONDS:
                 return 1
-            if sample.bits and event.time > reviewed + _REVIEW_SECONDS:
-                room = int(RATE * (event.time - reviewed) / 4 / (copies or 1))
-                if room > 1:
+            if (seconds := event.time - reviewed) > _REVIEW_SECONDS:
+                load = (time.process_time() - worked) / seconds / self._task.host.watcher_cpu
+                if load > 1:
+                    return int(load).bit_length()
+                room = int(min(RATE * seconds / 4 / (copies or 1), 1 / load))
+                if sample.bits and room > 1:
                     return -min(room.bit_length() - 1, _WIDENING)
-                if event.time > begun + _ROUND_SECONDS or self._tally.compared == compared:
+                stale = event.time > begun + _ROUND_SECONDS or self._tally.compared == compared
+                if sample.bits and stale:
                     return 0
                 reviewed, copies, compared = event.time, 0, self._tally.compared
+                worked = time.process_time()
 
 
 def _answer(listener: socket.socket, watchers: list[Watcher]) -> None:

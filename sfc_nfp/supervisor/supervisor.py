@@ -81,17 +81,19 @@ class Supervisor:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
-    def add(self, chains: Sequence[Chain], *, watch: bool = True) -> list[Change]:
+    def add(
+        self, chains: Sequence[Chain], *, watch: bool = True, force: bool = False
+    ) -> list[Change]:
         """Apply all the chains or none, in the place of any with the same names.
 
-        With `watch`, each is loaded again when one of its files changes.
+        With `watch`, each is loaded again when one of its files changes. `force` is `apply`'s.
         """
         new = [Keeper(chain, self._around, self._wake.set, watch=watch) for chain in chains]
         with self._changing, ExitStack() as stack:
             old = [self._keepers[name] for name in {k.name for k in new} & self._keepers.keys()]
             for keeper in old:
                 stack.enter_context(keeper.lock)
-            changes = self._apply(new)
+            changes = self._apply(new, force)
             for keeper in old:
                 keeper.close()
             for keeper, change in zip(new, changes, strict=True):
@@ -141,10 +143,10 @@ class Supervisor:
         for keeper in self._keepers.values():
             keeper.close()
 
-    def _apply(self, keepers: Sequence[Keeper]) -> list[Change]:
+    def _apply(self, keepers: Sequence[Keeper], force: bool = False) -> list[Change]:
         chains = [keeper.edition.live for keeper in keepers]
         fresh = {keeper.name: [*keeper.edition.readings] for keeper in keepers}
-        return apply_all(self.switch, chains, host=self._around.host, fresh=fresh)
+        return apply_all(self.switch, chains, host=self._around.host, force=force, fresh=fresh)
 
     def _hear(self, message: Link | Notice | Verdicts) -> None:
         if isinstance(message, Link):

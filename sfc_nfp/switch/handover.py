@@ -60,10 +60,22 @@ class Planner:
         if known is not policy:
             _, plans = _plans[policy.name] = policy, {}
         if (key := (host, self.explain)) not in plans:
-            if policy.shadow:
-                policy = replace(policy, moves=frozenset(), speculate=False, reorder=False)
-            plans[key] = planner.plan(policy, host, explain=self.explain, space=self._space)
+            plans[key] = planner.plan(
+                running(policy), host, explain=self.explain, space=self._space
+            )
         return plans[key]
+
+
+def running(policy: Policy) -> Policy:
+    """A chain in shadow runs serially."""
+    if policy.shadow:
+        return replace(policy, moves=frozenset(), speculate=False, reorder=False)
+    return policy
+
+
+def remember(policy: Policy, plan: Plan) -> None:
+    """Of `running(policy)`, made elsewhere, as under limits. `apply` then need not make it."""
+    _plans[policy.name] = policy, {(plan.host, False): plan}
 
 
 def forget(name: str) -> None:
