@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from nfp_analyzer.fields import Field
@@ -55,39 +56,41 @@ def cover(space: Space, sets: Sequence[Headers], limit: int) -> Cover:
     Field by field, the values are grouped by what remains to be decided. The group that would take
     most cubes is left for last, where it needs none, so a complement costs no more than its set.
     """
-    known: dict[_Node, _Entries] = {}
+    entries = _decide(space, limit, {}, tuple(sets))
+    return tuple(entry for entry in entries if entry != ((), None))
 
-    def decide(node: _Node) -> _Entries:
-        if node in known:
-            return known[node]
-        first = next((i for i, each in enumerate(node) if each.satisfiable()), None)
-        if first is None or node[first].valid():
-            return [((), first)]
-        field = space.field_of[_top(node)]
-        groups: dict[_Node, list[Bits]] = defaultdict(list)
-        for count, (bits, child) in enumerate(_branches(space, field, node, 0, 0)):
-            if count > limit * 128:
-                raise TooComplexError
-            groups[child].append(bits)
-        last = max(groups, key=lambda child: _saving(groups[child], decide(child)))
-        rest = decide(last)
-        if field is Field.FAMILY and rest != [((), None)]:
-            # Every other field has the family as its prerequisite, so it is always spelled out.
-            rest = [((), None)]
-        else:
-            del groups[last]
-        entries = [
-            ((bits, *cube), index)
-            for child, group in groups.items()
-            for bits in group
-            for cube, index in _before(decide(child), rest)
-        ] + rest
-        if len(entries) > limit:
+
+def _decide(space: Space, limit: int, known: dict[_Node, _Entries], node: _Node) -> _Entries:
+    """A closure that called itself would be a cycle, and keep the space's memory and threads."""
+    if node in known:
+        return known[node]
+    first = next((i for i, each in enumerate(node) if each.satisfiable()), None)
+    if first is None or node[first].valid():
+        return [((), first)]
+    decide = partial(_decide, space, limit, known)
+    field = space.field_of[_top(node)]
+    groups: dict[_Node, list[Bits]] = defaultdict(list)
+    for count, (bits, child) in enumerate(_branches(space, field, node, 0, 0)):
+        if count > limit * 128:
             raise TooComplexError
-        known[node] = entries
-        return entries
-
-    return tuple(entry for entry in decide(tuple(sets)) if entry != ((), None))
+        groups[child].append(bits)
+    last = max(groups, key=lambda child: _saving(groups[child], decide(child)))
+    rest = decide(last)
+    if field is Field.FAMILY and rest != [((), None)]:
+        # Every other field has the family as its prerequisite, so it is always spelled out.
+        rest = [((), None)]
+    else:
+        del groups[last]
+    entries = [
+        ((bits, *cube), index)
+        for child, group in groups.items()
+        for bits in group
+        for cube, index in _before(decide(child), rest)
+    ] + rest
+    if len(entries) > limit:
+        raise TooComplexError
+    known[node] = entries
+    return entries
 
 
 def _before(entries: _Entries, rest: _Entries) -> _Entries:

@@ -1,3 +1,6 @@
+import gc
+import weakref
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -270,3 +273,17 @@ def test_past_the_node_limit_only_the_role_is_known(planned, monkeypatch):
     result = planned(ruled("fw"), tap, fw=filtering(*lines), tap=many)
     assert {each.stages for each in result.classes} == {(("fw",),)}
     assert "BDD nodes" in reason(result.classes[0], "fw").text
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parents[2].glob("examples/*/chain.yaml")))
+def test_a_plan_frees_its_space_without_the_collector(path, monkeypatch):
+    """Each holds 7 MB and two threads, and a supervisor may go hours between collections."""
+    spaces, make = weakref.WeakSet(), space.Space.__init__
+    monkeypatch.setattr(space.Space, "__init__", lambda self: spaces.add(self) or make(self))
+    policy = chainfile.load(path).policy
+    gc.disable()
+    try:
+        assert plan(policy).classes
+        assert not spaces
+    finally:
+        gc.enable()
