@@ -7,7 +7,7 @@ A test of the mark is taken both ways too, but the switch can make it, so it is 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from nfp_analyzer.behaviour import (
@@ -130,22 +130,22 @@ class Outcomes:
         if id(table) in self._tables:
             return self._tables[id(table)]
         space = self.space
-        chains: dict[str, _Run] = {}
-
-        def chain(name: str) -> _Run:
-            """`passes` holds what may come back from it."""
-            if name not in chains:
-                runs = [self._rule(rule, chain) for rule in table.chains[name]]
-                passes, meets = pairwise(_Run.then, [_Run(space.all, {}), *runs])
-                ends = dict(meets)
-                chains[name] = _Run(passes | ends.pop(Return(), space.none), ends)
-            return chains[name]
-
+        chain = partial(self._chain, table, {})
         seen = space.all if table.family is None else space.having(Field.FAMILY, table.family)
         whole = _Run(seen, {}).then(chain(table.entry)).then(self._rule(table.policy, chain))
         ends = dict(whole.meets)
         self._tables[id(table)] = _Run(ends.pop(Accept(), space.none) | ~seen, ends)
         return self._tables[id(table)]
+
+    def _chain(self, table: Table, known: dict[str, _Run], name: str) -> _Run:
+        """`passes` holds what may come back from it."""
+        if name not in known:
+            space, chain = self.space, partial(self._chain, table, known)
+            runs = [self._rule(rule, chain) for rule in table.chains[name]]
+            passes, meets = pairwise(_Run.then, [_Run(space.all, {}), *runs])
+            ends = dict(meets)
+            known[name] = _Run(passes | ends.pop(Return(), space.none), ends)
+        return known[name]
 
     def _rule(self, rule: Rule, chain: Callable[[str], _Run]) -> _Run:
         space, action = self.space, rule.action

@@ -95,7 +95,7 @@ def treat(space: Space, function: Function, policy: Policy, host: Host) -> Treat
         try:
             return _offloaded(space, treatment, outcomes, policy, host)
         except NotOffloadedError as error:
-            refusal = error
+            refusal = error.with_traceback(None)  # which leads back here, to the space
     if function.name in host.carried and policy.symmetric and (carrying := draining(function)):
         text = "it gets new connections, and the switch carries those that it already has"
         return replace(treatment.marking(space.all, text=text), offload=carrying)

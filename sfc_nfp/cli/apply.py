@@ -9,6 +9,7 @@ from sfc_nfp import chainfile, settings
 from sfc_nfp.cli import bridge, output
 from sfc_nfp.switch.apply import Change, apply_all
 from sfc_nfp.switch.history import Cause, History
+from sfc_nfp.switch.lock import only_writer
 
 _SHOWN_FLOWS = 20
 
@@ -29,10 +30,12 @@ def run(args: argparse.Namespace) -> int:
     chains = [chainfile.load(path) for path in args.chains]
     options = settings.load(args)
     switch = bridge.switch(options)
-    changes = apply_all(switch, chains, host=options.host(), dry_run=args.dry_run, force=args.force)
-    if not args.dry_run:
-        history = History(switch, options.state_path, warn=output.warn)
-        history.note_all(zip(chains, changes, strict=True), Cause.APPLY)
+    with only_writer(switch):
+        host = options.host()
+        changes = apply_all(switch, chains, host=host, dry_run=args.dry_run, force=args.force)
+        if not args.dry_run:
+            history = History(switch, options.state_path, warn=output.warn)
+            history.note_all(zip(chains, changes, strict=True), Cause.APPLY)
     report(changes, options.bridge, args)
     return 0
 

@@ -6,6 +6,7 @@ from sfc_nfp import settings
 from sfc_nfp.cli import bridge, output
 from sfc_nfp.switch.apply import delete
 from sfc_nfp.switch.history import History
+from sfc_nfp.switch.lock import only_writer
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,8 +17,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options = settings.load(args)
     switch = bridge.switch(options)
-    delete(switch, args.name)
-    History(switch, options.state_path, warn=output.warn).deleted(args.name)
+    with only_writer(switch):
+        delete(switch, args.name)
+        History(switch, options.state_path, warn=output.warn).deleted(args.name)
     if args.format == "json":
         output.print_json({"name": args.name, "bridge": switch.bridge, "deleted": True})
     else:

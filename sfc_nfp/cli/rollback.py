@@ -7,6 +7,7 @@ from sfc_nfp.cli import bridge, output
 from sfc_nfp.cli.apply import report
 from sfc_nfp.switch.apply import apply
 from sfc_nfp.switch.history import Cause, History
+from sfc_nfp.switch.lock import only_writer
 from sfc_nfp.switch.rollback import Rollback, prepare
 
 
@@ -27,10 +28,12 @@ def run(args: argparse.Namespace) -> int:
     options = settings.load(args)
     switch = bridge.switch(options)
     history = History(switch, options.state_path, warn=output.warn)
-    back = prepare(history, args.name, args.to, trust_rules=args.trust_rules, force=args.force)
-    change = apply(switch, back.chain, host=options.host(), dry_run=args.dry_run, force=args.force)
-    if not args.dry_run:
-        history.note(back.chain, change, Cause.ROLLBACK, restored=back.version)
+    with only_writer(switch):
+        back = prepare(history, args.name, args.to, trust_rules=args.trust_rules, force=args.force)
+        host = options.host()
+        change = apply(switch, back.chain, host=host, dry_run=args.dry_run, force=args.force)
+        if not args.dry_run:
+            history.note(back.chain, change, Cause.ROLLBACK, restored=back.version)
     _warn(back, args.name)
     if args.format != "json":
         output.print_line(f"{args.name}: back to version {back.version.number}")

@@ -20,8 +20,8 @@ from sfc_nfp.sizing.demand import Demand, Station, Traffic
 from sfc_nfp.sizing.needs import NOVA_QUEUE, Need, Targets
 from sfc_nfp.sizing.outlook import Outlook
 from sfc_nfp.switch import bridge as database
-from sfc_nfp.switch.apply import only_writer
 from sfc_nfp.switch.client import Switch, SwitchError
+from sfc_nfp.switch.lock import only_writer
 
 _ASSUMED_UTILISATION = 0.8
 _SHOWN_CLASSES = 3

@@ -7,7 +7,7 @@ the very rules that were last read.
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,9 +23,11 @@ from sfc_nfp.switch import bridge, lease, logger, rollback
 from sfc_nfp.switch.apply import Change, apply
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.history import Cause, History
+from sfc_nfp.switch.lock import only_writer
 
 RETRY_SECONDS = 2.0
 DRAINING_SECONDS = 5.0
+_UNNOTED = False, None
 _LONGEST_WAIT = 60.0
 """Waits double up to this, since an update may hold traffic before it is refused."""
 
@@ -47,6 +49,10 @@ class Edition:
     readers: Mapping[str, Reader]
     readings: Mapping[str, Reading]
     """Those that `live` has."""
+
+
+class _OvertakenError(Exception):
+    """An operator has changed the chain since the keeper looked, and is not to be undone."""
 
 
 class Keeper:
@@ -71,6 +77,7 @@ class Keeper:
         self._tried: files.Watcher | None = None
         """Of the files that could be read, but not applied."""
         self._version: int | None = None
+        self._seen: tuple[bool, int | None] = _UNNOTED
         self._serial = 0
         self._applied_at = 0.0
         self._retries: dict[str, tuple[float, float]] = {}
@@ -99,23 +106,35 @@ class Keeper:
 
     def tend(self) -> None:
         self.called = False
-        self._follow()
-        if self.fault and self.watch:
-            self._repair()
-        self._reload()
-        if self.watch:
-            self._refresh()
-            self._renew()
-            self._finish_draining()
-            with self._reporting("logger"):
-                logger.start(self._around.switch, self.watch.record)
+        self._seen = self._standing()
+        with suppress(_OvertakenError):
+            self._follow()
+            if self.fault and self.watch:
+                self._repair()
+            self._reload()
+            if self.watch:
+                self._refresh()
+                self._renew()
+                self._finish_draining()
+                with self._reporting("logger"):
+                    logger.start(self._around.switch, self.watch.record)
 
     def superseded(self) -> bool:
         """An operator has applied, rolled back or deleted the chain since."""
+        deleted, version = self._standing()
+        return self.watch is not None if deleted else version not in (None, self._version)
+
+    def _standing(self) -> tuple[bool, int | None]:
+        """Whether the history has the chain as deleted, and its latest version."""
         latest = self._around.history.latest(self.name)
-        if latest and latest.deleted:
-            return self.watch is not None
-        return bool(latest and latest.version and latest.version.number != self._version)
+        return (latest.deleted, latest.version and latest.version.number) if latest else _UNNOTED
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with only_writer(self._around.switch):
+            if self._standing() != self._seen:
+                raise _OvertakenError
+            yield
 
     def _follow(self) -> None:
         history = self._around.history
@@ -128,7 +147,8 @@ class Keeper:
             self._around.events.tell(self.name, "follow", "it was deleted", noted=True)
         elif latest and latest.version and not latest.deleted:
             with self._reporting("follow"):
-                self._install(rollback.restore(history, self.name, latest.version.number))
+                chain = rollback.restore(history, self.name, latest.version.number)
+                self._install(self._next(chain))
                 self._version = latest.version.number
                 text = f"following version {self._version}, from {latest.who}"
                 self._around.events.tell(self.name, "follow", text, noted=True)
@@ -151,9 +171,11 @@ class Keeper:
         if chain:
             self._tried = files.Watcher(chain.files)
             with self._reporting("update"):
-                change = self._install(chain)
-                self._watcher, self._tried = self._tried, None
-                self._note(Cause.RELOAD, change, "reloaded")
+                edition = self._next(chain)
+                with self._writing():
+                    change = self._install(edition)
+                    self._watcher, self._tried = self._tried, None
+                    self._note(Cause.RELOAD, change, "reloaded")
 
     def _reload_is_due(self, watcher: files.Watcher) -> bool:
         if self._waits("reload"):
@@ -194,9 +216,10 @@ class Keeper:
                     continue
                 self._refused[name] = latest.essence
                 live = with_outputs(edition.written, readings)
-                change = self._apply(Edition(edition.written, live, edition.readers, readings))
-                del self._refused[name]
-                self._around.history.note(live, change, Cause.REFRESH)
+                with self._writing():
+                    change = self._apply(Edition(edition.written, live, edition.readers, readings))
+                    del self._refused[name]
+                    self._around.history.note(live, change, Cause.REFRESH)
                 text = f"{name}: its rules have changed: {_counts(change)}"
                 self._around.events.tell(self.name, "refresh", text, noted=True)
 
@@ -244,20 +267,28 @@ class Keeper:
                     readings[name] = latest
         return Edition(chain, live, now, readings)
 
-    def _install(self, chain: Chain) -> Change:
-        before = self.edition.readers if self.watch else {}
-        change = self._apply(self._prepare(chain, before))
+    def _next(self, chain: Chain) -> Edition:
+        return self._prepare(chain, self._running)
+
+    @property
+    def _running(self) -> Mapping[str, Reader]:
+        return self.edition.readers if self.watch else {}
+
+    def _install(self, edition: Edition) -> Change:
+        before = self._running
+        change = self._apply(edition)
         gone = before.keys() - self.edition.readers.keys()
         self._solved(*(f"{what} of {name}" for name in gone for what in ("refresh", "lease")))
         return change
 
     def _program(self, edition: Edition) -> Change:
         around = self._around
-        return apply(around.switch, edition.live, host=around.host, fresh=[*edition.readings])
+        with self._writing():
+            return apply(around.switch, edition.live, host=around.host, fresh=[*edition.readings])
 
     def _apply(self, edition: Edition) -> Change:
         change = self._program(edition)
-        self._adopt(edition, change, self.edition.readers if self.watch else {})
+        self._adopt(edition, change, self._running)
         return change
 
     def _adopt(self, edition: Edition, change: Change, running: Mapping[str, Reader]) -> None:

@@ -8,8 +8,6 @@ One thread compares the switch with what was applied, a few workers tend the cha
 of its own probes the functions. When it ends, however that happens, the programs stay.
 """
 
-import fcntl
-import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -31,6 +29,7 @@ from sfc_nfp.switch.apply import Change, apply_all
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.history import History
+from sfc_nfp.switch.lock import no_writer, only_writer
 
 _WORKERS = 4
 _TICK = 0.25
@@ -93,6 +92,7 @@ class Supervisor:
             old = [self._keepers[name] for name in {k.name for k in new} & self._keepers.keys()]
             for keeper in old:
                 stack.enter_context(keeper.lock)
+            stack.enter_context(only_writer(self.switch))
             changes = self._apply(new, force)
             for keeper in old:
                 keeper.close()
@@ -236,16 +236,12 @@ class Supervisor:
                 return None
             unwatched = keeper.edition.live.policy.shadow and shadow.stopped(self.switch, record)
             return status.fault(found, record, programmed) or (_UNWATCHED if unwatched else None)
-        # An operator's change is in the history only a moment after it is in the switch.
+        # The keeper follows an operator's change only at its next turn.
         waited = now - self._overwritten.setdefault(name, now)
         return _OTHER_WRITER if waited > _SURVEY_SECONDS else None
 
 
 def _snapshot(switch: Switch) -> tuple[Bridge, set[int]]:
     """Raises BlockingIOError during any writer's update, whose steps would look like faults."""
-    folder = os.open(switch.rundir, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    with no_writer(switch):
         return bridge.read(switch), status.programmed(switch)
-    finally:
-        os.close(folder)

@@ -4,11 +4,9 @@ What the new flows need is made before the bundle and undone if it fails. What o
 needed is removed after it, once they have drained.
 """
 
-import fcntl
-import os
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
@@ -30,6 +28,7 @@ from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.describe import describe
 from sfc_nfp.switch.flows import Difference
+from sfc_nfp.switch.lock import only_writer
 from sfc_nfp.switch.record import Record
 from sfc_nfp.switch.update import Update, leftover_commands
 
@@ -148,17 +147,6 @@ def _refuse_repeats(chains: Iterable[Chain]) -> None:
         first[name] = chain
 
 
-@contextmanager
-def only_writer(switch: Switch) -> Iterator[None]:
-    switch.require()
-    folder = os.open(switch.rundir, os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(folder)
-
-
 def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
     if not chains:
         return []
@@ -166,7 +154,7 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
     found = bridge.read(switch)
     updates = list(_updates(request, found, chains))
     differences = flows.differences(switch, {u.new.id: u.program.flows for u in updates})
-    updates = [replace(each, difference=differences[each.new.id]) for each in updates]
+    updates = [each.given(differences[each.new.id]) for each in updates]
     shared = Difference()
     inside = all(map(_changes_inside, updates))
     crowded = len(found.records) > _MANY_CHAINS

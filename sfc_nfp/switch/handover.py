@@ -44,7 +44,7 @@ class Planner:
                     carried.add(name)
             elif function and number not in zones and offload and offload.picks_ports:
                 untracked.add(name)
-        if untracked:
+        if untracked and not old.restored:
             self.switch.settle()
             if flows.unused(self.switch, old.id):
                 untracked.clear()

@@ -94,6 +94,8 @@ class Record:
     """`Chain.digest` of what was applied."""
     demand: str = ""
     """Its service rates, for the advice in `status`."""
+    restored: bool = field(default=False, compare=False)
+    """The switch once lost its flows, and with them the count of the packets that had entered."""
 
     def same_as(self, other: "Record | None") -> bool:
         """Unlike `==`, this minds the order of the functions."""
@@ -185,6 +187,7 @@ def decode(key: str, text: str) -> Record:
             stored["flows"],
             stored["source"],
             stored["demand"],
+            restored=stored.get("restored", False),
         )
     except (ValueError, KeyError, TypeError, zlib.error) as error:
         raise SwitchError(f"external_ids:{key} is damaged: {error}") from error

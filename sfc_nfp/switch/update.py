@@ -7,7 +7,7 @@ new until it has drained. Any other update holds new packets back while the chai
 """
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 
 from nfp_analyzer.fields import Direction
@@ -36,6 +36,10 @@ class Update:
     difference: Difference = field(default_factory=Difference)
     interrupted: bool = False
     """An earlier update never ended, so `old` may not be what the switch runs."""
+
+    def given(self, difference: Difference) -> "Update":
+        restored = self.old is not None and (self.old.restored or not difference.programmed)
+        return replace(self, difference=difference, new=replace(self.new, restored=restored))
 
     @property
     def changed(self) -> bool:

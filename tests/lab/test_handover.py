@@ -150,6 +150,9 @@ def test_a_nat_moves_to_the_switch_only_where_no_port_can_collide(lab, start):
         change = update(lab, offloaded, explain=True)
         assert not change.record.functions["nat"].carried
         assert "give them out again" in change.plan.classes[0].reasons[GATEWAY].text
+    lab.switch.ofctl("del-flows")
+    for _ in range(2):
+        assert not update(lab, offloaded).record.functions["nat"].carried, "its count starts again"
     assert update(lab, offloaded, force=True).record.functions["nat"].carried
 
 
