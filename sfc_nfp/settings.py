@@ -33,6 +33,7 @@ class Settings:
     probe_misses: int
     metrics_port: int
     backend: str
+    plugin_packet_rate: int
 
     def host(self, *, plugin: bool = True) -> Host:
         return Host(
@@ -125,6 +126,14 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             default="direct",
             choices=("direct", "odl"),
             help="In OpenStack, who writes the chains' programs: each agent, or OpenDaylight.",
+        ),
+        cfg.IntOpt(
+            "plugin_packet_rate",
+            default=1_000_000,
+            min=0,
+            max=1_000_000_000,
+            help="In OpenStack, the packets a second that a project may send into the chains that "
+            "use a host's plug-in, counting those that its functions return. 0: no limit.",
         ),
     ]
     return [(GROUP, options)]
