@@ -6,6 +6,7 @@ of the two if the chain changes in one place only. Then the old generation's flo
 new until it has drained. Any other update holds new packets back while the chain empties.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -15,13 +16,25 @@ from nfp_analyzer.plan import Plan
 from sfc_nfp.chain import Chain
 from sfc_nfp.openflow import hold, owners
 from sfc_nfp.openflow.hold import Closure
-from sfc_nfp.openflow.pipeline import LONGEST_TIMEOUT, Table, read_cookie, transient_cookie, zone
+from sfc_nfp.openflow.pipeline import (
+    FACTS,
+    INSTANCE,
+    LONGEST_TIMEOUT,
+    Errand,
+    Fact,
+    Table,
+    read_cookie,
+    transient_cookie,
+    zone,
+)
 from sfc_nfp.openflow.program import Program
 from sfc_nfp.switch import flows
 from sfc_nfp.switch.flows import Difference
 from sfc_nfp.switch.record import FunctionRecord, Record
 
 _KEYED_BY_ARRIVAL = (Table.PORTS, Table.RECEIVED)
+_PROXY_BITS = (FACTS, Fact.PROXY), (INSTANCE, Errand.PROXY)
+_REGISTER = re.compile(r"(reg\d+)=(\w+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +102,7 @@ class Update:
             for flow in self.difference.removed
             for place in [flows.place(flow)]
             if flows.key(flow) not in replaced
-            and (place not in used or place[0] in _KEYED_BY_ARRIVAL)
+            and (place not in used or place[0] in _KEYED_BY_ARRIVAL or _for_proxies(flow))
         ]
 
     def transient_commands(self, fresh: Collection[str]) -> Iterator[str]:
@@ -120,6 +133,12 @@ def leftover_commands(old: Record, new: Record | None) -> Iterator[str]:
         yield f"group delete group_id={group}"
     if new is None:
         yield from hold.removal(old.id)
+
+
+def _for_proxies(flow: str) -> bool:
+    """Without such a flow, a proxy would leave the switch in the place of its datagram."""
+    found = dict(_REGISTER.findall(flows.key(flow)))
+    return any(int(found.get(register.name, "0"), 16) & bit for register, bit in _PROXY_BITS)
 
 
 def _by_slot(record: Record) -> dict[int, FunctionRecord]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 import pytest
-from wire import ACK, CLIENT, OTHER, SERVER, SYN, Wire, datagram, segment, udp
+from wire import ACK, CLIENT, OTHER, SERVER, SYN, Wire, datagram, pieces, segment, udp
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Protocol
@@ -14,6 +14,8 @@ from sfc_nfp import chainfile
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.verify.packets import Flow
 from sfc_nfp.openflow.pipeline import Table
+from sfc_nfp.plugin import apps
+from sfc_nfp.switch import apply as apply_module
 from sfc_nfp.switch import lease
 from sfc_nfp.switch.apply import apply
 from sfc_nfp.switch.status import status
@@ -211,3 +213,25 @@ def test_refreshed_rules_run_in_the_switch_only_under_a_lease(lab, start, tmp_pa
     deadline = time.monotonic() + 30
     while offloaded():
         assert time.monotonic() < deadline
+
+
+def test_fragments_on_their_way_to_reassembly_outlast_the_offload(lab, start, monkeypatch):
+    """Their proxy must not leave the switch in their place."""
+    offloaded = lab.variant(authoritative=["fw"])
+    wire, retire, arrived = start(offloaded), apply_module._retire, []
+    connect(wire, 80)
+    lab.switch.appctl("dpctl/flush-conntrack")
+    app = update(lab, offloaded).program.apps["fw/reassembly/forward"]
+
+    def send_late(*arguments):
+        client, ring = map(lab.vswitch.ofport, ("client", apps.PORT))
+        late = f"table=0,priority=65000,in_port={client}"
+        lab.switch.ofctl("add-flow", f"{late},actions={apps.send(app.fragment, ring)}")
+        lab.switch.settle()
+        arrived.extend(wire.out(*pieces(udp())))
+        lab.switch.ofctl("del-flows", "--strict", late)
+        retire(*arguments)
+
+    monkeypatch.setattr(apply_module, "_retire", send_late)
+    update(lab, lab.variant(authoritative=[], moves=()))
+    assert sum(len(each.data) for each in arrived) > 1000

@@ -48,7 +48,7 @@ class Tally:
     sent: int = 0
     seconds: float = 0.0
     bypassed: list[float] = field(default_factory=list)
-    """When each forbidden or unmarked packet arrived."""
+    """When each forbidden, unmarked or damaged packet arrived."""
     lost: list[float] = field(default_factory=list)
     """When each allowed packet was sent that did not arrive."""
     broken: list[float] = field(default_factory=list)
@@ -75,11 +75,12 @@ class _Flow:
     def receive(self, tally: Tally) -> None:
         with suppress(BlockingIOError):
             while True:
-                data, [(_, _, tos)], _, _ = self.receiver.recvmsg(_PACKET.size, 64)
+                data, [(_, _, tos)], _, _ = self.receiver.recvmsg(self.stream.size + 1, 64)
                 now = time.time()
-                if not self.stream.allowed or tos[0] >> 2 != DSCP:
+                whole = len(data) == self.stream.size
+                if not (whole and self.stream.allowed and tos[0] >> 2 == DSCP):
                     tally.bypassed.append(now)
-                if self.away.pop(_PACKET.unpack(data)[0], None):
+                if whole and self.away.pop(_PACKET.unpack_from(data)[0], None):
                     self.end_silence(tally, now)
 
     def end_silence(self, tally: Tally, now: float) -> None:
