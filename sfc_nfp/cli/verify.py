@@ -42,13 +42,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         )
     parser.add_argument("--ids", choices=list(ENGINES), help="default: the first that is installed")
     parser.add_argument("--no-plugin", action="store_true", help="use a switch with no plug-in")
+    parser.add_argument("--vhost-user", action="store_true", help="use vhost-user ports")
+    parser.add_argument("--hugepages", action="store_true", help="use the host's reserved ones")
     output.add_format(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     chain = chainfile.load(args.chain)
     packets = _read(args.packets) if args.packets else None
-    options = SwitchOptions(plugin=not args.no_plugin)
+    options = SwitchOptions(
+        plugin=not args.no_plugin, vhost_user=args.vhost_user, hugepages=args.hugepages
+    )
     with Lab(
         chain,
         options,

@@ -27,6 +27,7 @@ _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 PACKAGES = {
     "bwrap": "bubblewrap",
     "conntrack": "conntrack",
+    "dpdk-testpmd": "dpdk-dev",
     "ethtool": "ethtool",
     "ip": "iproute2",
     "iptables-restore": "iptables",

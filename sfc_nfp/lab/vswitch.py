@@ -3,12 +3,13 @@
 import json
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from nfp_analyzer.errors import InputError
+from sfc_nfp.lab import guest
 from sfc_nfp.lab.fanout import ignore_fanout
 from sfc_nfp.lab.lifetime import lifetime, scratch_folder
 from sfc_nfp.lab.namespace import Daemon, LabError, Namespace, require
@@ -38,6 +39,10 @@ class SwitchOptions:
     """A build of the plug-in to load in place of the usual one."""
     tso_ports: tuple[str, ...] = ()
     """With any, userspace TSO is on, and these are `system` ports whose veths keep offloads."""
+    vhost_user: bool = False
+    """Ports are `dpdkvhostuserclient` ports, with a guest that keeps another core busy."""
+    hugepages: bool = False
+    """Use those that the host has reserved. The lab reserves none."""
     eal: tuple[str, ...] = ()
     """More arguments for DPDK."""
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -63,6 +68,8 @@ class VSwitch:
         cores = sorted(os.sched_getaffinity(0))
         if not 1 <= options.threads <= len(cores):
             raise InputError(f"this machine can run 1 to {len(cores)} poll-mode threads")
+        if options.vhost_user and options.mtu > ETHERNET_MTU:
+            raise InputError("the lab's vhost-user ports take no jumbo frames")
         self.folder = folder
         self.namespace = namespace
         self.options = options
@@ -89,6 +96,8 @@ class VSwitch:
             if not offloads:
                 commands += ["--", "set", "Interface", cable.port, *self._port_settings(veth)]
         self.switch.vsctl(*commands)
+        if self.options.vhost_user:
+            self._start_guest(cables)
         for cable in cables:
             error = self.switch.vsctl("get", "Interface", cable.port, "error").strip()
             if error != "[]":
@@ -122,13 +131,30 @@ class VSwitch:
             namespace.run("ip", "link", "set", "dev", device, "up")
 
     def _port_settings(self, veth: str) -> list[str]:
-        mtu = self.options.mtu
-        if mtu > ETHERNET_MTU:
+        kind, option = "dpdk", f"dpdk-devargs={self._driver(veth)}"
+        if self.options.vhost_user:
+            path = guest.socket_of(self.folder, veth)
+            kind, option = "dpdkvhostuserclient", f"vhost-server-path={path}"
+        return [f"type={kind}", f"options:{option}", f"mtu_request={self.options.mtu}"]
+
+    def _driver(self, veth: str) -> str:
+        if self.options.mtu > ETHERNET_MTU:
             # DPDK's af_packet driver refuses jumbo frames; its pcap driver takes them.
-            driver = f"net_pcap_{veth},rx_iface_in={veth},tx_iface={veth}"
-        else:
-            driver = f"net_af_packet_{veth},iface={veth},framecnt={_RING_FRAMES}"
-        return ["type=dpdk", f"options:dpdk-devargs={driver}", f"mtu_request={mtu}"]
+            return f"net_pcap_{veth},rx_iface_in={veth},tx_iface={veth}"
+        return f"net_af_packet_{veth},iface={veth},framecnt={_RING_FRAMES}"
+
+    def _start_guest(self, cables: Sequence[Cable]) -> None:
+        drivers = {self.veth(each.port): self._driver(self.veth(each.port)) for each in cables}
+        core = self.other_cores[0]
+        guest.start(self.namespace, self.folder, drivers, memory=self._memory, core=core)
+        for each in cables:
+            self.switch.vsctl("wait-until", "Interface", each.port, "link_state=up")
+
+    @property
+    def _memory(self) -> tuple[str, ...]:
+        if self.options.hugepages:
+            return ("--in-memory",)
+        return "--no-huge", "--legacy-mem", "--no-shconf"
 
     def _start(self) -> None:
         self.namespace.sysctl({"ipv6/conf/default/disable_ipv6": 1})
@@ -138,7 +164,7 @@ class VSwitch:
         self.namespace.run("ovsdb-tool", "create", database, env=self._environment)
         server = self._spawn("ovsdb-server", database, f"--remote=punix:{remote}")
         server.wait_until(lambda: listens(remote))
-        eal = ["--no-huge", "--legacy-mem", "-m", str(self._megabytes()), "--no-pci", "--no-shconf"]
+        eal = [*self._memory, "-m", str(self._megabytes()), "--no-pci"]
         extra = shlex.join([*eal, "--no-telemetry", *self.options.eal])
         if self.options.plugin:
             extra = install.eal_arguments(self.options.library or build.build(), extra)
