@@ -6,6 +6,7 @@ restart, without any repair but the next pull.
 """
 
 import base64
+import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
@@ -22,6 +23,8 @@ AGENT_TOPIC = "sfc-nfp-agent"
 RPC_VERSION = "1.0"
 REPORT_INTERVAL = 30
 """Seconds within which an agent pulls and reports again. After three, its word counts no more."""
+_CALL_SECONDS, _SILENT_SECONDS = 600, 10
+"""A server that is working on a call says so twice within the second of these."""
 
 
 class Server:
@@ -32,8 +35,10 @@ class Server:
         self._on_change = on_change
         self._held: Collection[str] | None = None
         self._bundles: dict[str, Mapping[str, str]] = {}
-        self._client = rpc.get_client(
-            oslo_messaging.Target(topic=SERVER_TOPIC, version=RPC_VERSION)
+        target = oslo_messaging.Target(topic=SERVER_TOPIC, version=RPC_VERSION)
+        # By default, a call that is lost with the bus or the server costs one or two minutes.
+        self._client = rpc.get_client(target).prepare(
+            timeout=_CALL_SECONDS, call_monitor_timeout=_SILENT_SECONDS
         )
 
     def listen(self, connection: rpc.Connection) -> None:
@@ -56,7 +61,12 @@ class Server:
 
     def report(self, reports: Iterable[Report]) -> None:
         """Each replaces this host's last report on its chain."""
-        self._call("report", host=self._host, reports=msgspec.to_builtins(list(reports)))
+        started = time.monotonic()
+        try:
+            self._call("report", host=self._host, reports=msgspec.to_builtins(list(reports)))
+        finally:
+            if time.monotonic() - started > _SILENT_SECONDS / 2:
+                self._on_change()  # The bus or the server was away, so hints may have been lost.
 
     def _hinted(self, hosts: list[str], chain_ids: list[str]) -> None:
         """`hosts` are the chains' present ones. A host that just lost one knows it by id."""

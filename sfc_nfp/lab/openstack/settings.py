@@ -16,6 +16,7 @@ from sfc_nfp.lab.openstack.site import (
 
 Sections = Mapping[str, Mapping[str, object]]
 
+_RECONNECT = {"rabbit_retry_backoff": 0}
 _UNLIMITED = ("network", "subnet", "port", "security_group", "security_group_rule")
 
 
@@ -73,6 +74,7 @@ def neutron(site: Site, driver: str, bus_password: str) -> None:
         },
         "database": _database(site, "neutron"),
         "oslo_concurrency": locks,
+        "oslo_messaging_rabbit": _RECONNECT,
         "keystone_authtoken": {
             "www_authenticate_uri": AUTH_URL,
             "auth_url": AUTH_URL,
@@ -105,6 +107,7 @@ def neutron(site: Site, driver: str, bus_password: str) -> None:
         agent: Sections = {
             "DEFAULT": {**shared, "host": host},
             "oslo_concurrency": {"lock_path": rundir / "locks"},
+            "oslo_messaging_rabbit": _RECONNECT,
             "agent": {"tunnel_types": "vxlan", "root_helper": "env"},
             "ovs": {
                 "datapath_type": "netdev",
