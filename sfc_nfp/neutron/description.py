@@ -102,6 +102,8 @@ class PlanSettings:
     speculate: bool = False
     reorder: bool = False
     arrival_rate: int | None = None
+    move_nat: bool = False
+    """Offload a NAT although it may have open connections. A chain file has no such key."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +139,11 @@ class PortChain:
 
     @cached_property
     def revision(self) -> str:
-        return digest(asdict(self.with_files({})))[:32]
+        stated = asdict(self.with_files({}))
+        # An agent that is older than a setting agrees on the revision for as long as it is off.
+        if not self.plan.move_nat:
+            del stated["plan"]["move_nat"]
+        return digest(stated)[:32]
 
     @property
     def hosts(self) -> frozenset[str]:

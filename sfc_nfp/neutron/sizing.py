@@ -6,9 +6,9 @@ from sfc_nfp.chain import Chain
 from sfc_nfp.sizing import demand, needs
 
 
-def of(chain: Chain, measured_rate: float | None = None) -> dict[str, Any] | None:
-    """At the plan's `arrival_rate`, or else the measured one. None without a rate to go by."""
-    rate, stations = chain.arrival_rate or measured_rate, demand.of(chain).stations
+def of(chain: Chain) -> dict[str, Any] | None:
+    """At the plan's `arrival_rate`. None without one, or if no function has a `service_rate`."""
+    rate, stations = chain.arrival_rate, demand.of(chain).stations
     if not (rate and stations):
         return None
     found = (needs.need(each, needs.load_of(each, rate), needs.Targets()) for each in stations)

@@ -7,6 +7,7 @@ from typing import Any
 from sfc_nfp.neutron.description import PortChain, Report, State
 from sfc_nfp.remote.bundle import ROOT
 
+PARTS = ("plan", "sizing", "counters", "alerts")
 _RANK = {state: rank for rank, state in enumerate(State)}
 
 
@@ -29,9 +30,10 @@ def of(
     reasons = dict.fromkeys(reason for each, reason in found if each == state and reason)
     shown = {
         "reason": "; ".join(reasons),
-        "plan": _merged([each.plan for each in current], add=False),
-        "sizing": _merged([each.sizing for each in current], add=False),
-        "counters": _merged([each.counters for each in current], add=True),
+        **{
+            part: _merged([getattr(each, part) for each in current], add=part == "counters")
+            for part in PARTS
+        },
     }
     swaps = {f"{ROOT}/": "", **names}
     pattern = re.compile("|".join(map(re.escape, swaps)))

@@ -69,7 +69,7 @@ def _chain(neutron: Neutron, chain: Resource) -> PortChain:
     if neutron.has_profiles:
         keys = [each.name for each in fields(PlanSettings)]
         stated = neutron.show(PLANS, chain["id"], fields=keys)
-        plan = PlanSettings(**{key: stated[key] for key in keys})
+        plan = PlanSettings(**{key: stated[key] for key in keys if key in stated})
         found = neutron.list(PROFILES, port_pair_group_id=chain["port_pair_groups"])
         profiles = {each["port_pair_group_id"]: each for each in found}
     groups: list[Group] = []

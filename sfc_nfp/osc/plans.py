@@ -16,7 +16,7 @@ from sfc_nfp.osc.api import CHAINS, PLANS, Neutron, Resource
 
 _WAIT, _POLL = 300, 0.5
 _LISTED = ("id", "name", "state", "reason")
-_SETTINGS = ("moves", "shadow", "speculate", "reorder", "arrival_rate")
+_SETTINGS = ("moves", "shadow", "speculate", "reorder", "move_nat", "arrival_rate")
 
 
 def _add_chain(parser: argparse.ArgumentParser) -> None:
@@ -85,6 +85,7 @@ class Set(command.Command):
             ("shadow", "Forward serially, and count where the plan would have differed"),
             ("speculate", "A function may see packets that an earlier one drops"),
             ("reorder", "An IDS may change its place in the chain"),
+            ("move-nat", "Offload a NAT although its open connections may then break"),
         ):
             parser.add_argument(
                 f"--{name}",
@@ -97,7 +98,7 @@ class Set(command.Command):
             type=int,
             default=argparse.SUPPRESS,
             metavar="<rate>",
-            help="Packets a second to size the functions for; 0 for the measured rate",
+            help="Packets a second to size the functions for; 0 for no sizing",
         )
         return parser
 

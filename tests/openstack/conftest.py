@@ -6,7 +6,9 @@ Leave out the files of `LAST` to keep it as it is.
 
 import os
 
+import pymysql
 import pytest
+import sqlalchemy as sa
 
 from sfc_nfp.lab.openstack import keeper
 from sfc_nfp.lab.openstack.cloud import attach, control_of
@@ -37,6 +39,17 @@ def lab_name():
 def cloud(lab_name):
     with attach(control_of(lab_name)) as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def database(cloud):
+    socket = str(cloud.site.folder / "mariadb.sock")
+
+    def connect():
+        return pymysql.connect(unix_socket=socket, user="root", database="neutron")
+
+    with sa.create_engine("mysql+pymysql://", creator=connect).connect() as connection:
+        yield connection.execution_options(isolation_level="AUTOCOMMIT")
 
 
 @pytest.fixture(scope="module")

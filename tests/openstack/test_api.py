@@ -1,26 +1,40 @@
 """What the real server refuses, and how. The ports here are bound, but nothing is plugged in."""
 
+import fcntl
 import json
 import uuid
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import permutations
 
-import pymysql
 import pytest
 import sqlalchemy as sa
 
 from nfp_analyzer.plan import Move
 from sfc_nfp import chainfile
 from sfc_nfp.lab.namespace import LabError
-from sfc_nfp.lab.openstack.rest import Refused
-from sfc_nfp.neutron.server import models
+from sfc_nfp.lab.openstack.cloud import eventually
+from sfc_nfp.lab.openstack.rest import (
+    CHAINS,
+    CLASSIFIERS,
+    GRAPHS,
+    GROUPS,
+    PAIRS,
+    PLANS,
+    PROFILES,
+    Refused,
+)
+from sfc_nfp.lab.openstack.tenancy import Tenancy
+from sfc_nfp.neutron.server import checks
 
-PAIRS, GROUPS, CHAINS = "sfc/port_pairs", "sfc/port_pair_groups", "sfc/port_chains"
-CLASSIFIERS, PROFILES, PLANS = "sfc/flow_classifiers", "sfc/vnf_profiles", "sfc/port_chain_plans"
 FIREWALL = "*filter\n:FORWARD DROP [0:0]\n-A FORWARD -i in -p tcp --dport 80 -j ACCEPT\nCOMMIT\n"
+SOME_ID = str(uuid.UUID(int=1))
 ODD = (
     *(None, True, -1, 2**70, 1.5, "", "x" * 300, "\0", "\ud800", "\U0001f600", [None], [[]], ["x"]),
     *({"x": 1}, {"weight": []}, {"weight": 2.5}, {"correlation": {}}, {"symmetric": "x"}),
     *({"lb_fields": [{}]}, {"ppg_n_tuple_mapping": {"ingress_n_tuple": 1}}, {"interfaces": 1}),
+    *(float("inf"), {"weight": float("inf")}, {"lb_fields": ["ip_src"] * 200}, {SOME_ID: None}),
+    *([SOME_ID], {"vars": {"A": float("nan")}}, {"watches": json.loads("[" * 99 + "]" * 99)}),
 )
 
 
@@ -79,29 +93,6 @@ def make(api):
         api.delete(*each)
 
 
-@pytest.fixture(scope="module")
-def database(cloud):
-    socket = str(cloud.site.folder / "mariadb.sock")
-
-    def connect():
-        return pymysql.connect(unix_socket=socket, user="root", database="neutron")
-
-    with sa.create_engine("mysql+pymysql://", creator=connect).connect() as connection:
-        yield connection.execution_options(isolation_level="AUTOCOMMIT")
-
-
-def test_the_migrations_make_the_models_tables(database):
-    stored = sa.inspect(database)
-    for model in (models.VnfProfile, models.PlanSettings, models.Report):
-        table = model.__table__
-        columns = {each["name"]: each["nullable"] for each in stored.get_columns(table.name)}
-        assert columns == {each.name: each.nullable for each in table.columns}
-        keys = stored.get_foreign_keys(table.name)
-        assert {(f"{each['referred_table']}.id", each["options"]["ondelete"]) for each in keys} == {
-            (each.target_fullname, each.ondelete) for each in table.foreign_keys
-        }
-
-
 def test_what_cannot_be_done_is_refused(api, make, made, ports):
     with refused(400, "needs a logical_source_port"):
         api.create(CLASSIFIERS, protocol="udp")
@@ -135,6 +126,132 @@ def test_a_chain_cannot_take_another_chains_replies(api, make, made, ports):
     )
     with refused(409, "Another port chain steers"):
         api.create(CHAINS, port_pair_groups=[group], flow_classifiers=[replies])
+
+
+def test_an_update_puts_the_groups_in_the_order_given(api, make):
+    groups = [make(GROUPS) for _ in range(4)]
+    chain = make(CHAINS, port_pair_groups=groups[:1])
+    for order in [*permutations(groups, 3)][::3]:
+        assert api.update(CHAINS, chain, port_pair_groups=order)["port_pair_groups"] == [*order]
+        assert api.show(CHAINS, chain)["port_pair_groups"] == [*order]
+
+
+def test_an_id_is_the_same_in_upper_case(api, make, ports, database):
+    source, destination = (each.upper() for each in ports[6:])
+    pair = make(PAIRS, ingress=ports[4].upper(), egress=ports[5])
+    group = make(GROUPS, port_pairs=[pair.upper()])
+    make(PROFILES, port_pair_group_id=group.upper())
+    classifier = make(
+        CLASSIFIERS,
+        logical_source_port=source,
+        logical_destination_port=destination,
+        protocol="udp",
+    )
+    chain = make(
+        CHAINS,
+        port_pair_groups=[group.upper()],
+        flow_classifiers=[classifier.upper()],
+        chain_parameters={"symmetric": True},
+    )
+    revision = api.show(PLANS, chain)["revision"]
+    for table, column in (
+        ("sfc_port_pairs", "ingress"),
+        ("sfc_flow_classifiers", "logical_destination_port"),
+        ("sfc_chain_group_associations", "portpairgroup_id"),
+    ):  # As the stock driver would have stored them.
+        stored = sa.text(f"update {table} set {column} = upper({column}) where {column} in :ids")
+        assert database.execute(stored, {"ids": (ports[4], ports[7], group)}).rowcount
+    assert api.show(PLANS, chain)["revision"] == revision
+
+
+def test_a_chain_in_a_graph_stays_and_a_graph_has_no_loop(api, make):
+    a, b, c = (make(CHAINS, port_pair_groups=[make(GROUPS)]) for _ in range(3))
+    with refused(400, "loop"):
+        api.create(GRAPHS, port_chains={a: [b], b: [c], c: [b]})
+    with refused(400, "one or more chains"):
+        api.create(GRAPHS, port_chains={a: []})
+    make(GRAPHS, port_chains={a: [b, c], b: [c]})
+    with refused(409, "in use"):
+        api.delete(CHAINS, c.upper())
+
+
+def test_chains_conflict_only_within_a_project_and_name_no_other(cloud, api, make, made, ports):
+    same = {"protocol": "tcp", "logical_source_port": ports[6]}
+    with refused(400, "conflicts with"):
+        classifiers = [make(CLASSIFIERS, **same)]
+        api.create(CHAINS, port_pair_groups=[make(GROUPS)], flow_classifiers=classifiers)
+    with refused(409, "in use"):
+        api.create(CHAINS, port_pair_groups=[make(GROUPS)], flow_classifiers=[made[CLASSIFIERS]])
+    with Tenancy(cloud) as other:
+        groups = [other.create(GROUPS)["id"]]
+        theirs = other.create(CLASSIFIERS, logical_source_port=other.port("source")["id"])["id"]
+        with pytest.raises(Refused, match="Chain id") as caught:
+            other.create(
+                CHAINS, port_pair_groups=groups, chain_id=api.show(CHAINS, made[CHAINS])["chain_id"]
+            )
+        assert made[CHAINS] not in caught.value.text
+        fields = {"port_pair_groups": groups, "flow_classifiers": [theirs]}
+        other.adopt(
+            CHAINS, cloud.admin.neutron.create(CHAINS, project_id=other.project.id, **fields)
+        )
+
+
+def test_requests_at_once_cannot_share_a_port(api, ports):
+    def create(egress):
+        with suppress(Refused):
+            return api.create(PAIRS, ingress=ports[4], egress=egress)["id"]
+
+    with ThreadPoolExecutor(4) as pool:
+        created = [*filter(None, pool.map(create, ports[4:]))]
+    for each in created:
+        api.delete(PAIRS, each)
+    assert len(created) == 1
+
+
+def test_a_project_has_few_profiles_read_at_once(cloud, tenancy, api, make):
+    content = {"kind": "iptables", "settings": {"rules": "fw"}, "files": {"fw": FIREWALL}}
+    group = make(GROUPS)
+    (locks := cloud.site.folder / "locks").mkdir(exist_ok=True)
+    with ExitStack() as busy:
+        for turn in range(2):
+            path = checks.turn_path(locks, tenancy.project.id, turn)
+            fcntl.flock(busy.enter_context(path.open("a")), fcntl.LOCK_EX)
+        with refused(409, "try again"):
+            api.create(PROFILES, port_pair_group_id=group, **content)
+        other = cloud.project().neutron
+        theirs = other.create(GROUPS)["id"]
+        other.create(PROFILES, port_pair_group_id=theirs, **content)
+        other.delete(GROUPS, theirs)
+    make(PROFILES, port_pair_group_id=group, **content)
+
+
+def test_a_reader_reads_and_changes_nothing(cloud, tenancy, make, made):
+    profile = make(PROFILES, port_pair_group_id=made[GROUPS])
+    reader = cloud.user(tenancy.project.id, "reader").neutron
+    for collection, identity, change in (
+        (PROFILES, profile, {"name": "x"}),
+        (PLANS, made[PLANS], {"shadow": True}),
+    ):
+        assert [each["id"] for each in reader.list(collection)] == [identity]
+        with refused(403, "disallowed by policy"):
+            reader.update(collection, identity, **change)
+
+
+def test_a_list_refuses_a_filter_that_it_would_ignore(api):
+    for collection in (PROFILES, PLANS):
+        with refused(400, "the filters are"):
+            api.list(collection, "shadow=true")
+
+
+def test_a_plan_gives_novas_settings(api, make, made):
+    make(PROFILES, port_pair_group_id=made[GROUPS], kind="nat", settings={"service_rate": 10_000})
+    api.update(PLANS, made[PLANS], arrival_rate=25_000)
+    sizing = eventually(lambda: api.show(PLANS, made[PLANS])["sizing"], "the agent's report")
+    api.update(PLANS, made[PLANS], arrival_rate=None)
+    [function] = sizing["functions"]
+    assert function["name"] == "my firewall" and function["workers"] >= 3
+    nova = function["nova"]
+    assert (nova["vcpus"], nova["hw:vif_multiqueue_enabled"]) == (function["workers"], "true")
 
 
 def test_what_is_in_use_stays(cloud, made, ports):
@@ -223,6 +340,7 @@ def test_odd_values_give_no_500(api, make, made, ports):
         CLASSIFIERS: {"logical_source_port": ports[6], "protocol": "udp"},
         CHAINS: {"port_pair_groups": [group]},
         PROFILES: {"port_pair_group_id": group},
+        GRAPHS: {"port_chains": {}},
     }
     attributes = {
         PAIRS: ("service_function_parameters",),
@@ -230,6 +348,7 @@ def test_odd_values_give_no_500(api, make, made, ports):
         CLASSIFIERS: ("l7_parameters", "source_ip_prefix", "source_port_range_min"),
         CHAINS: ("chain_parameters", "name", "chain_id", "flow_classifiers"),
         PROFILES: ("name", "kind", "settings", "files"),
+        GRAPHS: ("port_chains",),
         PLANS: ("moves", "arrival_rate"),
     }
     failures = []

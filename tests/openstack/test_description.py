@@ -1,6 +1,7 @@
 """The parts of the server and the client that need no stack."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from ipaddress import IPv4Address, ip_network
 from pathlib import Path
@@ -100,9 +101,11 @@ def test_an_include_never_reaches_the_disk(tmp_path):
     assert all(path.is_relative_to(bundle.ROOT) for path in loaded.files.contents)
 
 
-def test_each_key_of_a_function_is_accepted_refused_or_set_by_neutron():
-    others = ("name", "kind", "authoritative", "ports", "instances", *keys.WIRING_KEYS)
-    assert sorted(functions.KEYS) == sorted((*keys.SETTINGS, *keys.LOCAL_KEYS, *others))
+def test_a_key_of_a_function_is_refused_unless_it_is_listed():
+    assert {*keys.SETTINGS, *keys.LOCAL_KEYS} <= set(functions.KEYS)
+    for key in set(functions.KEYS) - set(keys.SETTINGS):
+        with pytest.raises(InputError, match=key):
+            keys.check_settings({key: "x"}, {})
 
 
 @pytest.mark.parametrize("key", ["<<", " log", "ports", "authoritative"])
@@ -121,6 +124,30 @@ def test_a_profile_takes_no_more_than_its_share(stated):
     )
     with pytest.raises(InputError, match="the operator allows at most"):
         profile.read(Profile("ids", False, stated, ""), False, LIMITS)
+
+
+_words = st.sampled_from(("ingress", "address", "neutron", "size", "<<", "name", "tap", "", "\0"))
+_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | _words,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_words, inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=400, derandomize=True, deadline=None)
+@given(st.dictionaries(st.sampled_from(keys.SETTINGS), _values, max_size=2))
+def test_settings_are_refused_or_can_be_described(stated):
+    with suppress(InputError):
+        checked = keys.check_settings(stated, {})
+        profile.read(Profile("ids", False, checked, ""), False, LIMITS)
+        keys.within(checked, LIMITS)
+
+
+def test_a_low_limit_binds_a_profile_that_states_nothing():
+    timeouts = {"timeouts": {"udp_timeout": 9}}
+    lowered = keys.within({"conntrack": timeouts}, LIMITS)
+    assert lowered == {"max_lag": 64, "conntrack": timeouts | {"size": 1000}}
+    assert keys.within({"max_lag": 8}, keys.Limits(1 << 20, 1024)) == {"max_lag": 8}
 
 
 @pytest.mark.parametrize(

@@ -46,17 +46,20 @@ class Cloud:
         }
         self.admin = rest.sign_in(self.controller, ADMIN, self.site.password)
 
-    def project(self, role: str = "member") -> Project:
-        """A new project, with one user."""
-        name, password = f"project-{secrets.token_hex(4)}", secrets.token_hex(16)
+    def project(self) -> Project:
+        """A new project, with one member."""
+        name = f"project-{secrets.token_hex(4)}"
+        return self.user(
+            self.admin.keystone.create("projects", name=name, domain_id="default")["id"]
+        )
+
+    def user(self, project_id: str, role: str = "member") -> Project:
+        name, password = f"user-{secrets.token_hex(4)}", secrets.token_hex(16)
         keystone = self.admin.keystone
-        project = keystone.create("projects", name=name, domain_id="default")
         user = keystone.create("users", name=name, password=password, domain_id="default")
         [granted] = keystone.list("roles", f"name={role}")
-        keystone.request(
-            "PUT", f"projects/{project['id']}/users/{user['id']}/roles/{granted['id']}"
-        )
-        return rest.sign_in(self.controller, name, password)
+        keystone.request("PUT", f"projects/{project_id}/users/{user['id']}/roles/{granted['id']}")
+        return rest.sign_in(self.controller, name, password, project_id)
 
     def openstack(
         self, *arguments: str | Path, project: Project | None = None, stdin: str = ""

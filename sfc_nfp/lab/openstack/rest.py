@@ -11,6 +11,9 @@ from sfc_nfp.lab.namespace import LabError, Namespace
 from sfc_nfp.lab.openstack.site import ADDRESS, AUTH_URL, KEYSTONE_PORT, NEUTRON_PORT
 
 Resource = dict[str, Any]
+PAIRS, GROUPS, CHAINS = "sfc/port_pairs", "sfc/port_pair_groups", "sfc/port_chains"
+CLASSIFIERS, PROFILES, PLANS = "sfc/flow_classifiers", "sfc/vnf_profiles", "sfc/port_chain_plans"
+GRAPHS = "sfc/service_graphs"
 _TIMEOUT = 120
 
 
@@ -69,10 +72,11 @@ class Api:
 
 @dataclass(frozen=True, slots=True)
 class Project:
-    """A project, and a user of the same name who is signed in to it."""
+    """A project, and a user who is signed in to it."""
 
     id: str
     name: str
+    """The user's."""
     password: str
     keystone: Api
     neutron: Api
@@ -83,17 +87,22 @@ class Project:
             **{key: "" for key in os.environ if key.startswith("OS_")},
             "OS_AUTH_URL": AUTH_URL,
             "OS_USERNAME": self.name,
-            "OS_PROJECT_NAME": self.name,
+            "OS_PROJECT_ID": self.id,
             "OS_PASSWORD": self.password,
             "OS_USER_DOMAIN_ID": "default",
-            "OS_PROJECT_DOMAIN_ID": "default",
         }
 
 
-def sign_in(controller: Namespace, name: str, password: str) -> Project:
+def sign_in(controller: Namespace, name: str, password: str, project_id: str = "") -> Project:
+    """To that project, or else to the one that has the user's name."""
     named = {"name": name, "domain": {"id": "default"}}
     identity = {"methods": ["password"], "password": {"user": {**named, "password": password}}}
-    body = {"auth": {"identity": identity, "scope": {"project": named}}}
+    body = {
+        "auth": {
+            "identity": identity,
+            "scope": {"project": {"id": project_id} if project_id else named},
+        }
+    }
     response, answer = Api(controller, KEYSTONE_PORT, "/v3").exchange("POST", "auth/tokens", body)
     token = response.headers["X-Subject-Token"]
     return Project(

@@ -54,8 +54,8 @@ def chains(context: Context, ids: Iterable[str]) -> list[PortChain]:
 
 def unshared_ports(context: Context, pair: Mapping[str, Any]) -> None:
     """A returning packet is known by its port."""
-    ids = [pair["ingress"], pair["egress"]]
-    if len(pairs_with_ports(context, ids)) > 1:
+    query = _pairs_with_ports([pair["ingress"], pair["egress"]])
+    if len(_latest(context, query)) > 1:
         raise errors.SfcConflict(reason="A port can be in only one port pair")
 
 
@@ -79,7 +79,7 @@ def unambiguous(context: Context, chain: PortChain) -> None:
             | _Classifier.logical_destination_port.in_(ends)
         )
     )
-    claims = [each for row in context.session.execute(query) for each in _claims(row._mapping)]
+    claims = [each for row in _latest(context, query) for each in _claims(row._mapping)]
     conflict = flowclassifier_db.FlowClassifierDbPlugin.flowclassifier_conflict
     for ours in (each for each in claims if each["portchain_id"] == chain.id):
         if any(each["portchain_id"] != chain.id and conflict(ours, each) for each in claims):
@@ -90,15 +90,23 @@ def unambiguous(context: Context, chain: PortChain) -> None:
 
 
 def pairs_with_ports(context: Context, ids: list[str]) -> list[str]:
-    pair = sfc_db.PortPair
-    query = sa.select(pair.id).where(pair.ingress.in_(ids) | pair.egress.in_(ids))
-    return list(context.session.scalars(query))
+    return list(context.session.scalars(_pairs_with_ports(ids)))
 
 
 def classifiers_with_port(context: Context, port_id: str) -> list[str]:
     ends = (_Classifier.logical_source_port, _Classifier.logical_destination_port)
     query = sa.select(_Classifier.id).where(sa.or_(*(end == port_id for end in ends)))
     return list(context.session.scalars(query))
+
+
+def _pairs_with_ports(ids: list[str]) -> Any:
+    pair = sfc_db.PortPair
+    return sa.select(pair.id).where(pair.ingress.in_(ids) | pair.egress.in_(ids))
+
+
+def _latest(context: Context, query: Any) -> list[Any]:
+    """A plain read misses a rival request's rows. Of two that lock, Neutron runs one again."""
+    return list(context.session.execute(query.with_for_update(read=True)))
 
 
 def _claims(classifier: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:

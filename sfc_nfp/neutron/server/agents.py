@@ -32,9 +32,7 @@ def hint(context: Context, chain_ids: Collection[str] = (), groups: Collection[s
         if not chain_ids:
             return
         chain_ids = catalogue.graph_mates(context.session, chain_ids)
-        hosts = {
-            host for each in catalogue.chains(context.session, chain_ids) for host in each.hosts
-        }
+        hosts = catalogue.hosts(context.session, chain_ids)
     target = oslo_messaging.Target(topic=rpc.AGENT_TOPIC, version=rpc.RPC_VERSION, fanout=True)
     try:
         # With no limit on retries, the request would hang for as long as the bus is down.

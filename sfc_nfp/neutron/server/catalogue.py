@@ -30,7 +30,8 @@ from sfc_nfp.neutron.description import (
     PortChain,
     Profile,
 )
-from sfc_nfp.neutron.server import models
+from sfc_nfp.neutron.server import models, options
+from sfc_nfp.remote import keys
 
 Ids = Collection[str]
 
@@ -48,8 +49,13 @@ def group_name(group_id: str) -> str:
 
 def rows(session: Session, key: Any, values: Any) -> list[Any]:
     """The plain rows of `key`'s table in which it has one of the values."""
-    columns = (column for column in key.table.columns if column.name != "bundle")
+    columns = (_plain(column) for column in key.table.columns if column.name != "bundle")
     return list(session.execute(sa.select(*columns).where(key.in_(values))))
+
+
+def _plain(column: Any) -> Any:
+    """Under another driver, a reference may have been stored in upper case."""
+    return sa.func.lower(column).label(column.name) if column.foreign_keys else column
 
 
 def chains_with_ports(session: Session, port_ids: Any) -> set[str]:
@@ -74,6 +80,21 @@ def chains_on(session: Session, host: str) -> list[PortChain]:
     return [each for each in described if host in each.hosts]
 
 
+def hosts(session: Session, chain_ids: Ids) -> set[str]:
+    """All to which a port of those chains is bound, or being moved."""
+    pair = sfc_db.PortPair
+    ends = (_Classifier.logical_source_port, _Classifier.logical_destination_port)
+    steered = sa.select(*ends).join(_Steers).where(_Steers.portchain_id.in_(chain_ids))
+    visited = (
+        sa.select(pair.ingress, pair.egress)
+        .join(_Visits, pair.portpairgroup_id == _Visits.portpairgroup_id)
+        .where(_Visits.portchain_id.in_(chain_ids))
+    )
+    found = {port for both in session.execute(sa.union(steered, visited)) for port in both if port}
+    bound = sa.select(ml2.PortBinding.host).where(ml2.PortBinding.port_id.in_(found))
+    return set(session.scalars(bound)) - {""}
+
+
 def chains_with_groups(session: Session, ids: Ids) -> set[str]:
     return {each.portchain_id for each in rows(session, _Visits.portpairgroup_id, ids)}
 
@@ -88,7 +109,8 @@ def _graph_links(session: Session, ids: Ids) -> list[tuple[str, str]]:
     graphs = sa.select(link.service_graph_id).where(
         link.src_chain.in_(ids) | link.dst_chain.in_(ids)
     )
-    query = sa.select(link.src_chain, link.dst_chain).where(link.service_graph_id.in_(graphs))
+    query = sa.select(_plain(link.src_chain), _plain(link.dst_chain))
+    query = query.where(link.service_graph_id.in_(graphs))
     return sorted((above, below) for above, below in session.execute(query))
 
 
@@ -129,7 +151,9 @@ def _chains(session: Session, ids: Ids) -> Iterator[PortChain]:
     steers = rows(session, _Steers.portchain_id, ids)
     its_groups = groups(session, {each.portpairgroup_id for each in visits})
     its_classifiers = classifiers(session, {each.flowclassifier_id for each in steers})
-    visited = _by("portchain_id", sorted(visits, key=lambda each: each.position))
+    visited = _by(
+        "portchain_id", sorted(visits, key=lambda row: (row.position, row.portpairgroup_id))
+    )
     steered = _by("portchain_id", sorted(steers, key=lambda each: each.flowclassifier_id))
     parameters = _parameters(session, sfc_db.ChainParameter.chain_id, ids)
     plans = {
@@ -171,7 +195,11 @@ def groups(session: Session, ids: Ids) -> dict[str, Group]:
     visits = Counter(row.portpairgroup_id for row in rows(session, _Visits.portpairgroup_id, ids))
     profiles = {
         row.port_pair_group_id: Profile(
-            row.kind, row.authoritative, row.settings, row.bundle_digest, row.file_digests
+            row.kind,
+            row.authoritative,
+            keys.within(row.settings, options.limits()),
+            row.bundle_digest,
+            row.file_digests,
         )
         for row in rows(session, models.VnfProfile.port_pair_group_id, ids)
     }
@@ -254,9 +282,9 @@ def ports(session: Session, ids: Ids) -> dict[str, Port]:
     return {row.id: described(row) for row in found}
 
 
-def agents(session: Session, hosts: Ids) -> dict[str, Any]:
+def agents(session: Session, names: Ids) -> dict[str, Any]:
     """The Open vSwitch agents, by host."""
-    found = rows(session, agent.Agent.host, hosts)
+    found = rows(session, agent.Agent.host, names)
     return {row.host: row for row in found if row.agent_type == constants.AGENT_TYPE_OVS}
 
 

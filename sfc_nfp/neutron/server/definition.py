@@ -1,6 +1,7 @@
 """The API extension, in the form of neutron-lib's definitions."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from neutron_lib import exceptions
@@ -24,6 +25,8 @@ ACTION_MAP: dict[str, Any] = {}
 ACTION_STATUS: dict[str, Any] = {}
 
 _SHOWN = {"allow_post": False, "allow_put": False, "is_visible": True}
+_LARGE = _SHOWN | {"default": None}
+"""With a default, it is not read for the check of policy that comes before a PUT."""
 _SET = _SHOWN | {"allow_put": True}
 _GIVEN = _SET | {"allow_post": True}
 _FIXED = _SHOWN | {"allow_post": True}
@@ -44,6 +47,13 @@ def storable(text: object) -> object:
     return text
 
 
+def lower_case(ids: object) -> object:
+    """The database finds an id in either case, and then stores the reference as it was given."""
+    if isinstance(ids, list):
+        return [each.lower() if isinstance(each, str) else each for each in ids]
+    return ids.lower() if isinstance(ids, str) else ids
+
+
 def _text(longest: int) -> dict[str, Any]:
     return {"validate": {"type:string": longest}, "convert_to": storable}
 
@@ -56,7 +66,9 @@ RESOURCE_ATTRIBUTE_MAP: dict[str, dict[str, Any]] = {
         "project_id": _FIXED | _PROJECT,
         "name": _GIVEN | _LISTED | _text(constants.NAME_FIELD_SIZE) | {"default": ""},
         "description": _GIVEN | _text(constants.DESCRIPTION_FIELD_SIZE) | {"default": ""},
-        "port_pair_group_id": _FIXED | _LISTED | {"validate": {"type:uuid": None}},
+        "port_pair_group_id": _FIXED
+        | _LISTED
+        | {"validate": {"type:uuid": None}, "convert_to": lower_case},
         "kind": _GIVEN
         | _LISTED
         | {"default": "opaque", "validate": {"type:values": [*formats.KINDS, *ROLES]}},
@@ -73,12 +85,21 @@ RESOURCE_ATTRIBUTE_MAP: dict[str, dict[str, Any]] = {
         "reason": _SHOWN,
         "revision": _SHOWN,
         "moves": _SET | {"default": None},
-        "shadow": _SET | _FLAG,
+        "shadow": _SET | _FLAG | {"enforce_policy": True},
         "speculate": _SET | _FLAG,
         "reorder": _SET | _FLAG,
+        "move_nat": _SET | _FLAG,
         "arrival_rate": _SET | {"default": None},
-        "plan": _SHOWN,
-        "sizing": _SHOWN,
-        "counters": _SHOWN,
+        "plan": _LARGE,
+        "sizing": _LARGE,
+        "counters": _LARGE,
+        "alerts": _LARGE,
     },
 }
+
+
+def check_filters(collection: str, filters: Iterable[str]) -> None:
+    """Neutron leaves this to networking-sfc's plug-in, which ignores what it does not know."""
+    known = [key for key, its in RESOURCE_ATTRIBUTE_MAP[collection].items() if "is_filter" in its]
+    if not set(filters) <= {*known, "tenant_id"}:
+        raise exceptions.InvalidInput(error_message=f"the filters are {', '.join(known)}")

@@ -2,6 +2,7 @@
 
 from oslo_config import cfg
 
+from sfc_nfp.remote.keys import Limits
 from sfc_nfp.settings import GROUP
 
 
@@ -9,10 +10,11 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     """The `oslo.config.opts` entry point."""
     limits = (
         ("profile_max_size", 16, "MiB of rule files in one VNF profile."),
+        ("profile_checks", 2, "How many of a project's VNF profiles a controller reads at once."),
         ("profile_check_seconds", 30, "Seconds in which a VNF profile's rule files must be read."),
         ("profile_check_memory", 1024, "MiB of memory in which they must be read."),
-        ("profile_max_connections", 262_144, "The largest conntrack.size in a VNF profile."),
-        ("profile_max_lag", 1024, "The largest max_lag in a VNF profile."),
+        ("profile_max_connections", 262_144, "The largest conntrack.size of a function."),
+        ("profile_max_lag", 1024, "The largest max_lag of a function."),
     )
     quota = cfg.IntOpt(
         "quota_vnf_profile",
@@ -28,3 +30,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
 def register() -> None:
     for group, options in list_opts():
         cfg.CONF.register_opts(options, group)
+
+
+def limits() -> Limits:
+    return Limits(cfg.CONF.sfc_nfp.profile_max_connections, cfg.CONF.sfc_nfp.profile_max_lag)

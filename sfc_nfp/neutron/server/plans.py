@@ -1,10 +1,12 @@
 """/sfc/port_chain_plans. Each port chain has one, under the chain's own id."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any
 
 import msgspec
+import sqlalchemy as sa
 from networking_sfc.db import sfc_db
 from neutron.agent.common import utils as agent_utils
 from neutron_lib import exceptions
@@ -17,7 +19,7 @@ from oslo_utils import timeutils
 from nfp_analyzer.plan import Move
 from sfc_nfp.neutron import rpc, standing
 from sfc_nfp.neutron.description import Report
-from sfc_nfp.neutron.server import agents, catalogue, errors, models
+from sfc_nfp.neutron.server import agents, catalogue, definition, errors, models
 from sfc_nfp.neutron.server.profiles import Fields, Resource
 
 _MOVES = [move.value for move in Move]
@@ -31,7 +33,7 @@ class Plans:
 
     @db_api.CONTEXT_READER
     def get_port_chain_plan(self, context: Context, id: str, fields: Fields = None) -> Resource:
-        [shown] = _shown(context, [self._get_port_chain(context, id)])
+        [shown] = _shown(context, [self._get_port_chain(context, id)], fields)
         return db_utils.resource_fields(shown, fields)
 
     @db_api.CONTEXT_READER
@@ -39,13 +41,12 @@ class Plans:
         self, context: Context, filters: Resource | None = None, fields: Fields = None
     ) -> list[Resource]:
         filters = filters or {}
-        own = {
-            key: filters[key] for key in filters.keys() & {"id", "name", "project_id", "tenant_id"}
-        }
+        definition.check_filters("port_chain_plans", filters)
+        own = {key: value for key, value in filters.items() if key != "state"}
         chains = model_query.get_collection_query(context, sfc_db.PortChain, own).all()
         return [
             db_utils.resource_fields(each, fields)
-            for each in _shown(context, chains)
+            for each in _shown(context, chains, fields)
             if "state" not in filters or each["state"] in filters["state"]
         ]
 
@@ -81,7 +82,16 @@ def _checked(given: Resource) -> Resource:
     return given
 
 
-def _shown(context: Context, found: list[Any]) -> list[Resource]:
+def _reports(session: Any, chain_ids: Collection[str], fields: Fields) -> list[Any]:
+    """Of the parts that may be large, only those that are asked for leave the database."""
+    stored = models.Report
+    asked = (each for each in standing.PARTS if not fields or each in fields)
+    parts = (stored.report[key].label(key) for key in ("revision", "state", "reason", *asked))
+    query = sa.select(stored.port_chain_id, stored.host, stored.reported_at, *parts)
+    return list(session.execute(query.where(stored.port_chain_id.in_(chain_ids))))
+
+
+def _shown(context: Context, found: list[Any], fields: Fields) -> list[Resource]:
     session, named = context.session, {each.id: each.name or "" for each in found}
     chains = catalogue.chains(session, named)
     group_ids = {group.id for each in chains for group in each.groups}
@@ -94,8 +104,9 @@ def _shown(context: Context, found: list[Any]) -> list[Resource]:
         if not agent_utils.is_agent_down(row.heartbeat_timestamp)
     }
     reports, stale = defaultdict[str, dict[str, Report]](dict), defaultdict[str, set[str]](set)
-    for row in catalogue.rows(session, models.Report.port_chain_id, named):
-        reports[row.port_chain_id][row.host] = msgspec.convert(row.report, Report)
+    for row in _reports(session, named, fields):
+        said = {"chain_id": row.port_chain_id, **row._mapping}
+        reports[row.port_chain_id][row.host] = msgspec.convert(said, Report)
         if timeutils.is_older_than(row.reported_at, 3 * rpc.REPORT_INTERVAL):
             stale[row.port_chain_id].add(row.host)
     return [

@@ -3,7 +3,6 @@
 from typing import Any
 
 from networking_sfc.services.flowclassifier import plugin as stock_classifier
-from networking_sfc.services.sfc import plugin as stock_sfc
 from neutron.api import extensions as neutron_extensions
 from neutron_lib import exceptions
 from neutron_lib import rpc as neutron_rpc
@@ -13,6 +12,7 @@ from oslo_config import cfg
 
 from sfc_nfp.neutron import rpc
 from sfc_nfp.neutron.server import admission, agents, catalogue, definition, extensions, options
+from sfc_nfp.neutron.server.mended import Mended
 from sfc_nfp.neutron.server.plans import Plans
 from sfc_nfp.neutron.server.profiles import Profiles
 
@@ -36,11 +36,8 @@ class FlowClassifierPlugin(stock_classifier.FlowClassifierPlugin):
 
 
 @registry.has_registry_receivers
-class SfcPlugin(Profiles, Plans, stock_sfc.SfcPlugin):
-    supported_extension_aliases = (
-        *stock_sfc.SfcPlugin.supported_extension_aliases,
-        definition.ALIAS,
-    )
+class SfcPlugin(Profiles, Plans, Mended):
+    supported_extension_aliases = (*Mended.supported_extension_aliases, definition.ALIAS)
 
     def __init__(self) -> None:
         options.register()

@@ -25,6 +25,12 @@ _RULES = (
     ("delete_vnf_profile", _WRITE, _PROFILES, "Delete a VNF profile"),
     ("get_port_chain_plan", _READ, _PLANS, "Read the plans of port chains"),
     ("update_port_chain_plan", _WRITE, _PLANS, "Set how a port chain is planned"),
+    (
+        "update_port_chain_plan:shadow",
+        _WRITE,
+        _PLANS,
+        "Start or end a plan's trial, which runs a process on a compute host",
+    ),
 )
 
 

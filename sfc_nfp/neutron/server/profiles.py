@@ -1,9 +1,5 @@
 """/sfc/vnf_profiles."""
 
-import hashlib
-import json
-from collections.abc import Mapping
-from threading import BoundedSemaphore
 from typing import Any
 
 from networking_sfc.db import sfc_db
@@ -12,28 +8,21 @@ from neutron_lib.context import Context
 from neutron_lib.db import api as db_api
 from neutron_lib.db import model_query
 from neutron_lib.db import utils as db_utils
-from oslo_config import cfg
 from oslo_utils import uuidutils
 
-from nfp_analyzer.errors import InputError
-from sfc_nfp.neutron import description, profile, support
-from sfc_nfp.neutron.server import admission, agents, catalogue, errors
+from sfc_nfp.neutron import support
+from sfc_nfp.neutron.server import admission, agents, catalogue, checks, definition, errors
 from sfc_nfp.neutron.server.models import VnfProfile
-from sfc_nfp.remote import bundle, confine, keys
+from sfc_nfp.remote import bundle
 
 Resource = dict[str, Any]
 Fields = list[str] | None
 
-MAX_SETTINGS = 1 << 16
-"""Characters, as JSON."""
 _BEHAVIOUR = ("kind", "settings", "files")
 _SHOWN = (
     *("id", "project_id", "name", "description", "port_pair_group_id"),
     *("kind", "authoritative", "settings", "file_digests"),
 )
-_FILTERS = ("id", "project_id", "tenant_id", "name", "port_pair_group_id", "kind", "authoritative")
-_checks = BoundedSemaphore(2)
-"""Bounds the processes, and so the memory, that one API worker's checks take."""
 
 
 class Profiles:
@@ -48,7 +37,8 @@ class Profiles:
             policy.enforce(context, "create_vnf_profile:authoritative", {"project_id": project_id})
         with db_api.CONTEXT_READER.using(context):
             tap = self._vacant_group(context, project_id, group_id).tap_enabled
-        columns = {key: given[key] for key in _SHOWN if key in given} | _checked(given, tap)
+        columns = {key: given[key] for key in _SHOWN if key in given}
+        columns |= checks.columns(project_id, given, tap)
         with db_api.CONTEXT_WRITER.using(context):
             self._vacant_group(context, project_id, group_id)
             row = VnfProfile(id=uuidutils.generate_uuid(), **columns)
@@ -61,16 +51,18 @@ class Profiles:
     def update_vnf_profile(self, context: Context, id: str, vnf_profile: Resource) -> Resource:
         given = vnf_profile["vnf_profile"]
         with db_api.CONTEXT_READER.using(context):
-            before = _shown(_row(context, id), [*_SHOWN, "files"])
+            with_files = not given.keys().isdisjoint(_BEHAVIOUR)
+            before = _shown(_row(context, id), [*_SHOWN, *["files"] * with_files])
             tap = self._get_port_pair_group(context, before["port_pair_group_id"]).tap_enabled
         after = before | given
-        behaves_otherwise = any(before[key] != after[key] for key in _BEHAVIOUR)
+        behaves_otherwise = any(before[key] != given[key] for key in given.keys() & _BEHAVIOUR)
         if after["authoritative"] and (behaves_otherwise or not before["authoritative"]):
             target = {"project_id": before["project_id"]}
             policy.enforce(context, "update_vnf_profile:authoritative", target)
-        columns = {key: given[key] for key in _SHOWN if key in given}
+        # Settings that only seem the same, as 1 and true do, are not stored unread.
+        columns = {key: given[key] for key in _SHOWN if key in given and key != "settings"}
         if behaves_otherwise:
-            columns |= _checked(after, tap)
+            columns |= checks.columns(before["project_id"], after, tap)
         with db_api.CONTEXT_WRITER.using(context):
             row = _row(context, id, lock=True)
             # What was checked, and allowed by policy, is this change to the profile as it was.
@@ -98,7 +90,7 @@ class Profiles:
     def get_vnf_profiles(
         self, context: Context, filters: Resource | None = None, fields: Fields = None
     ) -> list[Resource]:
-        filters = {key: value for key, value in (filters or {}).items() if key in _FILTERS}
+        definition.check_filters("vnf_profiles", filters or ())
         fields = fields and [each for each in fields if each != "files"]
         return model_query.get_collection(context, VnfProfile, _shown, filters, fields)
 
@@ -132,31 +124,3 @@ def _admit(context: Context, group_id: str) -> None:
     context.session.flush()
     admission.refuse(support.against_group(catalogue.groups(context.session, [group_id])[group_id]))
     admission.chains(context, catalogue.chains_with_groups(context.session, [group_id]))
-
-
-def _checked(given: Mapping[str, Any], tap: bool) -> Resource:
-    """The columns for a profile's settings and files. It is slow: hold no transaction open."""
-    options, files = cfg.CONF.sfc_nfp, given["files"]
-    try:
-        if len(json.dumps(given["settings"])) > MAX_SETTINGS:
-            raise InputError(f"the settings take more than {MAX_SETTINGS} characters")
-        packed = bundle.pack(files, options.profile_max_size << 20)
-        settings = keys.check_settings(given["settings"], files)
-        with _checks:
-            confine.call(
-                profile.read,
-                description.Profile(given["kind"], True, settings, "", files),
-                tap,
-                keys.Limits(options.profile_max_connections, options.profile_max_lag),
-                seconds=options.profile_check_seconds,
-                memory=options.profile_check_memory,
-            )
-    except InputError as error:
-        raise errors.VnfProfileInvalid(reason=str(error)) from None
-    digests = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in files.items()}
-    return {
-        "settings": settings,
-        "file_digests": digests,
-        "bundle_digest": description.digest(digests),
-        "bundle": packed,
-    }
