@@ -1,7 +1,7 @@
 """A chain file once it is read: the policy to plan, and what binds it to a switch or the lab."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nfp_analyzer.errors import Origin
@@ -52,6 +52,21 @@ class Refresh:
 
 
 @dataclass(frozen=True, slots=True)
+class Scale:
+    """How the supervisor adds instances to those that are listed. Times are in seconds."""
+
+    origin: Origin
+    most: int
+    command: tuple[str, ...] = ()
+    url: str = ""
+    wait: float | None = None
+    """The mean wait in an instance's queue to stay within. By default one service time."""
+    every: float = 5
+    calm: float = 120
+    timeout: float = 300
+
+
+@dataclass(frozen=True, slots=True)
 class Deployment:
     """What a chain file says of a function that the analyzer has no use for."""
 
@@ -69,6 +84,7 @@ class Deployment:
     """Of its service time: the variance over the squared mean."""
     sources: tuple[Path, ...] = ()
     """Every file that was read for it, included ones too."""
+    scale: Scale | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +100,15 @@ class Chain:
     """All that loading it read, from which it can be loaded again."""
     ends: Mapping[str, str] = field(default_factory=dict)
     """The port of each end of a graph. `ports` has those of the first on each side."""
+
+    def having(self, deployments: Mapping[str, Deployment]) -> "Chain":
+        """The chain with other instances."""
+        functions = tuple(
+            replace(each, instances=len(deployments[each.name].instances))
+            for each in self.policy.functions
+        )
+        policy = replace(self.policy, functions=functions)
+        return replace(self, policy=policy, deployments=deployments)
 
     @property
     def digest(self) -> str:

@@ -6,6 +6,7 @@ address 52:54:00:12:34:56 into a number in base 60.
 
 import math
 import re
+import shlex
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -104,6 +105,18 @@ class Value:
         if not low <= number <= high:
             raise self.expected(what)
         return number
+
+    def command(self) -> tuple[str, ...]:
+        """A list of words, or one text that is split as a shell would."""
+        words = [item.matching(r"[^\0]+", "a command") for item in self.items()]
+        if not self.is_list:
+            try:
+                words = shlex.split(words[0])
+            except ValueError as error:
+                raise self.error(str(error).lower()) from error
+        if not words:
+            raise self.error("the command is empty")
+        return tuple(words)
 
     def items(self) -> "list[Value]":
         """The items of a list. Anything else stands for a list of one."""

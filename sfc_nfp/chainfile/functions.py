@@ -2,7 +2,6 @@
 
 import math
 import re
-import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from nfp_analyzer.function import DEFAULT_MAX_LAG, Function, Mode, Sides
 from sfc_nfp.chain import Conntrack, Deployment, Refresh
 from sfc_nfp.chainfile.document import Value
 from sfc_nfp.chainfile.edges import read_host, read_outputs
+from sfc_nfp.chainfile.scale import read_scale, refuse_changing_macs
 from sfc_nfp.chainfile.traffic import FOOTPRINT_KEYS, read_footprint, read_matches
 from sfc_nfp.chainfile.wiring import read_instances, read_sides
 from sfc_nfp.openflow.timeouts import TIMEOUTS
@@ -26,7 +26,7 @@ KEYS = (
     *("name", "kind", "rules", "config", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
     *("mode", "interfaces", "ports", "instances", "authoritative", "best_effort", "max_lag"),
     *("service_rate", "latency", "log", "conntrack", "lab", "refresh", "on_failure"),
-    *("workers", "variability", "readdressed", "spread_by", "outputs", "host"),
+    *("workers", "variability", "scale", "readdressed", "spread_by", "outputs", "host"),
 )
 _SPREAD_FIELDS = [f"{at}_{end}" for at in ("eth", "ip", "tcp", "udp") for end in ("src", "dst")]
 _ROUTED_KINDS = (
@@ -61,6 +61,8 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
             keys["variability"].number(0, 1000, "squared means") if "variability" in keys else 1.0
         ),
     )
+    if "scale" in keys:
+        deployment = replace(deployment, scale=read_scale(keys, len(deployment.instances)))
 
     behaviour = None
     if paths:
@@ -112,6 +114,8 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
             f"{name} is routed: its neighbours send frames to its MAC, so nothing past it would "
             "take them; give it a standby instance"
         )
+    if deployment.scale:
+        refuse_changing_macs(keys["scale"], function)
     return function, deployment
 
 
@@ -197,20 +201,8 @@ def _refresh(value: Value, kind: str) -> Refresh:
     max_age = keys["max_age"].integer(1, 65_535) if "max_age" in keys else math.ceil(3 * every)
     if max_age <= every:
         raise keys["max_age"].error(f"it must be longer than `every`, which is {every:g}")
-    return Refresh(_command(keys["command"]), every, max_age)
+    return Refresh(keys["command"].command(), every, max_age)
 
 
 def _lab_command(value: Value) -> tuple[str, ...]:
-    return _command(value.mapping(("command",), required=("command",))["command"])
-
-
-def _command(command: Value) -> tuple[str, ...]:
-    words = [item.matching(r"[^\0]+", "a command") for item in command.items()]
-    if not command.is_list:
-        try:
-            words = shlex.split(words[0])
-        except ValueError as error:
-            raise command.error(str(error).lower()) from error
-    if not words:
-        raise command.error("the command is empty")
-    return tuple(words)
+    return value.mapping(("command",), required=("command",))["command"].command()

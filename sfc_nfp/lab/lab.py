@@ -10,7 +10,8 @@ from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction, Family
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.plan import Host, Move
-from sfc_nfp.chain import Chain
+from sfc_nfp.chain import Chain, Ports
+from sfc_nfp.chain import Instance as Listed
 from sfc_nfp.lab import endpoints, network, wiring
 from sfc_nfp.lab.ids import Alert, Engine, engine_named
 from sfc_nfp.lab.instance import Instance
@@ -126,6 +127,27 @@ class Lab:
         self._applied = chain
         self.vswitch.drop_cached_flows()
         return change
+
+    def add_instance(self, stack: ExitStack, name: str, ports: Ports) -> Instance:
+        """Start one more of a function, until `stack` closes. The program is left as it is."""
+        [function] = (each for each in self.chain.policy.functions if each.name == name)
+        deployment = replace(self.chain.deployments[name], instances=(Listed(ports),))
+        namespace = stack.enter_context(Namespace(ports.ingress))
+        folder = self.vswitch.folder / f"function-{ports.ingress}"
+        added = Instance(function, deployment, 0, namespace, folder)
+        self.vswitch.connect(added.cables())
+        for cable in added.cables():
+            stack.callback(self.vswitch.unplug, cable.port)
+        self.instances[name].append(added)
+        stack.callback(self.instances[name].remove, added)
+        added.launch(self.vswitch, engine_named(self._ids) if added.runs_ids else None)
+        if function.mode is Mode.ROUTED:
+            self._routed_for = None
+            self._route((self._applied or self.chain).policy.functions)
+        if added.program:
+            added.program.launch(self.server.address())
+        added.wait_ready(self.vswitch)
+        return added
 
     def reset(self) -> None:
         """Forget every connection, in the functions and in the switch, and every alert."""

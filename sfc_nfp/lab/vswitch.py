@@ -4,8 +4,9 @@ import json
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 from nfp_analyzer.errors import InputError
@@ -80,6 +81,7 @@ class VSwitch:
         self._program = str(folder / "ovs-vswitchd")
         os.symlink(require("ovs-vswitchd-dpdk", DPDK_FOLDER), self._program)
         self._veths: dict[str, str] = {}
+        self._names = (f"port{number}" for number in count())
         # RUNTIME_DIRECTORY keeps DPDK's files out of /var/run.
         places = ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR", "RUNTIME_DIRECTORY")
         self._environment = dict.fromkeys(places, str(folder))
@@ -90,7 +92,7 @@ class VSwitch:
         commands: list[str] = []
         for cable in cables:
             offloads = cable.port in self.options.tso_ports
-            veth = self._veths[cable.port] = cable.port if offloads else f"port{len(self._veths)}"
+            veth = self._veths[cable.port] = cable.port if offloads else next(self._names)
             self._make_veth(veth, cable, offloads)
             commands += ["--", "add-port", BRIDGE, cable.port]
             if not offloads:
@@ -102,6 +104,11 @@ class VSwitch:
             error = self.switch.vsctl("get", "Interface", cable.port, "error").strip()
             if error != "[]":
                 raise LabError(f"the lab's switch refused port {cable.port}: {error}")
+
+    def unplug(self, port: str) -> None:
+        self.switch.vsctl("--if-exists", "del-port", port)
+        with suppress(LabError):  # It goes by itself when the other end's namespace does.
+            self.namespace.ip([f"link delete {self._veths.pop(port)}"])
 
     def ofport(self, port: str) -> int:
         return int(self.switch.vsctl("get", "Interface", port, "ofport"))

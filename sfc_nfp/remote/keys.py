@@ -20,7 +20,7 @@ SETTINGS = (
     *("service_rate", "latency", "workers", "variability"),
 )
 """A new key of the chain file stays out of the APIs until it is listed here."""
-LOCAL_KEYS = ("log", "lab", "refresh")
+LOCAL_KEYS = ("log", "lab", "refresh", "scale")
 """These name a path or a command."""
 PLACING_KEYS = ("name", "ports", "instances")
 """Each front end has its own way to say these, as it has for `kind` and `authoritative`."""

@@ -68,6 +68,11 @@ def need(station: Station, load: Load, targets: Targets) -> Need:
     return Need(station, load, dispatch, sizing, instances)
 
 
+def instances_for(station: Station, rate: float, wait: float | None) -> int | None:
+    """How many of equal weight keep the mean wait within `wait`. None: too many."""
+    return fewest_pools(load_of(station, rate), dispatch_of(station), station.workers, wait)
+
+
 @dataclass(frozen=True, slots=True)
 class Queues:
     """What one port should have."""

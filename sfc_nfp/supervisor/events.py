@@ -7,7 +7,7 @@ from collections import Counter
 from sfc_nfp.switch.history import History
 
 LOG = logging.getLogger("sfc_nfp.supervisor")
-_ORDINARY = ("apply", "reload", "refresh", "return", "recovery", "follow")
+_ORDINARY = ("apply", "reload", "refresh", "return", "recovery", "follow", "scale")
 
 
 class Events:

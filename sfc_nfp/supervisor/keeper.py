@@ -19,6 +19,7 @@ from sfc_nfp.supervisor import files
 from sfc_nfp.supervisor.events import Events
 from sfc_nfp.supervisor.monitor import Watch
 from sfc_nfp.supervisor.refresh import Reader, Reading, refuse_shared_files, with_outputs
+from sfc_nfp.supervisor.scaler import Charge, Scaler
 from sfc_nfp.switch import bridge, lease, logger, rollback
 from sfc_nfp.switch.apply import Change, apply
 from sfc_nfp.switch.client import Switch
@@ -85,6 +86,7 @@ class Keeper:
         self._leases: dict[str, tuple[float, float]] = {}
         """When each one's rules were read, and when it ends."""
         self._refused: dict[str, bytes] = {}
+        self._scalers: dict[str, Scaler] = {}
         self.edition = self._prepare(chain, {})
 
     def begin(self, change: Change) -> None:
@@ -100,6 +102,11 @@ class Keeper:
         self._around.events.tell(self.name, "recovery", text)
 
     def close(self) -> None:
+        self._let_go()
+        for scaler in self._scalers.values():
+            scaler.close()
+
+    def _let_go(self) -> None:
         self.watch = None
         for reader in self.edition.readers.values():
             reader.stop()
@@ -118,6 +125,7 @@ class Keeper:
                 self._finish_draining()
                 with self._reporting("logger"):
                     logger.start(self._around.switch, self.watch.record)
+            self._scale()
 
     def superseded(self) -> bool:
         """An operator has applied, rolled back or deleted the chain since."""
@@ -142,7 +150,7 @@ class Keeper:
             return
         latest = history.latest(self.name)
         if latest and latest.deleted and self.watch:
-            self.close()
+            self._let_go()
             self.problems, self.draining = {}, {}
             self._around.events.tell(self.name, "follow", "it was deleted", noted=True)
         elif latest and latest.version and not latest.deleted:
@@ -249,6 +257,21 @@ class Keeper:
         if due and not self._waits("hand-back"):
             with self._reporting("hand-back"):
                 self._apply(self.edition)
+
+    def _scale(self) -> None:
+        around, deployments = self._around, self.edition.live.deployments
+        scaled = [name for name, each in deployments.items() if each.scale]
+        for name in self._scalers.keys() - scaled:
+            self._scalers.pop(name).close()
+            self._solved(f"scaling of {name}")
+        # Applying again would undo an operator's version that cannot be followed.
+        for name in scaled if "follow" not in self.problems else ():
+            if name not in self._scalers:
+                self._scalers[name] = Scaler(around.switch, around.events, self.name, name)
+            record = self.watch.record if self.watch else None
+            charge = Charge(self.edition.live, record, lambda: self._apply(self.edition).record)
+            with self._reporting(f"scaling of {name}"):
+                self._scalers[name].tend(charge)
 
     def _prepare(self, chain: Chain, readers: Mapping[str, Reader]) -> Edition:
         """A function whose command fails has its files' rules, and no lease."""

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -67,10 +67,18 @@ def essence(kind: str, output: bytes) -> bytes:
 
 def run(refresh: Refresh, folder: Path, stop: threading.Event) -> bytes:
     """The command's output. After `max_age` it would be too old to use."""
-    name, pipe = refresh.command[0], subprocess.PIPE
+    output = execute(refresh.command, folder, refresh.max_age, stop)
+    if not output.strip():
+        raise InputError(f"{refresh.command[0]} wrote nothing")
+    return output
+
+
+def execute(command: Sequence[str], folder: Path, seconds: float, stop: threading.Event) -> bytes:
+    """Its output. It is killed if it takes longer, or on `stop`."""
+    name, pipe = command[0], subprocess.PIPE
     try:
         child = subprocess.Popen(
-            refresh.command,
+            command,
             stdin=subprocess.DEVNULL,
             stdout=pipe,
             stderr=pipe,
@@ -79,7 +87,7 @@ def run(refresh: Refresh, folder: Path, stop: threading.Event) -> bytes:
         )
     except OSError as error:
         raise InputError(f"cannot run {name}: {error.strerror}") from error
-    deadline = time.monotonic() + refresh.max_age
+    deadline = time.monotonic() + seconds
     output, errors = bytearray(), bytearray()
     with child, selectors.DefaultSelector() as selector:
         assert child.stdout and child.stderr
@@ -88,7 +96,7 @@ def run(refresh: Refresh, folder: Path, stop: threading.Event) -> bytes:
         try:
             while selector.get_map() or child.poll() is None:
                 if time.monotonic() > deadline or stop.is_set():
-                    raise InputError(f"{name} did not end within {refresh.max_age} s")
+                    raise InputError(f"{name} did not end within {seconds:g} s")
                 for key, _ in selector.select(0.1 if selector.get_map() else 0.002):
                     if data := os.read(key.fd, 1 << 16):
                         key.data.extend(data)
@@ -104,8 +112,6 @@ def run(refresh: Refresh, folder: Path, stop: threading.Event) -> bytes:
     if child.returncode:
         said = " ".join(errors.decode(errors="replace").split())
         raise InputError(f"{name} ended with status {child.returncode}{': ' * bool(said)}{said}")
-    if not output.strip():
-        raise InputError(f"{name} wrote nothing")
     return bytes(output)
 
 

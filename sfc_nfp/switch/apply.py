@@ -28,6 +28,7 @@ from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.describe import describe
 from sfc_nfp.switch.flows import Difference
+from sfc_nfp.switch.launched import with_launched
 from sfc_nfp.switch.lock import only_writer
 from sfc_nfp.switch.record import Record
 from sfc_nfp.switch.update import Update, leftover_commands
@@ -197,7 +198,8 @@ def _updates(request: _Request, found: Bridge, chains: Iterable[Chain]) -> Itera
     planner = handover.Planner(switch, found, request.force, request.explain)
     ring = found.ports.get(PORT)
     obstacle = cache(partial(control.obstacle, switch, ring.number if ring else None))
-    for chain in chains:
+    for listed in chains:
+        chain = with_launched(listed, found, force=request.force)
         old = found.records.get(chain.policy.name)
         slots = allocate.slots(chain, old)
         bindings = occupancy.bind(chain, slots)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from sfc_nfp.openflow.program import Port
@@ -33,6 +33,7 @@ class Bridge:
     """Of the chains whose last update has not ended."""
     ids_elsewhere: frozenset[int]
     """Of the chains on other bridges, which share the conntrack zones."""
+    external_ids: Mapping[str, str] = field(default_factory=dict)
 
 
 def read(switch: Switch) -> Bridge:
@@ -64,6 +65,7 @@ def read(switch: Switch) -> Bridge:
             for key, text in _entries(row, LEFTOVER_PREFIX)
         },
         frozenset(r.id for other in bridges if other is not row for r in _Records(other).values()),
+        dict(row["external_ids"][1]),
     )
 
 

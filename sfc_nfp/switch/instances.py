@@ -17,8 +17,9 @@ from sfc_nfp.openflow.pipeline import ID_MASK, INSTANCE, LONGEST_TIMEOUT, Counte
 from sfc_nfp.openflow.probe import FRAME
 from sfc_nfp.openflow.program import ABSENT
 from sfc_nfp.openflow.steering import Pin
-from sfc_nfp.switch import probe
+from sfc_nfp.switch import launched, probe
 from sfc_nfp.switch.client import Switch, SwitchError
+from sfc_nfp.switch.launched import Launched, Phase
 from sfc_nfp.switch.record import KEY_PREFIX, FunctionRecord, Record, decode
 
 _KEY_PREFIX = "sfc-nfp-instances-"
@@ -32,15 +33,17 @@ _CLOSED = re.compile(r"(state_(orig|reply)=(FIN_WAIT_2|TIME_WAIT)\b,?){2}")
 
 @dataclass(frozen=True, slots=True)
 class State:
-    """The two are set apart, so that an instance that recovers stays drained."""
+    """These are set apart, so that an instance that recovers stays drained."""
 
     drained: bool = False
     """The operator's word: it gets no new connections."""
     down: bool = False
     """The supervisor's word, or the bridge has lost its ports: it gets nothing."""
+    idle: Phase | None = None
+    """It was launched, and is in a phase in which it gets no new connections."""
 
     def __str__(self) -> str:
-        return "down" if self.down else "draining" if self.drained else "up"
+        return "down" if self.down else "draining" if self.drained else str(self.idle or "up")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,21 +61,19 @@ def states(switch: Switch, chain: str) -> dict[str, State]:
 
 def all_states(switch: Switch, records: Iterable[Record]) -> dict[str, State]:
     """Of these chains' instances, by name, in one request."""
-    entries = _external_ids(switch)
+    entries = external_ids(switch)
     each = (_in_effect(record, _stored(record, entries)) for record in records)
     return {name: state for found in each for name, state in found.items()}
 
 
+def sent(switch: Switch, record: Record, function: str) -> int:
+    """The packets that have gone to any of its instances."""
+    return _packets(switch, record)[record.functions[function].slot, None]
+
+
 def loads(switch: Switch, record: Record) -> dict[str, Load]:
     """Of all the chain's instances, by name. This lists connections, so it is not quick."""
-    packets: Tally[tuple[int, int | None]] = Tally()
-    for flow in _FLOW.finditer(switch.ofctl("dump-flows", pipeline.written_cookies(record.id))):
-        _, slot, counter = pipeline.read_cookie(int(flow["cookie"], 16))
-        if counter in (Counter.VISITED, Counter.MIRRORED, Counter.JOINED):
-            packets[slot, None] += int(flow["packets"])
-        chosen = int(flow["chosen"] or "0", 16)
-        if int(flow["table"]) == Table.DELIVER and not chosen & Errand.PROXY:
-            packets[slot, chosen & ID_MASK] += int(flow["packets"])
+    packets = _packets(switch, record)
     functions = record.functions.values()
     found = {each.instances[0].name: Load(packets[each.slot, None], None) for each in functions}
     for function in _several(record):
@@ -122,7 +123,7 @@ def held(
         yield {}
         return
     with _locked(switch):
-        entries = _external_ids(switch)
+        entries = external_ids(switch)
         kept = [(new, _stored(new, entries)) for _, new in updates]
         switch.bundle(line for old, new in updates if old for line in _adoptions(old, new))
         yield {n: group for record, stored in kept for n, group in _groups(record, stored).items()}
@@ -132,8 +133,31 @@ def held(
             _store(switch, {record.name: stored for record, stored in kept})
 
 
+def note_launched(switch: Switch, chain: str, changes: Mapping[str, Launched | None]) -> None:
+    """Add, change or remove launched instances by name, and have the groups follow their phases."""
+    with _locked(switch):
+        entries, key = external_ids(switch), launched.KEY_PREFIX + chain
+        known = {**{each.name: each for each in launched.decode(entries, chain)}, **changes}
+        _write(switch, {key: launched.encode(filter(None, known.values()))})
+        if KEY_PREFIX + chain in entries:
+            _change(switch, *_read(switch, chain))
+
+
 def forget(switch: Switch, chain: str) -> None:
     _store(switch, {chain: {}})
+
+
+def _packets(switch: Switch, record: Record) -> Tally[tuple[int, int | None]]:
+    """By slot and instance. None stands for all of a slot's."""
+    packets: Tally[tuple[int, int | None]] = Tally()
+    for flow in _FLOW.finditer(switch.ofctl("dump-flows", pipeline.written_cookies(record.id))):
+        _, slot, counter = pipeline.read_cookie(int(flow["cookie"], 16))
+        if counter in (Counter.VISITED, Counter.MIRRORED, Counter.JOINED):
+            packets[slot, None] += int(flow["packets"])
+        chosen = int(flow["chosen"] or "0", 16)
+        if int(flow["table"]) == Table.DELIVER and not chosen & Errand.PROXY:
+            packets[slot, chosen & ID_MASK] += int(flow["packets"])
+    return packets
 
 
 def _names(record: Record) -> list[str]:
@@ -168,7 +192,7 @@ def _row(switch: Switch) -> dict[str, object]:
     return {"table": "Bridge", "where": [["name", "==", switch.bridge]]}
 
 
-def _external_ids(switch: Switch) -> dict[str, str]:
+def external_ids(switch: Switch) -> dict[str, str]:
     switch.require()
     [found] = switch.transact({"op": "select", **_row(switch), "columns": ["external_ids"]})
     if not found["rows"]:
@@ -177,7 +201,7 @@ def _external_ids(switch: Switch) -> dict[str, str]:
 
 
 def _read(switch: Switch, chain: str) -> tuple[Record, dict[str, State]]:
-    entries, key = _external_ids(switch), KEY_PREFIX + chain
+    entries, key = external_ids(switch), KEY_PREFIX + chain
     if key not in entries:
         raise SwitchError(f"bridge {switch.bridge} has no chain {chain}")
     record = decode(key, entries[key])
@@ -190,7 +214,9 @@ def _stored(record: Record, entries: Mapping[str, str]) -> dict[str, State]:
         known = {name: State(*flags) for name, flags in json.loads(entries.get(key, "{}")).items()}
     except (ValueError, TypeError, AttributeError) as error:
         raise SwitchError(f"external_ids:{key} is damaged: {error}") from error
-    return {name: known.get(name, State()) for name in _names(record)}
+    others = launched.decode(entries, record.name)
+    idle = {each.ports[0]: each.phase for each in others if each.phase is not Phase.SERVING}
+    return {name: replace(known.get(name, State()), idle=idle.get(name)) for name in _names(record)}
 
 
 def _in_effect(record: Record, stored: Mapping[str, State]) -> dict[str, State]:
@@ -201,11 +227,15 @@ def _in_effect(record: Record, stored: Mapping[str, State]) -> dict[str, State]:
 
 
 def _store(switch: Switch, chains: Mapping[str, Mapping[str, State]]) -> None:
-    entries = {
-        _KEY_PREFIX + chain: {name: (s.drained, s.down) for name, s in now.items() if s != State()}
-        for chain, now in chains.items()
-    }
-    written = [[key, json.dumps(flags)] for key, flags in entries.items() if flags]
+    entries = {}
+    for chain, now in chains.items():
+        flags = {name: (s.drained, s.down) for name, s in now.items() if s.drained or s.down}
+        entries[_KEY_PREFIX + chain] = json.dumps(flags) if flags else None
+    _write(switch, entries)
+
+
+def _write(switch: Switch, entries: Mapping[str, str | None]) -> None:
+    written = [[key, text] for key, text in entries.items() if text]
     mutations = [
         ["external_ids", "delete", ["set", list(entries)]],
         ["external_ids", "insert", ["map", written]],
@@ -224,7 +254,7 @@ def _groups(record: Record, stored: Mapping[str, State]) -> dict[int, str]:
     now = _in_effect(record, stored)
     for function in _several(record):
         down = [each.id for each in function.instances if now[each.name].down]
-        drained = [each.id for each in function.instances if now[each.name].drained]
+        drained = [each.id for each in function.instances if now[each.name] != State()]
         groups |= spread.groups(record.id, function.slot, function.instances, down, drained)
     return {number: groups[number] for number in record.groups if number in groups}
 

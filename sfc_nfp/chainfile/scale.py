@@ -1,0 +1,41 @@
+"""A function's `scale`: how far the supervisor may add instances, and through what."""
+
+from collections.abc import Mapping
+
+from nfp_analyzer.function import Function, Mode
+from sfc_nfp.chain import Scale
+from sfc_nfp.chainfile.document import Value
+from sfc_nfp.chainfile.wiring import MAX_INSTANCES
+
+_SECONDS = {"wait": (1e-9, 1), "every": (0.2, 3600), "calm": (0, 86_400), "timeout": (1, 3600)}
+_URL = r"https?://[\w.\[\]:-]+(/[!-~]*)?"
+
+
+def read_scale(function: Mapping[str, Value], listed: int) -> Scale:
+    """From a function's keys. `listed` is the number of instances that they give."""
+    value = function["scale"]
+    keys = value.mapping(("max", "command", "url", *_SECONDS), required=("max",))
+    if "service_rate" not in function:
+        raise value.error("the function needs a `service_rate`; `sfc-nfp calibrate` measures it")
+    if "outputs" in function:
+        raise value.error("a function with `outputs` runs as one instance")
+    if ("command" in keys) == ("url" in keys):
+        raise value.error("give either a `command` or a `url`, which starts and stops instances")
+    return Scale(
+        value.origin,
+        keys["max"].integer(listed, MAX_INSTANCES),
+        keys["command"].command() if "command" in keys else (),
+        keys["url"].matching(_URL, "an http or https URL with no user") if "url" in keys else "",
+        **{key: keys[key].number(*_SECONDS[key], "seconds") for key in _SECONDS if key in keys},
+    )
+
+
+def refuse_changing_macs(scale: Value, function: Function) -> None:
+    """A function's only instance gets frames as they are, also those for one that has gone."""
+    sides = function.sides.ingress, function.sides.egress
+    known = function.readdressed or all(side and all(e.mac for e in side) for side in sides)
+    if function.mode is Mode.ROUTED and function.instances == 1 and not known:
+        raise scale.error(
+            f"{function.name} is routed, and its neighbours could keep the MAC of an instance "
+            "that has gone; give each of its `interfaces` a `mac`, or list two instances"
+        )
