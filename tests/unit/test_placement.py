@@ -14,10 +14,12 @@ from sfc_nfp.lab.bench.placement import optimum
 
 def small(chance: Random) -> Problem:
     hosts = [
-        Host(chance.randint(2, 7), chance.choice([math.inf, chance.uniform(5, 20)]), 200)
+        Host(chance.randint(2, 7), chance.choice([math.inf, chance.uniform(5, 20)]), 200, 3)
         for _ in range(3)
     ]
-    nodes = [Node(chance.randint(0, 3), chance.randint(0, 100)) for _ in range(7)]
+    nodes = [
+        Node(chance.randint(0, 3), chance.randint(0, 100), chance.randint(0, 1)) for _ in range(7)
+    ]
     nodes[0] = nodes[0]._replace(host=chance.choice([None, 0, 2]))
     edges = [Edge(*chance.sample(range(7), 2), chance.uniform(0, 8)) for _ in range(10)]
     return Problem(nodes, edges, hosts, [chance.sample(range(7), 2)] * chance.randint(0, 1))
@@ -28,6 +30,7 @@ def assert_fits(problem: Problem, hosts: tuple[int, ...]) -> None:
         here = [node for node, host in zip(problem.nodes, hosts, strict=True) if host == at]
         assert sum(each.cores for each in here) <= limits.cores
         assert sum(each.flows for each in here) <= limits.flows
+        assert sum(each.slots for each in here) <= limits.slots
         for side in (0, 1):
             crossing = (e.rate for e in problem.edges if hosts[e[side]] == at != hosts[e[1 - side]])
             assert sum(crossing) <= limits.bandwidth * 1.000001

@@ -13,7 +13,7 @@ from nfp_queueing.placement.board import Board
 from nfp_queueing.placement.packing import pack
 from nfp_queueing.placement.problem import Placement, Problem, Resource, Shortage
 from nfp_queueing.placement.search import improve
-from nfp_queueing.placement.units import Units
+from nfp_queueing.placement.units import ROOM, Units
 
 EXACT_UNITS = 20
 _EFFORT, _EFFORT_TO_FIT = 2_000, 4_000
@@ -53,7 +53,8 @@ def _try(units: Units, chance: Random | None) -> Board:
 
 
 def _refuse_the_impossible(units: Units) -> None:
-    for resource, needs in ((Resource.CORES, units.cores), (Resource.FLOWS, units.flows)):
+    for index, resource in enumerate(ROOM):
+        needs = [each[index] for each in units.needs]
         has = [resource.of(each) for each in units.hosts]
         left, largest = list(has), has.index(max(has))
         for unit, pin in enumerate(units.pins):

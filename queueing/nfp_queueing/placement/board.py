@@ -1,6 +1,6 @@
 """Units on hosts, with the sums that say in constant time what a change would cost."""
 
-from nfp_queueing.placement.units import Units, link_load
+from nfp_queueing.placement.units import NOTHING, Units, link_load, plus, room_of, within
 
 NOWHERE = -1
 
@@ -15,9 +15,8 @@ class Board:
         """Each unit's traffic with each host."""
         self.loose: list[set[int]] = [set() for _ in units.hosts]
         """On each host, the units that may move."""
-        self.cores = [each.cores for each in units.hosts]
-        self.flows = [each.flows for each in units.hosts]
-        """Both are what is left, and are negative on a host that is overfull."""
+        self.left = [room_of(each) for each in units.hosts]
+        """Negative on a host that is overfull."""
         self.cut = [0.0] * len(units.hosts)
         self.surplus = [0.0] * len(units.hosts)
         self._noise = units.noise
@@ -36,8 +35,7 @@ class Board:
         units, ties, noise = self.units, self.ties, self._noise
         if units.pins[unit] is None:
             self.loose[host] ^= {unit}
-        self.cores[host] -= sign * units.cores[unit]
-        self.flows[host] -= sign * units.flows[unit]
+        self.left[host] = plus(self.left[host], units.needs[unit], -sign)
         self.cut[host] += sign * (units.degree[unit] - 2 * ties[unit].get(host, 0))
         self.surplus[host] += sign * units.surplus[unit]
         for other, rate in units.neighbours[unit].items():
@@ -54,7 +52,7 @@ class Board:
         return load - bandwidth if load > bandwidth else 0
 
     def overfull(self, host: int) -> bool:
-        return self.cores[host] < 0 or self.flows[host] < 0
+        return not within(NOTHING, self.left[host])
 
     def cost(self) -> tuple[int, float, float]:
         """Overfull hosts, traffic that the links cannot carry, and traffic between hosts."""

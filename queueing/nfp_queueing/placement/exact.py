@@ -3,7 +3,7 @@
 import math
 
 from nfp_queueing.placement.board import NOWHERE, Board
-from nfp_queueing.placement.units import Units
+from nfp_queueing.placement.units import Units, within
 
 STEPS = 20_000
 
@@ -46,8 +46,7 @@ class _Tree:
             board.put(unit, NOWHERE)
 
     def _fits(self, unit: int, host: int) -> bool:
-        board, units = self.board, self._units
-        return board.cores[host] >= units.cores[unit] and board.flows[host] >= units.flows[unit]
+        return within(self._units.needs[unit], self.board.left[host])
 
     def _hosts(self, unit: int) -> list[int]:
         """Of empty hosts that are alike, one stands for all."""

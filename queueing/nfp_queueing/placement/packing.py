@@ -10,17 +10,20 @@ from dataclasses import dataclass
 from random import Random
 
 from nfp_queueing.placement.board import Board
-from nfp_queueing.placement.units import Units, link_load
+from nfp_queueing.placement.units import Room, Units, link_load, plus, room_of, within
 
 
 @dataclass(slots=True)
 class _Cluster:
     units: list[int]
-    cores: int
-    flows: int
+    needs: Room
     cut: float
     surplus: float
     halves: "tuple[_Cluster, _Cluster] | None" = None
+
+    @property
+    def cores(self) -> float:
+        return self.needs[0]
 
 
 def pack(units: Units, chance: Random | None = None) -> Board:
@@ -31,7 +34,7 @@ def pack(units: Units, chance: Random | None = None) -> Board:
     open_hosts = list(range(len(units.hosts)))
     if chance:
         chance.shuffle(open_hosts)
-    least = min((units.cores[unit] for unit in units.loose), default=0)
+    least = min((units.needs[unit][0] for unit in units.loose), default=0)
     while waiting:
         cluster = heapq.heappop(waiting)[-1]
         host = _best_host(board, cluster, open_hosts)
@@ -43,19 +46,19 @@ def pack(units: Units, chance: Random | None = None) -> Board:
             host = max(range(len(units.hosts)), key=lambda h: _room(board, cluster, h))
         for unit in cluster.units:
             board.put(unit, host)
-        if board.cores[host] < least and host in open_hosts:
+        if board.left[host][0] < least and host in open_hosts:
             open_hosts.remove(host)
     return board
 
 
-def _entry(cluster: _Cluster) -> tuple[int, int, int, _Cluster]:
+def _entry(cluster: _Cluster) -> tuple[float, float, int, _Cluster]:
     """The largest comes first."""
-    return -cluster.cores, -cluster.flows, cluster.units[0], cluster
+    return -cluster.cores, -cluster.needs[1], cluster.units[0], cluster
 
 
 def _room(board: Board, cluster: _Cluster, host: int) -> float:
-    cores = (board.cores[host] + 1) / (cluster.cores + 1)
-    return min(cores, (board.flows[host] + 1) / (cluster.flows + 1))
+    pairs = zip(board.left[host], cluster.needs, strict=True)
+    return min((left + 1) / (needed + 1) for left, needed in pairs)
 
 
 def _best_host(board: Board, cluster: _Cluster, hosts: list[int]) -> int | None:
@@ -64,13 +67,13 @@ def _best_host(board: Board, cluster: _Cluster, hosts: list[int]) -> int | None:
     for unit in cluster.units:
         for host, rate in board.ties[unit].items():
             ties[host] = ties.get(host, 0) + rate
-    cores, flows = board.cores, board.flows
+    left, needs = board.left, cluster.needs
     best, chosen = None, None
-    for host in [h for h in hosts if cores[h] >= cluster.cores and flows[h] >= cluster.flows]:
+    for host in [h for h in hosts if within(needs, left[h])]:
         tie = ties.get(host, 0)
         more = board.excess(host, cluster.cut - 2 * tie, cluster.surplus) - board.excess(host)
-        if best is None or (more, -tie, cores[host]) < best:
-            best, chosen = (more, -tie, cores[host]), host
+        if best is None or (more, -tie, left[host]) < best:
+            best, chosen = (more, -tie, left[host]), host
     return chosen
 
 
@@ -79,8 +82,7 @@ def _clusters(units: Units, chance: Random | None) -> Iterator[_Cluster]:
     usable = [each for each in units.hosts if each.cores] or units.hosts
     largest = chance.choice(usable) if chance else max(usable)
     clusters = {
-        u: _Cluster([u], units.cores[u], units.flows[u], units.degree[u], units.surplus[u])
-        for u in units.loose
+        u: _Cluster([u], units.needs[u], units.degree[u], units.surplus[u]) for u in units.loose
     }
     near = {u: {v: w for v, w in units.neighbours[u].items() if v in clusters} for u in clusters}
 
@@ -97,21 +99,20 @@ def _clusters(units: Units, chance: Random | None) -> Iterator[_Cluster]:
             continue
         a, b = clusters[one], clusters[other]
         cut, surplus = a.cut + b.cut - 2 * rate, a.surplus + b.surplus
-        load = link_load(cut, surplus)
-        if a.flows + b.flows > largest.flows or a.cores + b.cores > largest.cores:
+        load, needs = link_load(cut, surplus), plus(a.needs, b.needs)
+        if not within(needs, room_of(largest)):
             continue
         if load > largest.bandwidth and cut > max(a.cut, b.cut):
             continue
         del clusters[one], clusters[other]
-        cores, flows = a.cores + b.cores, a.flows + b.flows
-        clusters[fresh] = _Cluster(a.units + b.units, cores, flows, cut, surplus, (a, b))
+        clusters[fresh] = _Cluster(a.units + b.units, needs, cut, surplus, (a, b))
         joint = near[fresh] = {}
         for neighbour, each in (*near.pop(one).items(), *near.pop(other).items()):
             if neighbour in clusters:
                 joint[neighbour] = joint.get(neighbour, 0) + each
         for neighbour, each in joint.items():
             near[neighbour][fresh] = each
-            if cores + clusters[neighbour].cores <= largest.cores:
+            if needs[0] + clusters[neighbour].cores <= largest.cores:
                 heapq.heappush(pairs, (rating(neighbour, fresh, each), neighbour, fresh, each))
         fresh += 1
     yield from clusters.values()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 class Node(NamedTuple):
     cores: int = 1
     flows: int = 0
+    slots: int = 0
     host: int | None = None
     """Where it must be."""
 
@@ -25,6 +26,8 @@ class Host(NamedTuple):
     bandwidth: float = math.inf
     """Of its link to the other hosts, in each direction and in the unit of the edges."""
     flows: float = math.inf
+    slots: float = math.inf
+    """Places in its switch's pipeline."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,15 +53,17 @@ class Placement:
     @staticmethod
     def of(problem: Problem, hosts: Sequence[int], *, optimal: bool = False) -> "Placement":
         count = len(problem.hosts)
-        cores, flows, sent, received = [0] * count, [0] * count, [0.0] * count, [0.0] * count
+        cores, flows, slots = [0] * count, [0] * count, [0] * count
+        sent, received = [0.0] * count, [0.0] * count
         for node, host in zip(problem.nodes, hosts, strict=True):
             cores[host] += node.cores
             flows[host] += node.flows
+            slots[host] += node.slots
         for source, target, rate in problem.edges:
             if hosts[source] != hosts[target]:
                 sent[hosts[source]] += rate
                 received[hosts[target]] += rate
-        used = tuple(map(Host, cores, map(max, sent, received), flows))
+        used = tuple(map(Host, cores, map(max, sent, received), flows, slots))
         return Placement(tuple(hosts), used, sum(sent), optimal)
 
 
@@ -67,6 +72,7 @@ class Resource(StrEnum):
 
     CORES = "cores"
     FLOWS = "flows"
+    SLOTS = "slots"
     BANDWIDTH = "bandwidth"
 
     def of(self, holder: Host | Node) -> float:

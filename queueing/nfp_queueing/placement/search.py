@@ -1,6 +1,6 @@
 """Improves a placement by moving one unit, or swapping two, for as long as that helps.
 
-A change must lower, in this order: the overfull hosts' want of cores and flows, the traffic that
+A change must lower, in this order: the overfull hosts' want of room, the traffic that
 the links cannot carry, and the traffic between hosts. So the search ends.
 """
 
@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from nfp_queueing.placement.board import NOWHERE, Board
+from nfp_queueing.placement.units import Room, plus
 
 _REFUGES = 8
 """How many hosts that it has no traffic with a unit tries, when its own is overloaded."""
@@ -71,26 +72,27 @@ class _Search:
         board, noise = self._board, self._noise
         units, home = board.units, board.at[unit]
         here, there = board.ties[unit].get(home, 0), board.ties[unit].get(host, 0)
-        lack = self._lack(home) + self._lack(host)
+        lack = _lack(board.left[home]) + _lack(board.left[host])
         excess = board.excess(home) + board.excess(host)
         for partner in (NOWHERE, *board.loose[host]):
-            cores, flows = units.cores[unit], units.flows[unit]
+            needs = units.needs[unit]
             degree, surplus = units.degree[unit], units.surplus[unit]
             lost, won = here, there
             if partner != NOWHERE:
                 between, its = units.neighbours[unit].get(partner, 0), board.ties[partner]
                 lost, won = lost + between - its.get(home, 0), won - between - its.get(host, 0)
-                cores, flows = cores - units.cores[partner], flows - units.flows[partner]
+                needs = plus(needs, units.needs[partner], -1)
                 degree, surplus = degree - units.degree[partner], surplus - units.surplus[partner]
             if won - lost <= noise and not urgent:
                 continue
-            room = lack - self._lack(home, cores, flows) - self._lack(host, -cores, -flows)
+            room = lack - _lack(plus(board.left[home], needs))
+            room -= _lack(plus(board.left[host], needs, -1))
             if room < 0:
                 continue
             relief = excess - board.excess(home, 2 * lost - degree, -surplus)
             relief -= board.excess(host, degree - 2 * won, surplus)
             yield (room, relief if abs(relief) > noise else 0, won - lost), partner
 
-    def _lack(self, host: int, freed_cores: int = 0, freed_flows: int = 0) -> float:
-        cores, flows = self._board.cores[host] + freed_cores, self._board.flows[host] + freed_flows
-        return (-cores if cores < 0 else 0) + (-flows if flows < 0 else 0)
+
+def _lack(left: Room) -> float:
+    return -sum(each for each in left if each < 0)

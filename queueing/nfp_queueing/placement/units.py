@@ -6,11 +6,27 @@ are. So the busier direction of its link follows from that and its cut, and edge
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from nfp_queueing.placement.problem import Host, Problem, Separated
+from nfp_queueing.placement.problem import Host, Node, Problem, Resource, Separated
 
 ROUNDING = 1e-9
 """Sums of rates that differ by less than this share are equal."""
+Room: TypeAlias = tuple[float, float, float]
+ROOM = (Resource.CORES, Resource.FLOWS, Resource.SLOTS)
+NOTHING: Room = (0, 0, 0)
+
+
+def room_of(holder: Host | Node) -> Room:
+    return holder.cores, holder.flows, holder.slots
+
+
+def plus(one: Room, other: Room, times: int = 1) -> Room:
+    return one[0] + times * other[0], one[1] + times * other[1], one[2] + times * other[2]
+
+
+def within(needs: Room, room: Room) -> bool:
+    return needs[0] <= room[0] and needs[1] <= room[1] and needs[2] <= room[2]
 
 
 def link_load(cut: float, surplus: float) -> float:
@@ -22,8 +38,7 @@ class Units:
     """Each list but `hosts` is by unit."""
 
     members: list[list[int]]
-    cores: list[int]
-    flows: list[int]
+    needs: list[Room]
     pins: list[int | None]
     neighbours: list[dict[int, float]]
     degree: list[float]
@@ -52,13 +67,12 @@ class Units:
     def of(problem: Problem) -> "Units":
         nodes, members = problem.nodes, list(_groups(problem))
         count = len(members)
-        unit_of, cores, flows = [0] * len(nodes), [0] * count, [0] * count
+        unit_of, needs = [0] * len(nodes), [NOTHING] * count
         pinned: dict[int, int] = {}
         for unit, group in enumerate(members):
             for node in group:
                 unit_of[node] = unit
-                cores[unit] += nodes[node].cores
-                flows[unit] += nodes[node].flows
+                needs[unit] = plus(needs[unit], room_of(nodes[node]))
                 host = nodes[node].host
                 if host is not None and nodes[pinned.setdefault(unit, node)].host != host:
                     raise Separated((pinned[unit], node))
@@ -73,13 +87,12 @@ class Units:
                 surplus[other] -= rate
         return Units(
             members,
-            cores,
-            flows,
+            needs,
             [nodes[pinned[unit]].host if unit in pinned else None for unit in range(count)],
             neighbours,
             [sum(each.values()) for each in neighbours],
             surplus,
-            [Host(h.cores, h.bandwidth * (1 + ROUNDING), h.flows) for h in problem.hosts],
+            [h._replace(bandwidth=h.bandwidth * (1 + ROUNDING)) for h in problem.hosts],
         )
 
 

@@ -66,10 +66,10 @@ def optimum(problem: Problem) -> float:
         at = at[:, (at[list(group)] == at[group[0]]).all(axis=0)]
     for index, node in enumerate(problem.nodes):
         at = at if node.host is None else at[:, at[index] == node.host]
-    needs = np.array([[each.cores, each.flows] for each in problem.nodes]).T
+    needs = np.array([[each.cores, each.flows, each.slots] for each in problem.nodes]).T
     for host, limits in enumerate(problem.hosts):
-        cores, flows = needs @ (at == host)
-        at = at[:, (cores <= limits.cores) & (flows <= limits.flows)]
+        cores, flows, slots = needs @ (at == host)
+        at = at[:, (cores <= limits.cores) & (flows <= limits.flows) & (slots <= limits.slots)]
     sources, targets = (at[[each[end] for each in problem.edges]] for end in (0, 1))
     rates, cut = np.array([each.rate for each in problem.edges]), sources != targets
     fits = np.ones(at.shape[1], bool)
