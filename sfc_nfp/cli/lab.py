@@ -1,9 +1,13 @@
-"""`lab openstack`: a real Keystone, Neutron and ML2/OVS that stay up between commands."""
+"""`lab`: a chain's lab around a shell, or real controllers that stay up between commands."""
 
 import argparse
 import sys
+from pathlib import Path
 
+from sfc_nfp import chainfile
 from sfc_nfp.cli import output
+from sfc_nfp.lab import shell
+from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.openstack import devstack, keeper
 from sfc_nfp.lab.openstack.cloud import attach, control_of
 from sfc_nfp.lab.openstack.site import CONTROLLER, DRIVERS, HOSTS, NFP, Options
@@ -11,6 +15,9 @@ from sfc_nfp.lab.openstack.site import CONTROLLER, DRIVERS, HOSTS, NFP, Options
 
 def configure(parser: argparse.ArgumentParser) -> None:
     labs = parser.add_subparsers(dest="lab", required=True)
+    chain = labs.add_parser("shell", help="a shell beside a chain's functions and an empty switch")
+    chain.add_argument("chain", type=Path, metavar="CHAIN", help="a chain file")
+    chain.add_argument("command", nargs="*", help="in place of $SHELL; put -- before it")
     openstack = labs.add_parser("openstack", help="Keystone, Neutron and ML2/OVS on OVS-DPDK")
     actions = openstack.add_subparsers(dest="action", metavar="ACTION", required=True)
     actions.add_parser("install", help="only install OpenStack; needs no root")
@@ -36,6 +43,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.lab == "shell":
+        with Lab(chainfile.load(args.chain), progress=output.progress) as lab:
+            for note in lab.notes:
+                output.warn(note)
+            return shell.run(lab, args.command)
     if args.action == "install":
         devstack.install(output.progress)
         return 0

@@ -41,7 +41,7 @@ COMMANDS = {
     "verify": "compare a chain's plan with the serial chain, in the lab",
     "demo": "run a chain in the lab, serial against parallel",
     "bench": "measure in the lab",
-    "lab": "start a real OpenStack in the lab, and use it",
+    "lab": "try things by hand: a chain's lab, or a real controller",
     "plugin": "build the switch's plug-in and set it up",
     "doctor": "check this host, and say what to fix",
     "completion": "print a script that completes these commands in a shell",

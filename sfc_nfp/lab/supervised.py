@@ -8,8 +8,8 @@ from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.namespace import Daemon
 
 
-def command(lab: Lab, *words: str | Path) -> list[str]:
-    """Its state is kept in the lab's folder, whatever the host's settings say."""
+def environment(lab: Lab) -> dict[str, str]:
+    """State is kept in the lab's folder, whatever the host's settings say."""
     folder = lab.vswitch.folder
     values = {
         "BRIDGE": lab.switch.bridge,
@@ -17,7 +17,11 @@ def command(lab: Lab, *words: str | Path) -> list[str]:
         "STATE_PATH": folder / "state",
         "METRICS_PORT": 0,
     }
-    settings = (f"OS_SFC_NFP__{key}={value}" for key, value in values.items())
+    return {f"OS_SFC_NFP__{key}": str(value) for key, value in values.items()}
+
+
+def command(lab: Lab, *words: str | Path) -> list[str]:
+    settings = (f"{key}={value}" for key, value in environment(lab).items())
     return ["env", *settings, sys.executable, "-m", "sfc_nfp", *map(str, words)]
 
 
