@@ -24,6 +24,8 @@ LOCAL_KEYS = ("log", "lab", "refresh", "scale")
 """These name a path or a command."""
 PLACING_KEYS = ("name", "ports", "instances")
 """Each front end has its own way to say these, as it has for `kind` and `authoritative`."""
+WIRING_KEYS = ("readdressed", "spread_by")
+"""Neutron sets these itself."""
 
 
 @dataclass(frozen=True, slots=True)
