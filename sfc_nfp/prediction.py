@@ -11,7 +11,7 @@ from statistics import fmean
 import numpy as np
 
 from nfp_analyzer.errors import InputError
-from nfp_analyzer.function import Function, Mode
+from nfp_analyzer.function import Function
 from nfp_analyzer.joins import saving
 from nfp_analyzer.plan import Move, Plan, TrafficClass
 from nfp_queueing import delay
@@ -61,7 +61,7 @@ class Loaded:
         self._traffic = traffic
         self._dispatch = dispatch
         self._random = np.random.default_rng(0)
-        self._functions = {f.name: f for f in plan.written.functions if f.mode is not Mode.TAP}
+        self._functions = {f.name: f for f in plan.written.functions if f.visited}
         self.visits: dict[str, Visit] = {}
         self.overloads: dict[str, ModelError] = {}
         rated = {each.name: each for each in stations}
@@ -125,7 +125,7 @@ def predict(
     plan: Plan, arrival_rate: float | None = None, stations: Iterable[Station] | None = None
 ) -> Prediction:
     """Without `stations`, each function has one worker, with exponential service."""
-    functions = {each.name: each for each in plan.written.functions if each.mode is not Mode.TAP}
+    functions = {each.name: each for each in plan.written.functions if each.visited}
     if stations is None:
         stations = (Station(k, f.service_rate) for k, f in functions.items() if f.service_rate)
     stations = [each for each in stations if each.name in functions]

@@ -9,6 +9,7 @@ from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.footprint import Footprint
 from nfp_analyzer.match import Match
+from nfp_analyzer.native import Native
 
 DEFAULT_MAX_LAG = 1024
 
@@ -99,3 +100,10 @@ class Function:
     outputs: tuple[Output, ...] = ()
     """Empty if it has just the one. Otherwise it chooses among them as no rule file shows."""
     host: str | None = None
+    native: Native | None = None
+    """With this it runs inside the switch, and has no instances."""
+
+    @property
+    def visited(self) -> bool:
+        """In the serial chain, packets leave the switch to go through it."""
+        return self.mode is not Mode.TAP and not self.native

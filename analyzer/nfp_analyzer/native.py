@@ -6,6 +6,8 @@ from enum import StrEnum
 
 from nfp_analyzer.fields import Direction
 
+DEFAULT_MEMORY_MIB = 256
+
 
 class Response(StrEnum):
     """A function's `policy`: what becomes of a packet that it detects."""
@@ -26,6 +28,8 @@ class Code:
     """What may change, or differ within a cluster, while the state stays. Up to 1 MiB."""
     settles: bool = False
     """It calls verdicts final often enough to be worth a connection lookup for each packet."""
+    needs: tuple["Code", ...] = ()
+    """Modules that prepare packets for it. Each runs once in a pass, and sees both directions."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,3 +52,10 @@ class Native:
     """With any, its kind writes flows of its own from them."""
     recirculations: int = 0
     """The most that those flows need."""
+    reassembles: bool = False
+    offloaded: bool = False
+    """Like `reassembles`, as in `sfc_nfp.kinds.Spec`."""
+    memory_mib: int = DEFAULT_MEMORY_MIB
+    """The most that each of its states may take."""
+    redirect: str | None = None
+    """A switch port."""

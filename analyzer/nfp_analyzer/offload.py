@@ -69,7 +69,7 @@ class Candidate:
 
 def consider(function: Function, outcomes: Outcomes, moves: Set[Move]) -> Candidate:
     space, behaviour = outcomes.space, outcomes.behaviour
-    offload = _rules(function, behaviour)
+    offload = switch_rules(function, behaviour)
     shortcut = Move.SHORTCUT in moves and offload.stateful and not behaviour.counts_connections
     if not shortcut and Move.OFFLOAD not in moves:
         raise NotOffloadedError("`moves` does not allow it", behaviour.counts_connections)
@@ -126,11 +126,11 @@ def draining(function: Function) -> Offload | None:
     """What the switch needs to carry the connections that it already has, if it still may."""
     if function.authoritative and function.behaviour and tracks(function.behaviour):
         with suppress(NotOffloadedError):
-            return replace(_rules(function, function.behaviour), opens=False)
+            return replace(switch_rules(function, function.behaviour), opens=False)
     return None
 
 
-def _rules(function: Function, behaviour: Behaviour) -> Offload:
+def switch_rules(function: Function, behaviour: Behaviour) -> Offload:
     if inspects(behaviour):
         raise NotOffloadedError("it inspects packets beyond its rules' headers")
     if behaviour.helper:

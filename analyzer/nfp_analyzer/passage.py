@@ -206,6 +206,8 @@ class Post:
 
     def _dispatched(self, packet: Packet) -> Passage | None:
         """None if the packet reaches the rules that the switch runs."""
+        if self.function.native:
+            return Passage(Move.OFFLOAD)
         hop = self._hops[Direction(packet[Field.DIRECTION])]
         if any(opener.joins(self.function.name, packet) for opener in self._joins[hop.direction]):
             return Passage(Move.JOIN, self._planned(hop.direction, Move.JOIN))

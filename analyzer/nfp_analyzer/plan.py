@@ -38,6 +38,8 @@ class Policy:
     """How many a packet needs on its way out of the chain. With any, it needs one on the way in."""
     graph: Graph | None = None
     """None for a chain. Otherwise each of `functions` comes after all that lead to it."""
+    tenant: str = ""
+    """Only chains of one tenant can share a cluster."""
 
     @property
     def shape(self) -> Graph:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from oxidd.util import DDMemoryError
 
-from nfp_analyzer import joins
+from nfp_analyzer import joins, passes
 from nfp_analyzer.claims import claims
 from nfp_analyzer.classes import describe
 from nfp_analyzer.cover import Cover, cover
@@ -23,7 +23,7 @@ from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.findings import findings, gives_up
 from nfp_analyzer.function import Mode
 from nfp_analyzer.plan import Hop, Host, Move, Plan, Policy, TrafficClass
-from nfp_analyzer.regions import MAX_CUBES, Treatment, in_line, treat
+from nfp_analyzer.regions import MAX_CUBES, Treatment, in_line, in_switch, treat
 from nfp_analyzer.reorder import given_up, reordered
 from nfp_analyzer.space import MAX_NODES, Headers, Space
 
@@ -55,6 +55,7 @@ def _plan(
     space: Space, written: Policy, host: Host, too_large: Collection[str], explain: bool
 ) -> Plan:
     policy, swaps = reordered(written)
+    passes.check(policy, host.plugin)
     treatments = list(_treatments(space, policy, host, too_large))
     ends = claims(policy)
     hops: list[Hop] = []
@@ -87,8 +88,12 @@ def _treatments(
     several = sum(each.instances > 1 for each in policy.functions)
     # A packet needs two to find one of several instances, and one as it leaves another.
     budget = MAX_RECIRCULATIONS - policy.recirculations - 2 * (several > 0) - (several > 1)
+    budget -= passes.recirculations(policy, budget)
     spent, surcharge = 0, min(policy.recirculations, 1)
     for function in policy.functions:
+        if function.native:
+            yield in_switch(space, function, function.native)
+            continue
         if function.name in too_large:
             text = f"its rules need over {MAX_NODES:,} BDD nodes, so only its role is known"
             by_role = in_line(space, replace(function, authoritative=False), text)

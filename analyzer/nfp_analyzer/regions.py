@@ -12,6 +12,7 @@ from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import DESTINATION, SOURCE, Direction, Family, Field
 from nfp_analyzer.footprint import OPAQUE, Footprint
 from nfp_analyzer.function import Function, Mode
+from nfp_analyzer.native import Native
 from nfp_analyzer.offload import (
     COULD_COLLIDE,
     NO_IPV6_NAT,
@@ -19,6 +20,7 @@ from nfp_analyzer.offload import (
     NotOffloadedError,
     consider,
     draining,
+    switch_rules,
 )
 from nfp_analyzer.outcomes import Fate, Outcomes
 from nfp_analyzer.plan import Host, Move, Offload, Policy
@@ -76,6 +78,15 @@ def in_line(space: Space, function: Function, text: str) -> Treatment:
     if function.mode is Mode.TAP:
         return whole.marking(space.all, move=Move.MIRROR, text=_TAP)
     return whole.marking(space.all, text=text)
+
+
+def in_switch(space: Space, function: Function, native: Native) -> Treatment:
+    """There is no function but the switch, so no setting changes this."""
+    text = f"it runs inside the switch, and {native.summary}"
+    whole = _unmoved(space, function).marking(space.all, move=Move.OFFLOAD, text=text)
+    if native.offloaded and function.behaviour:
+        return replace(whole, offload=switch_rules(function, function.behaviour))
+    return whole
 
 
 def _unmoved(space: Space, function: Function) -> Treatment:

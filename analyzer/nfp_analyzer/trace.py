@@ -244,6 +244,11 @@ class _Visit:
             fit(function.watches, seen) is False for each in live for seen in (each, _turned(each))
         ):
             self._note("outside the traffic that it watches", "accept")
+        elif function.native and not footprint.writes:
+            watched = Direction(self.reverse) in function.native.directions
+            unsure = footprint.drops and watched and not self.idle
+            self.may_drop |= unsure
+            self._note(f"it {function.native.summary}", "drop" if unsure else "accept", not unsure)
         elif footprint.drops or footprint.writes:
             self.may_drop = True
             version = "IPv4" if self.family is Family.IPV4 else "IPv6"

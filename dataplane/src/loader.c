@@ -72,19 +72,29 @@ static enum status find_bundled(const char *name, char path[PATH_MAX])
     return find(folder, name, ".so", path);
 }
 
+/* The first of the operator's folders that allows the name decides. */
+static enum status find_allowed(const char *name, char path[PATH_MAX])
+{
+    const char *folders = getenv("SFC_NFP_APPS");
+    char folder[PATH_MAX];
+    enum status status = STATUS_FORBIDDEN;
+    for (folders = folders ? folders : DEFAULT_FOLDER; *folders && status == STATUS_FORBIDDEN;) {
+        size_t length = strcspn(folders, ":");
+        (void)snprintf(folder, sizeof folder, "%.*s", (int)length, folders);
+        folders += length + (folders[length] == ':');
+        status = check_leave(folder, name);
+    }
+    if (status == STATUS_OK && (status = find_bundled(name, path)) == STATUS_NO_MODULE)
+        status = find(folder, name, ".so", path);
+    return status;
+}
+
 enum status loader_open(const char *name, void **library, const struct module **module)
 {
-    const char *folder = getenv("SFC_NFP_APPS");
-    folder = folder ? folder : DEFAULT_FOLDER;
+    char path[PATH_MAX];
     if (!*name || name[strspn(name, NAME_CHARACTERS)])
         return STATUS_MALFORMED;
-    enum status status = check_leave(folder, name);
-    if (status != STATUS_OK)
-        return status;
-    char path[PATH_MAX];
-    status = find_bundled(name, path);
-    if (status == STATUS_NO_MODULE)
-        status = find(folder, name, ".so", path);
+    enum status status = find_allowed(name, path);
     if (status != STATUS_OK)
         return status;
     *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);

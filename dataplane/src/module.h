@@ -39,6 +39,9 @@ struct visit {
     uint32_t length;
     uint32_t header; /* the length of the TCP or UDP header; 0 without one, and in any fragment */
 
+    /* NULL until a module that this one needs has set it. */
+    const struct stream_view *stream;
+
     /* For the module to set. Both are 0 as it gets the packet. */
     uint8_t verdict;
     /* The verdict holds for the rest of this TCP or UDP connection, in both directions. The switch

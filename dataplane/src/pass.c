@@ -100,7 +100,7 @@ static bool meets(const struct item *item, const struct step *step)
 static void take_verdict(struct item *item, const struct step *step)
 {
     uint8_t verdict = item->visit.verdict;
-    item->final &= item->visit.final;
+    item->final &= item->visit.final | step->header.serves;
     item->visit.verdict = item->visit.final = 0;
     if (likely(verdict <= VERDICT_ALERT) || step->header.policy == VERDICT_PASS)
         return;
@@ -191,6 +191,7 @@ static void admit(struct pass *pass, const struct turn *turn, struct batch *batc
     visit->frame = arrival->frame;
     visit->length = arrival->length;
     visit->header = item->is_ip && !visit->packet.fragment ? packet_l4_header(&visit->packet) : 0;
+    visit->stream = NULL;
     visit->verdict = visit->final = 0;
     item->buffer = arrival->buffer;
     item->fate = VERDICT_PASS;
@@ -219,7 +220,7 @@ static void process(void *state, const struct turn *turn, const struct arrival *
     struct batch batch;
     batch.direction = batch.place = batch.count = 0;
     for (const struct arrival *each = burst; each < burst + count; each++) {
-        if (likely(pass->count.ready && each->input <= REVERSE))
+        if (likely(pass->count.steps && each->input <= REVERSE))
             admit(pass, turn, &batch, each, 0);
         else
             buffer_free(each->buffer);
@@ -253,13 +254,13 @@ void pass_refresh(struct pass *pass, const struct turn *turn, const struct step 
 
 bool pass_ready(const void *state)
 {
-    return ((const struct pass *)state)->count.ready;
+    return ((const struct pass *)state)->count.steps;
 }
 
 void pass_start(void *state)
 {
     struct pass *pass = state;
-    pass->count.ready = 1;
+    pass->count.steps = pass->step_count;
     for (unsigned at = 0; at < pass->step_count; at++)
         pass->ticks |= pass->steps[at].module->tick != NULL;
 }

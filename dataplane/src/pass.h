@@ -40,11 +40,13 @@ struct step_header {
     uint8_t policy;  /* VERDICT_PASS: the packets only count in this state */
     uint8_t exit;    /* where it redirects to, from 1 */
     uint8_t primary; /* the function's counters are this step's */
-    uint8_t padding[3];
+    uint8_t serves;  /* it prepares packets for later steps, and has no say in what is final */
+    uint16_t memory_mib;
 };
 
 struct pass_counters {
-    uint64_t ready, malformed, no_room, fragments_held, fragments_lost;
+    uint64_t steps; /* 0 until it is loaded */
+    uint64_t malformed, no_room, fragments_held, fragments_lost;
 };
 
 /* A function's. Its module's own follow them. */

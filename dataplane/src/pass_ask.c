@@ -11,7 +11,7 @@ static void add(struct reply *reply, const void *bytes, size_t size)
 
 static enum status write_script(struct pass *pass, uint64_t at, const uint8_t *bytes, size_t size)
 {
-    if (pass->count.ready)
+    if (pass->count.steps)
         return STATUS_OK;
     if (at > pass->parameters.script_size || size > pass->parameters.script_size - at)
         return STATUS_RANGE;
@@ -22,6 +22,7 @@ static enum status write_script(struct pass *pass, uint64_t at, const uint8_t *b
 static void inspect(const struct step *step, struct reply *reply)
 {
     const char *names = step->module->counters ? step->module->counters : "";
+    add(reply, &step->header, sizeof step->header);
     add(reply, &step->tally->count, sizeof step->tally->count);
     add(reply, step->tally->module_counters, sizeof step->tally->module_counters);
     add(reply, names, strlen(names));
@@ -63,7 +64,7 @@ enum status pass_ask(void *state, const struct turn *turn, unsigned operation,
     struct pass *pass = state;
     if (operation == OPERATION_WRITE)
         return write_script(pass, question.at, bytes, size);
-    if (!pass->count.ready || question.step >= pass->step_count)
+    if (question.step >= pass->count.steps)
         return STATUS_NONE;
     const struct step *step = &pass->steps[question.step];
     switch (operation) {

@@ -16,7 +16,8 @@ struct keeper {
     struct shared shared;
     struct module_setup setup;
     void *state;
-    size_t bytes;
+    size_t room;
+    bool starved;
     unsigned block_count;
     void *blocks[MAX_BLOCKS];
 };
@@ -59,24 +60,30 @@ static bool leave(void **tree, struct shared *shared)
 static void *give_memory(struct module_setup *setup, size_t count, size_t size)
 {
     struct keeper *keeper = container_of(setup, struct keeper, setup);
-    size_t bytes = 0, most = (size_t)MAX_MEMORY_KIB << 10;
-    if (__builtin_mul_overflow(count, size, &bytes) || bytes > most - keeper->bytes ||
-        keeper->block_count == MAX_BLOCKS)
-        return NULL;
-    keeper->bytes += bytes;
-    return keeper->blocks[keeper->block_count++] = app_memory(count, size);
+    size_t bytes = 0;
+    bool fits = !__builtin_mul_overflow(count, size, &bytes) && bytes <= keeper->room &&
+                keeper->block_count < MAX_BLOCKS;
+    void *block = fits ? app_memory(count, size) : NULL;
+    keeper->starved |= !block;
+    if (block) {
+        keeper->room -= bytes;
+        keeper->blocks[keeper->block_count++] = block;
+    }
+    return block;
 }
 
-static enum status make_state(struct keeper *keeper, const uint8_t *bytes, size_t size)
+static enum status make_state(struct keeper *keeper, const struct step_header *header)
 {
     struct module_setup *setup = &keeper->setup;
-    *setup = (struct module_setup){.bytes = bytes, .size = size, .memory = give_memory};
+    *setup = (struct module_setup){
+        .bytes = header + 1, .size = header->setup_size, .memory = give_memory};
+    keeper->room = (size_t)header->memory_mib << 20;
     if (getrandom(&setup->seed, sizeof setup->seed, 0) != sizeof setup->seed)
         return STATUS_MEMORY;
     if (!keeper->shared.module->init)
         return STATUS_OK;
     keeper->state = keeper->shared.module->init(setup);
-    return keeper->state ? STATUS_OK : STATUS_REFUSED;
+    return keeper->state ? STATUS_OK : keeper->starved ? STATUS_MEMORY : STATUS_REFUSED;
 }
 
 static void release_state(struct keeper *keeper)
@@ -130,7 +137,7 @@ static enum status load_step(struct step *step, const struct step_header *header
         return STATUS_MEMORY;
     memcpy(step->rule, setup + padded(header->setup_size), header->rule_size);
     if (step->keeper->shared.users == 1)
-        status = make_state(step->keeper, setup, header->setup_size);
+        status = make_state(step->keeper, header);
     step->state = step->keeper->state;
     if (status == STATUS_OK && step->module->accepts &&
         !step->module->accepts(step->state, step->rule, header->rule_size))

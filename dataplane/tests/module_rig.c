@@ -47,7 +47,8 @@ bool start_module(const void *setup, size_t setup_size, const void *rule, size_t
                                  .directions = 1 << FORWARD | 1 << REVERSE,
                                  .policy = (uint8_t)policy,
                                  .exit = 1,
-                                 .primary = true};
+                                 .primary = true,
+                                 .memory_mib = UINT16_MAX};
     uint8_t *script = calloc(1, sizeof header + setup_size + rule_size + (size_t)2 * SCRIPT_ALIGN);
     CHECK(script);
     uint32_t size = (uint32_t)write_step(script, header, setup, rule);

@@ -17,11 +17,12 @@ from sfc_nfp.chainfile.wiring import read_ports
 
 MAX_FUNCTIONS = 16
 MAX_GRAPH_FUNCTIONS = 1024
+_TENANT_LENGTH = 64
 
 KEYS = (
     *("name", "classifier", "ports", "functions", "symmetric"),
     *("moves", "speculate", "reorder", "shadow", "arrival_rate", "recirculations"),
-    *("edges", "ends"),
+    *("edges", "ends", "tenant"),
 )
 
 
@@ -57,10 +58,13 @@ def _read(path: Path) -> Chain:
     policy = Policy(
         name, functions, classifier, symmetric, moves, speculate, reorder, shadow, spent
     )
+    if "tenant" in keys:
+        policy = replace(policy, tenant=keys["tenant"].name(_TENANT_LENGTH))
     policy, further = read_graph(keys, policy)
     pairs = filter(None, [ports, *(each.ports for _, its in read for each in its.instances)])
     uses = [(p, e.origin) for e in pairs for p in (e.ingress, e.egress, *e.outputs) if p]
-    _refuse_repeats("port", [*uses, *further.values()])
+    redirects = {f.native.redirect: f.origin for f in functions if f.native and f.native.redirect}
+    _refuse_repeats("port", [*uses, *further.values(), *redirects.items()])
     ends = {end: port for end, (port, _) in further.items()}
     if policy.graph and ports and ports.egress:
         ends |= {INGRESS: ports.ingress, EGRESS: ports.egress}

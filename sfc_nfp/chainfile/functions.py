@@ -10,9 +10,11 @@ from nfp_analyzer import formats, source
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.footprint import ROLES
 from nfp_analyzer.function import DEFAULT_MAX_LAG, Function, Mode, Sides
+from sfc_nfp import kinds
 from sfc_nfp.chain import Conntrack, Deployment, Refresh
 from sfc_nfp.chainfile.document import Value
 from sfc_nfp.chainfile.edges import read_host, read_outputs
+from sfc_nfp.chainfile.native import read_native
 from sfc_nfp.chainfile.scale import read_scale, refuse_changing_macs
 from sfc_nfp.chainfile.traffic import FOOTPRINT_KEYS, read_footprint, read_matches
 from sfc_nfp.chainfile.wiring import read_instances, read_sides
@@ -26,7 +28,7 @@ KEYS = (
     *("name", "kind", "rules", "config", "ipsets", "vars", *FOOTPRINT_KEYS, "watches"),
     *("mode", "interfaces", "ports", "instances", "authoritative", "best_effort", "max_lag"),
     *("service_rate", "latency", "log", "conntrack", "lab", "refresh", "on_failure"),
-    *("workers", "variability", "scale", "readdressed", "spread_by", "outputs", "host"),
+    *("workers", "variability", "scale", "readdressed", "spread_by", "outputs", "host", "params"),
 )
 _SPREAD_FIELDS = [f"{at}_{end}" for at in ("eth", "ip", "tcp", "udp") for end in ("src", "dst")]
 _ROUTED_KINDS = (
@@ -38,8 +40,15 @@ _ROUTED_KINDS = (
 def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
     keys = value.mapping(KEYS, required=("name",))
     name = keys["name"].name(NAME_LENGTH)
-    kinds = (*formats.KINDS, *ROLES)
-    kind = keys["kind"].choice(kinds) if "kind" in keys else "opaque"
+    known = dict.fromkeys((*formats.KINDS, *ROLES, *kinds.names()))
+    kind = keys["kind"].choice(known) if "kind" in keys else "opaque"
+    # `dpi` is a role too.
+    if kind in kinds.names() and (kind not in ROLES or "params" in keys):
+        bare = Function(name, value.origin, kind, Mode.BRIDGED, "", host=read_host(keys))
+        table = _conntrack(keys["conntrack"]) if "conntrack" in keys else Conntrack()
+        return read_native(bare, Deployment(conntrack=table), keys, folder)
+    if "params" in keys:
+        raise keys["params"].error(f"only these kinds have them: {', '.join(kinds.names())}")
     mode = Mode.ROUTED if kind in _ROUTED_KINDS else Mode.BRIDGED
     if "mode" in keys:
         mode = Mode(keys["mode"].choice([each.value for each in Mode]))

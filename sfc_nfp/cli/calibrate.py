@@ -29,7 +29,9 @@ def run(args: argparse.Namespace) -> int:
     chain, shared_cores = chainfile.load(args.chain), settings.load(args).shared_cores
     measured, missed = {}, {}
     for function in chain.policy.functions:
-        if not (function.behaviour or chain.deployments[function.name].lab_command):
+        if function.native:
+            missed[function.name] = "it runs inside the switch"
+        elif not (function.behaviour or chain.deployments[function.name].lab_command):
             missed[function.name] = (
                 "it has no rules and no `lab.command`, so the lab only has a wire"
             )

@@ -122,7 +122,7 @@ def _size_chain(args: argparse.Namespace, targets: Targets) -> int:
             output.print_line(f"set {step}")
         if args.apply and not any(applied.values()):
             output.print_line(f"{switch.bridge}: unchanged")
-    if unrated := [each.name for each in chain.policy.functions if not each.service_rate]:
+    if unrated := [f.name for f in chain.policy.functions if not (f.service_rate or f.native)]:
         output.warn(f"not sized, for lack of a service_rate: {', '.join(unrated)}")
     for text in filter(None, (each.shortfall() for each in found if not targets.servers)):
         output.warn(text)

@@ -22,6 +22,8 @@ from sfc_nfp.switch.status import status
 
 _WATCH_SECONDS = 1.0
 _CHECKS = {"probe": "probes", "link": "link only: no probe has come back", None: "nothing"}
+_ALERT = ("time", "reason", "value", "cluster", "packet", "policy")
+_ALERTS_SHOWN = 3
 
 _Report = dict[str, Any]
 
@@ -171,12 +173,21 @@ def _print_chain(chain: _Report) -> None:
             if rule["packets"]
         ],
     )
+    counted = chain["apps"] | {f["name"]: f["counters"] for f in functions if "counters" in f}
     _table(
         ["app", "counters"],
         [
             [name, ", ".join(f"{key} {value}" for key, value in values.items() if value)]
-            for name, values in chain["apps"].items()
+            for name, values in counted.items()
             if any(values.values())
+        ],
+    )
+    _table(
+        ["function", "latest alerts", *_ALERT[1:]],
+        [
+            [f["name"], *(alert[key] for key in _ALERT)]
+            for f in functions
+            for alert in f.get("alerts", ())[-_ALERTS_SHOWN:]
         ],
     )
     if chain.get("shadow"):

@@ -8,6 +8,9 @@
 
 A detector also sets `POLICY`, its default `Response`. Its `params` then take `policy`, `redirect`
 and `cluster`. One that sets `DIRECTIONS`, its default, takes `direction`.
+
+`FILES` lists the keys that name files. With `INTERFACES` or `FOOTPRINT` set, the function may have
+`interfaces`, or declare its footprint.
 """
 
 import pkgutil
@@ -23,7 +26,7 @@ from nfp_analyzer.behaviour import Behaviour
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.footprint import Footprint
 from nfp_analyzer.function import Sides
-from nfp_analyzer.native import Code
+from nfp_analyzer.native import Code, Response
 
 if TYPE_CHECKING:
     from sfc_nfp.chainfile.document import Value
@@ -36,7 +39,9 @@ class Params:
     origin: Origin
     folder: Path
     """Of the chain file. Read files only through `nfp_analyzer.source`."""
-    sides: Sides = Sides()
+    sides: Sides
+    response: Response = Response.ALERT
+    clustered: bool = False
 
     def integer(self, key: str, low: int, high: int, default: int) -> int:
         return self.keys[key].integer(low, high) if key in self.keys else default
@@ -65,6 +70,10 @@ class Spec:
     """One that rewrites addresses must give "nat" or "load-balancer", for replies to find it."""
     behaviour: Behaviour | None = None
     """What it does as tables, where that can be said. `trace` and the findings then follow them."""
+    reassembles: bool = False
+    """Its flows want `Place.reassembly`."""
+    offloaded: bool = False
+    """The switch runs `behaviour` as offloaded rules. What they leave goes to Table.KIND."""
 
 
 @cache

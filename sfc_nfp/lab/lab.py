@@ -48,7 +48,7 @@ class Lab:
         progress: Callable[[str], None] = lambda _: None,
     ) -> None:
         options = options or SwitchOptions()
-        ports = options.ports + 2 * sum(each.instances for each in chain.policy.functions)
+        ports = options.ports + sum(2 * each.instances or 1 for each in chain.policy.functions)
         self.options = replace(options, mtu=wiring.mtu_of(chain, options.mtu), ports=ports)
         self.chain = wiring.wire(chain, self.options.mtu)
         """The chain as the lab builds it, with all that an exact offload needs filled in."""
@@ -61,6 +61,8 @@ class Lab:
         }
         self.instances: dict[str, list[Instance]] = {}
         """By function."""
+        self.redirects: dict[str, Namespace] = {}
+        """What is behind each port that a function redirects to. Its device has no address."""
         self.ids_name: str | None = None
         """Which IDS runs the Snort rules, with its version."""
         self._ids = ids
@@ -81,7 +83,7 @@ class Lab:
     @property
     def functions(self) -> dict[str, Instance]:
         """The first instance of each."""
-        return {name: instances[0] for name, instances in self.instances.items()}
+        return {name: instances[0] for name, instances in self.instances.items() if instances}
 
     @property
     def all_instances(self) -> list[Instance]:
@@ -210,6 +212,11 @@ class Lab:
         engine = engine_named(self._ids) if any(each.runs_ids for each in instances) else None
         ends = (self.client, self.server)
         cables = [Cable(e.namespace.name, e.namespace, END_DEVICE, e.interface.mac) for e in ends]
+        natives = (each.native for each in self.chain.policy.functions if each.native)
+        for port in dict.fromkeys(each.redirect for each in natives if each.redirect):
+            self.redirects[port] = stack.enter_context(Namespace(port))
+            network.prepare(self.redirects[port], speaks_ip=False)
+            cables.append(Cable(port, self.redirects[port], END_DEVICE))
         self.vswitch.connect(cables + [cable for each in instances for cable in each.cables()])
         for end in ends:
             network.add_addresses(end.namespace, [end.interface])

@@ -14,7 +14,7 @@ from sfc_nfp.lab import guest
 from sfc_nfp.lab.fanout import ignore_fanout
 from sfc_nfp.lab.lifetime import lifetime, scratch_folder
 from sfc_nfp.lab.namespace import Daemon, LabError, Namespace, require
-from sfc_nfp.plugin import build, install
+from sfc_nfp.plugin import build, install, leave
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.sockets import listens
 
@@ -75,6 +75,8 @@ class VSwitch:
         self.namespace = namespace
         self.options = options
         self.switch = Switch(folder, BRIDGE)
+        self.apps = folder / "apps"
+        """It allows the modules that come with the plug-in. The host's own folder counts too."""
         self.poll_cores = tuple(cores[-options.threads :])
         self.other_cores = tuple(cores[: -options.threads] or cores)
         # It names its control socket after itself, and clients look for the usual name.
@@ -84,7 +86,9 @@ class VSwitch:
         self._names = (f"port{number}" for number in count())
         # RUNTIME_DIRECTORY keeps DPDK's files out of /var/run.
         places = ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR", "RUNTIME_DIRECTORY")
-        self._environment = dict.fromkeys(places, str(folder))
+        self._environment = dict.fromkeys(places, str(folder)) | {
+            leave.VARIABLE: f"{self.apps}:{leave.default_folder()}"
+        }
 
     def connect(self, cables: Iterable[Cable]) -> None:
         """Add ports, in one transaction. Their devices come up with no address."""
@@ -174,7 +178,9 @@ class VSwitch:
         eal = [*self._memory, "-m", str(self._megabytes()), "--no-pci"]
         extra = shlex.join([*eal, "--no-telemetry", *self.options.eal])
         if self.options.plugin:
-            extra = install.eal_arguments(self.options.library or build.build(), extra)
+            library = self.options.library or build.build()
+            extra = install.eal_arguments(library, extra)
+            leave.write(self.apps, leave.present(library.parent / build.MODULES))
         settings = {
             "dpdk-init": "true",
             "dpdk-extra": extra,

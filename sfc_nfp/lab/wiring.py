@@ -50,7 +50,7 @@ def wire(chain: Chain, mtu: int) -> Chain:
     functions, deployments = [], {}
     for number, function in enumerate(chain.policy.functions, 1):
         deployment = chain.deployments[function.name]
-        sides = _sides(function, number, mtu)
+        sides = function.sides if function.native else _sides(function, number, mtu)
         behaviour = function.behaviour
         if behaviour and function.kind in ("iptables", "nftables"):
             behaviour = formats.read(

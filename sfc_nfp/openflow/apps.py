@@ -7,6 +7,7 @@ from nfp_analyzer import affinity
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.plan import Hop, Move, Plan
 from nfp_analyzer.routing import only_mac
+from sfc_nfp.openflow import passes
 from sfc_nfp.openflow.program import Bindings, Member
 from sfc_nfp.plugin.apps import App, Branch, Join, Reassembly, Window
 
@@ -41,12 +42,12 @@ def mtu(function: Function, bindings: Bindings) -> int:
     """The largest packet that gets through the function whole."""
     declared = (each.mtu for each in function.sides.ingress + function.sides.egress)
     ports = (port.mtu for each in bindings.functions[function.name] for port in each.ports)
-    return min(*ports, *filter(None, declared))
+    return min([*ports, *filter(None, declared)], default=bindings.largest_mtu)
 
 
 def wanted(plan: Plan, bindings: Bindings) -> dict[str, App]:
     functions = {function.name: function for function in plan.policy.functions}
-    apps: dict[str, App] = {}
+    apps: dict[str, App] = dict(passes.wanted(plan.policy))
     for hop in plan.hops:
         function, members = hop.function, bindings.functions[hop.function.name]
         lossy = function.best_effort or function.mode is Mode.TAP
@@ -56,7 +57,8 @@ def wanted(plan: Plan, bindings: Bindings) -> dict[str, App]:
             apps |= _reassemblies(hop, members, bindings.largest_mtu)
         if hop.branches:
             apps[join_name(hop)] = _join(hop, functions, bindings)
-        if hop.offload and hop.offload.stateful and plan.host.plugin:
+        asks = function.native and function.native.reassembles
+        if (asks or (hop.offload and hop.offload.stateful)) and plan.host.plugin:
             apps[reassembly_name(hop)] = Reassembly(mtu=mtu(function, bindings))
     return apps
 

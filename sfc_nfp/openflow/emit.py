@@ -15,7 +15,7 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.notation import joined
 from nfp_analyzer.plan import Hop, Move, Plan
 from sfc_nfp.chain import Conntrack
-from sfc_nfp.openflow import apps, clones, join, mirror, offload, rules, steering
+from sfc_nfp.openflow import apps, clones, join, mirror, natives, offload, rules, steering
 from sfc_nfp.openflow.owners import AWAITED_SECONDS
 from sfc_nfp.openflow.pipeline import (
     HOP,
@@ -68,11 +68,14 @@ class _Emitter:
             flows.append(Flow(Table.ONWARD, 0, start, first, entered))
         for site in self.sites.values():
             self._hop(site)
+        inside = natives.write(self.plan.policy, self.sites, self.bindings, self.apps)
         flows += [flow for site in self.sites.values() for flow in site.flows]
         for function in self.plan.policy.functions:
             flows += self._probes({way: self.sites[function.name, way] for way in Direction})
         zones = [zone for site in self.sites.values() for zone in self._zones(site)]
-        return Program(tuple(flows), self.groups, tuple(zones), self.apps)
+        zones += [zone for zone in inside.zones if zone not in zones]
+        groups = {**self.groups, **inside.groups}
+        return Program(tuple(flows), groups, tuple(zones), self.apps, inside.meters)
 
     def _probes(self, sites: dict[Direction, Site]) -> Iterator[Flow]:
         site = sites[Direction.FORWARD]
@@ -113,6 +116,9 @@ class _Emitter:
 
     def _hop(self, site: Site) -> None:
         hop = site.hop
+        site.add(Table.ONWARD, 0, "", self._to(hop.next, hop.direction))
+        if hop.function.native:
+            return
         moves = (*hop.moves, hop.rest)
         outcomes = {
             index: self._move(site, move)
@@ -124,7 +130,6 @@ class _Emitter:
         else:
             port = site.members[0].ports.entering(hop.direction).number
             site.add(Table.VISIT, 0, "", f"output:{port}", count=Counter.VISITED)
-        site.add(Table.ONWARD, 0, "", self._to(hop.next, hop.direction))
 
         imitated = hop.offload or (site.routed and (Move.SKIP in moves or Move.MIRROR in moves))
         if imitated:

@@ -84,8 +84,7 @@ class Table(IntEnum):
     CLONE_MAC = 59  # call
 
     # A packet is at a function that runs inside the switch.
-    PASS = 60
-    SETTLED = 61
+    SETTLED = 60
     # Each kind uses these as it likes.
     KIND = 68
     KIND_1 = 69

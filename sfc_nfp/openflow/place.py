@@ -8,6 +8,7 @@ from sfc_nfp.openflow.pipeline import Table
 from sfc_nfp.openflow.program import Zone
 from sfc_nfp.openflow.site import Site, at
 from sfc_nfp.openflow.timeouts import timeout_policy
+from sfc_nfp.plugin.apps import Reassembly
 
 _FIRST_GROUP = 256
 
@@ -18,6 +19,8 @@ class Place:
 
     site: Site
     conntrack: Conntrack
+    reassembly: Reassembly | None = None
+    """If the kind asks for it, and the switch has the plug-in."""
     to_module: str = ""
     """Actions that send an IP packet to the function's module. What comes out goes on."""
     groups: dict[int, str] = field(default_factory=dict)

@@ -53,6 +53,8 @@ class Bindings:
     functions: Mapping[str, tuple[Member, ...]]
     conntrack: Mapping[str, Conntrack] = field(default_factory=dict)
     ring: Port | None = None
+    redirects: Mapping[str, Port] = field(default_factory=dict)
+    """The ports that functions inside the switch redirect to, by name."""
 
     @property
     def largest_mtu(self) -> int:

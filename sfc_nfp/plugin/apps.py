@@ -3,9 +3,11 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, TypeAlias
 
-from nfp_analyzer.fields import PAYLOAD, Field
+from nfp_analyzer.fields import PAYLOAD, Direction, Field
+from sfc_nfp.plugin.script import Step, digest
 
 PORT = "nfp-ring"
 """The loopback port that the plug-in listens on."""
@@ -284,11 +286,54 @@ class Hold(_BothWays):
         return _words(self.memory_kib)
 
 
-App: TypeAlias = Window | Join | Reassembly | Hold
+@dataclass(frozen=True, kw_only=True)
+class Pass(_App):
+    """Runs the modules of consecutive functions. Exit 0 leads on, and the redirects follow."""
+
+    kind = "pass"
+    code = 5
+    counter_names = ("steps", "malformed", "no_room", "fragments_held", "fragments_lost")
+
+    steps: tuple[Step, ...]
+    settles: bool = False
+    """Final verdicts have outputs of their own, and blocked connections a last exit."""
+    guards: bool = True
+    """A function may drop or rewrite, so what cannot be judged is dropped."""
+
+    @cached_property
+    def script(self) -> bytes:
+        return b"".join(step.pack() for step in self.steps)
+
+    @cached_property
+    def digest(self) -> bytes:
+        return digest(self.script)
+
+    @property
+    def redirects(self) -> int:
+        return max(step.exit for step in self.steps)
+
+    @property
+    def gate_count(self) -> int:
+        return self._index(self.redirects + 1 + self.settles, final=False)
+
+    def input(self, direction: Direction) -> int:
+        return self._input(direction)
+
+    def output(self, exit: int, direction: Direction, *, final: bool = False) -> int:
+        return self._output(self._index(exit, final) + direction)
+
+    def _index(self, exit: int, final: bool) -> int:
+        return 2 * (2 * exit + final if self.settles else exit)
+
+    def parameters(self) -> bytes:
+        return _words(len(self.script), self.redirects, self.settles, self.guards) + self.digest
+
+
+App: TypeAlias = Window | Join | Reassembly | Hold | Pass
 Counters: TypeAlias = dict[str, int | list[int]]
 """A list has one entry for each branch."""
 
-APPS: dict[int, type[App]] = {app.code: app for app in (Window, Join, Reassembly, Hold)}
+APPS: dict[int, type[App]] = {app.code: app for app in (Window, Join, Reassembly, Hold, Pass)}
 
 
 def name_counters(app: type[App], values: Sequence[int]) -> Counters:

@@ -3,18 +3,23 @@
 import fcntl
 import hashlib
 import os
+import re
+import shlex
 import shutil
 import stat
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
 
 from nfp_analyzer.errors import InputError
+from sfc_nfp.plugin import leave
 
 LIBRARY = "libsfc_nfp.so"
 MODULES = "modules"
 """The folder beside the library that holds the modules which come with it."""
+_MODULE_FLAGS = ("-std=c17", "-O2", "-D_GNU_SOURCE", "-fPIC", "-fvisibility=hidden", "-shared")
 _NEEDS = "the plug-in needs a C compiler, meson, ninja, pkg-config and libdpdk-dev"
 
 
@@ -30,7 +35,7 @@ def build(folder: Path | None = None) -> Path:
     for place in (folder, *folder.parents):
         if place.exists() and place.stat().st_mode & stat.S_IWOTH:
             raise InputError(f"DPDK loads nothing from under {place}, which is world-writable")
-    source = Path(str(resources.files("sfc_nfp.dataplane")))
+    source = _source()
     target = folder / _digest(source)
     if not target.exists():
         try:
@@ -55,6 +60,34 @@ def run_bench(name: str, *arguments: str, folder: Path | None = None) -> str:
     """What the program from dataplane/bench/NAME_bench.c prints."""
     with tempfile.TemporaryDirectory() as runtime:
         return _run(build(folder).with_name(f"{name}-bench"), *arguments, RUNTIME_DIRECTORY=runtime)
+
+
+def compile_module(file: Path, folder: Path, flags: Sequence[str] = ()) -> Path:
+    """Builds one C file as a module of the same name, in the operator's folder."""
+    if file.suffix != ".c" or not re.fullmatch(leave.NAME, file.stem):
+        raise InputError(f"{file}: expected NAME.c, with small letters, digits and '-' in NAME")
+    source, target = _source(), folder / f"{file.stem}.so"
+    shared = source / MODULES / "shared"
+    dpdk = shlex.split(_run("pkg-config", "--cflags", "libdpdk"))
+    try:
+        file.stat()
+        leave.make(folder)
+        # The switch may have the old file mapped, so that must not be written over.
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            draft = Path(scratch, target.name)
+            _run(
+                *("cc", *_MODULE_FLAGS, *dpdk, f"-I{source / 'src'}", f"-I{shared}", "-o", draft),
+                *(file.absolute(), shared / "table.c", source / "src/packet.c", *flags),
+            )
+            draft.chmod(0o755)
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"{error.filename}: {error.strerror}") from error
+    return target
+
+
+def _source() -> Path:
+    return Path(str(resources.files("sfc_nfp.dataplane")))
 
 
 def _digest(source: Path) -> str:

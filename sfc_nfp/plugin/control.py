@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.plugin import apps
-from sfc_nfp.plugin.apps import PORT, App, Counters
+from sfc_nfp.plugin.apps import PORT, App, Counters, Pass
 from sfc_nfp.plugin.channel import Channel
 from sfc_nfp.switch.client import Switch
 
@@ -20,12 +20,16 @@ PROTOCOL = 3
 TIMEOUT = 5.0
 _HELLO_TIMEOUT = 1.5
 _RETRY = 0.05
+_LONGEST_JOB = 120.0
+"""For as long as the plug-in says that it is busy: a module may compile its patterns."""
 _IN_FLIGHT = 64
 """The plug-in's MAX_JOBS. The switch queues 100 packet-ins for a connection."""
 # dataplane/src/control.c: MACs, tag, type; then the fields in the order that `_send` packs them.
 _ETHERNET = struct.Struct("!6s6sHHH")
 _MESSAGE = struct.Struct("<BBBBIHHHH")
+_QUESTION = struct.Struct("<QI4x")
 _SHORTEST_FRAME = 64
+_SCRIPT_PIECE = 1024
 OFFLOAD_COUNTERS = (
     *("segment_mtu", "segmented", "segments", "checksummed"),
     *("malformed", "no_buffer", "queue_full"),
@@ -36,22 +40,38 @@ class PluginError(InputError):
     """The plug-in did not answer, or refused."""
 
 
-class _Operation(IntEnum):
+class Operation(IntEnum):
     HELLO = 1
     CREATE = 2
     DESTROY = 3
     READ = 4
     OPEN = 5
+    LOAD = 6
+    WRITE = 7
+    INSPECT = 8
+    ALERTS = 9
+    PULL = 10
+    PUSH = 11
 
 
 _OK, _NONE, _BUSY = 0, 1, 2
 _REFUSALS = {
-    3: "it does not understand the request",
+    3: "it does not understand the request; if it is older, install it and restart the switch",
     4: "a parameter is out of range",
     5: "another instance owns those gates",
     6: "it is out of memory",
     7: f"it speaks another version than {PROTOCOL}; run `sfc-nfp plugin install`",
     8: f"{PORT} must have n_rxq=1",
+    13: "the module does not take that",
+    14: "the module has no state to push or pull",
+}
+_LOAD_REFUSALS = {
+    6: "it needs more memory than `memory_mib`, or than the host has",
+    9: "the operator has not allowed it; on the switch's host, run `sfc-nfp plugin allow {}`",
+    10: "others than root and the switch's user could change it, its folder or the allowed list",
+    11: "the switch's host has no {}.so",
+    12: "it is no module of this version, or needs a library that is missing",
+    13: "it refuses these parameters",
 }
 
 
@@ -67,14 +87,19 @@ class Instance:
         return (self.kind, self.base, self.parameters) == (app.kind, app.base, app.parameters())
 
 
-class _Request(NamedTuple):
-    operation: _Operation
+class Request(NamedTuple):
+    operation: Operation
     base: int = 0
     code: int = 0
     parameters: bytes = b""
 
 
-class _Answer(NamedTuple):
+def question(operation: Operation, base: int, step: int, at: int = 0, more: bytes = b"") -> Request:
+    """A request about a pass."""
+    return Request(operation, base, Pass.code, _QUESTION.pack(at, step) + more)
+
+
+class Answer(NamedTuple):
     status: int
     code: int
     serial: int
@@ -82,6 +107,10 @@ class _Answer(NamedTuple):
     gate_count: int
     parameters: bytes
     counters: bytes
+
+    @property
+    def missing(self) -> bool:
+        return self.status == _NONE
 
     @property
     def values(self) -> list[int]:
@@ -104,11 +133,11 @@ class Control:
         self._serial = 0
 
     def hello(self) -> None:
-        self._ask([_Request(_Operation.HELLO)])
+        self.ask([Request(Operation.HELLO)])
 
     def offload_counters(self) -> dict[str, int]:
         """What became of the packets that asked for offloads, on the whole switch."""
-        [answer] = self._ask([_Request(_Operation.HELLO)])
+        [answer] = self.ask([Request(Operation.HELLO)])
         return dict(zip(OFFLOAD_COUNTERS, answer.values, strict=True))
 
     def create(self, app: App) -> None:
@@ -117,29 +146,54 @@ class Control:
 
     def create_all(self, wanted: Iterable[App]) -> None:
         """After an error, any of them may exist."""
-        self._ask([_Request(_Operation.CREATE, a.base, a.code, a.parameters()) for a in wanted])
+        made = list(wanted)
+        answers = self.ask(
+            [Request(Operation.CREATE, a.base, a.code, a.parameters()) for a in made]
+        )
+        found = zip(made, answers, strict=True)
+        self._load([a for a, it in found if isinstance(a, Pass) and not any(it.values[:1])])
+
+    def _load(self, empty: Sequence[Pass]) -> None:
+        self.ask(
+            [
+                question(Operation.WRITE, each.base, 0, at, each.script[at : at + _SCRIPT_PIECE])
+                for each in empty
+                for at in range(0, len(each.script), _SCRIPT_PIECE)
+            ]
+        )
+        answers = self._exchange([Request(Operation.LOAD, each.base) for each in empty])
+        for each, answer in zip(empty, answers, strict=True):
+            if answer.status != _OK:
+                step = each.steps[answer.gate_count]
+                cause = _LOAD_REFUSALS.get(answer.status) or _REFUSALS.get(
+                    answer.status, "it is gone"
+                )
+                raise PluginError(
+                    f"function {step.label.function} of chain {step.label.chain} cannot load the "
+                    f"module {step.code.module}: {cause.format(step.code.module)}"
+                )
 
     def destroy(self, *bases: int) -> None:
         """What an instance holds is dropped. It is no error if there is none."""
-        self._ask([_Request(_Operation.DESTROY, base) for base in bases])
+        self.ask([Request(Operation.DESTROY, base) for base in bases])
 
     def open(self, base: int) -> None:
         """Let a hold's packets go. It is empty once its `held` counter is 0."""
-        [answer] = self._ask([_Request(_Operation.OPEN, base)])
+        [answer] = self.ask([Request(Operation.OPEN, base)])
         if answer.code != apps.Hold.code:
             raise PluginError(f"the plug-in has no hold at gate {base}")
 
     def instances(self, bases: Iterable[int] | None = None) -> list[Instance]:
         """All of them, or those that there are at these bases."""
         if bases is not None:
-            reads = [_Request(_Operation.READ, base) for base in bases]
-            answers = zip(reads, self._ask(reads), strict=True)
+            reads = [Request(Operation.READ, base) for base in bases]
+            answers = zip(reads, self.ask(reads), strict=True)
             return [
                 each.instance() for read, each in answers if each.code and each.base == read.base
             ]
         found: list[Instance] = []
         while True:
-            [answer] = self._ask([_Request(_Operation.READ, found[-1].base + 1 if found else 0)])
+            [answer] = self.ask([Request(Operation.READ, found[-1].base + 1 if found else 0)])
             if answer.status == _NONE:
                 return found
             found.append(answer.instance())
@@ -147,35 +201,40 @@ class Control:
     def counters(self, base: int) -> Counters | None:
         return next((instance.counters for instance in self.instances([base])), None)
 
-    def _ask(self, requests: Sequence[_Request]) -> list[_Answer]:
+    def ask(self, requests: Sequence[Request]) -> list[Answer]:
         """A refusal is raised only once nothing is under way, so that the caller can undo all."""
+        answers = self._exchange(requests)
+        for request, answer in zip(requests, answers, strict=True):
+            if cause := _REFUSALS.get(answer.status):
+                action = request.operation.name.lower()
+                raise PluginError(f"the plug-in refused {action} at gate {request.base}: {cause}")
+        return answers
+
+    def _exchange(self, requests: Sequence[Request]) -> list[Answer]:
         serials = range(self._serial, self._serial + len(requests))
         self._serial = serials.stop
         unsent = zip(serials, requests, strict=True)
-        waiting: dict[int, _Request] = {}
-        answers: dict[int, _Answer] = {}
-        deadline = time.monotonic() + self._timeout
+        waiting: dict[int, Request] = {}
+        answers: dict[int, Answer] = {}
+        heard = answered = time.monotonic()
         while len(answers) < len(requests):
-            if time.monotonic() > deadline:
+            if time.monotonic() > min(heard + self._timeout, answered + _LONGEST_JOB):
                 advice = "run `sfc-nfp plugin install`"
                 raise PluginError(f"the plug-in does not answer on {PORT}; {advice}")
             self._send(waiting.items())
             waiting |= self._send(islice(unsent, _IN_FLIGHT - len(waiting)))
             for answer in self._answers():
+                heard = time.monotonic()
                 if answer.status != _BUSY and answer.serial in waiting:
                     del waiting[answer.serial]
                     answers[answer.serial] = answer
-                    deadline = time.monotonic() + self._timeout
+                    answered = heard
                     waiting |= self._send(islice(unsent, 1))
                     if not waiting:
                         break
-        for serial, request in zip(serials, requests, strict=True):
-            if cause := _REFUSALS.get(answers[serial].status):
-                action = request.operation.name.lower()
-                raise PluginError(f"the plug-in refused {action} at gate {request.base}: {cause}")
         return [answers[serial] for serial in serials]
 
-    def _send(self, numbered: Iterable[tuple[int, _Request]]) -> dict[int, _Request]:
+    def _send(self, numbered: Iterable[tuple[int, Request]]) -> dict[int, Request]:
         sent = dict(numbered)
         for serial, (operation, base, code, parameters) in sent.items():
             frame = _ETHERNET.pack(self.mac, self.mac, 0x8100, apps.CONTROL, apps.MARKER_ETH_TYPE)
@@ -185,13 +244,13 @@ class Control:
             self._channel.packet_out(self._port, (frame + parameters).ljust(_SHORTEST_FRAME, b"\0"))
         return sent
 
-    def _answers(self) -> Iterator[_Answer]:
+    def _answers(self) -> Iterator[Answer]:
         for reply in self._channel.packets_in(_RETRY):
             body = reply[_ETHERNET.size :]
             if reply.startswith(self.mac) and len(body) >= _MESSAGE.size:
                 _, _, status, code, serial, base, gates, size, count = _MESSAGE.unpack_from(body)
                 rest = body[_MESSAGE.size :]
-                yield _Answer(
+                yield Answer(
                     status, code, serial, base, gates, rest[:size], rest[size:][: 8 * count]
                 )
 

@@ -8,7 +8,7 @@ from typing import Any
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Field
 from nfp_analyzer.findings.example import spell
-from nfp_analyzer.function import Function, Mode
+from nfp_analyzer.function import Function
 from nfp_analyzer.match import Packet
 from nfp_analyzer.plan import Move, Plan, Policy
 from nfp_analyzer.trace import trace
@@ -31,7 +31,7 @@ def now() -> str:
 class Tally:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self.functions = {f.name: f for f in plan.written.functions if f.mode is not Mode.TAP}
+        self.functions = {f.name: f for f in plan.written.functions if f.visited}
         """Those that a packet of the serial chain waits for."""
         self._moves: dict[str, Counter[tuple[int, Move | None]]] = {
             name: Counter() for name in self.functions

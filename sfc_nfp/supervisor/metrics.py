@@ -26,10 +26,18 @@ _GAUGES = {
     "instance_probed": ("Whether it answers probes. If not, its link alone decides.", _INSTANCE),
     "bypassed": ("Whether traffic goes past the function.", ("chain", "function")),
     "lease_seconds": ("How long its refreshed rules still hold.", ("chain", "function")),
+    "module": (
+        "A counter or level of a function inside the switch.",
+        ("chain", "function", "name"),
+    ),
     "app": ("A counter or level of one of the plug-in's apps.", ("chain", "app", "name", "branch")),
 }
 _COUNTERS = {
     "events": ("What the supervisor has done or met.", ("chain", "kind")),
+    "detected_packets": (
+        "Packets that a function inside the switch has detected.",
+        ("chain", "function"),
+    ),
     "shadow_packets": ("Packets of a chain in shadow.", ("chain", "counter")),
     "entered_packets": ("Packets that entered the chain.", ("chain",)),
     "function_packets": ("Packets, by what became of them.", ("chain", "function", "counter")),
@@ -86,6 +94,9 @@ def _chain(chain: dict[str, Any]) -> Iterator[_Sample]:
             yield "lease_seconds", which, function["lease_s"]
         for counter, packets in function["packets"].items():
             yield "function_packets", (*which, counter), packets
+        if counters := function.get("counters"):
+            yield "detected_packets", which, counters["detected"]
+            yield from (("module", (*which, key), value) for key, value in counters.items())
     for app, counters in chain["apps"].items():
         for counter, value in counters.items():
             for branch, each in enumerate(value) if isinstance(value, list) else [("", value)]:

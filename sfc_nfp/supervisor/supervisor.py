@@ -19,6 +19,7 @@ from nfp_analyzer.errors import InputError
 from sfc_nfp.chain import Chain
 from sfc_nfp.settings import Settings
 from sfc_nfp.shadow import process as shadow
+from sfc_nfp.supervisor.alerts import AlertLog
 from sfc_nfp.supervisor.events import LOG, Events
 from sfc_nfp.supervisor.keeper import RETRY_SECONDS, Keeper, Surroundings
 from sfc_nfp.supervisor.monitor import Link, Notice, Verdicts
@@ -52,6 +53,7 @@ class Supervisor:
         history = History(switch, settings.state_path, who="supervisor", warn=LOG.warning)
         self.events = Events(history)
         self._around = Surroundings(switch, settings.host(), history, self.events)
+        self._alerts = AlertLog(switch)
         self._keepers: Mapping[str, Keeper] = {}
         self._changing = threading.Lock()
         self._wake, self._stopped = threading.Event(), threading.Event()
@@ -187,6 +189,7 @@ class Supervisor:
                 due = ticks or keeper.called or keeper.reload_wanted
                 if due and keeper.lock.acquire(blocking=False):
                     self._workers.submit(self._tend, keeper)
+            self._alerts.poll([watch.record for each in keepers if (watch := each.watch)])
         self._presence.publish(self.report())
 
     def _tend(self, keeper: Keeper) -> None:

@@ -45,7 +45,7 @@ def slots(chain: Chain, old: Record | None) -> dict[str, int]:
     """
     _, functions = wiring(chain)
     before = old.functions if old else {}
-    renamed = {each.ports: each.slot for name, each in before.items() if name not in functions}
+    renamed = {f.ports: f.slot for name, f in before.items() if f.ports and name not in functions}
     used = {each.slot for each in before.values()}
     found = {}
     for name, instances in functions.items():
@@ -71,7 +71,7 @@ class Occupancy:
         for record in () if self._indexed else self._bridge.records.values():
             for name, function in record.functions.items():
                 self._functions |= dict.fromkeys(function.ports, (record.name, name))
-            for port in record.ports:
+            for port in record.numbers.keys() - self._functions.keys():
                 self._ends[port].add(record.name)
         self._indexed = True
 
@@ -96,9 +96,12 @@ class Occupancy:
         old = self._bridge.records.get(own)
         kept = {each.slot: each for each in old.functions.values()} if old else {}
         inner = {port for each in functions.values() for ports in each for port in names(ports)}
+        natives = ((each.native, each.origin) for each in chain.policy.functions if each.native)
+        redirects = [Ports(its.redirect, None, origin) for its, origin in natives if its.redirect]
         # A chain that keeps its ports is in no other's way.
         if (
             not old
+            or redirects
             or old.ports != names(ends)
             or inner - {p for f in kept.values() for p in f.ports}
         ):
@@ -130,6 +133,7 @@ class Occupancy:
             {name: members(name, slot) for name, slot in slots.items()},
             {name: chain.deployments[name].conntrack for name in functions},
             self._bridge.ports.get(PORT),
+            {each.ingress: self._pair(each, own, None).ingress for each in redirects},
         )
 
     def _pair(self, ports: Ports, chain: str, function: str | None) -> Pair:

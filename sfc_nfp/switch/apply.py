@@ -12,6 +12,7 @@ from functools import cache, partial
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
+from nfp_analyzer.passes import NoPluginError
 from nfp_analyzer.plan import Host, Plan
 from sfc_nfp.chain import Chain
 from sfc_nfp.openflow import apps
@@ -23,7 +24,17 @@ from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
 from sfc_nfp.shadow import process as shadow
 from sfc_nfp.sizing import set_up_ports
-from sfc_nfp.switch import allocate, bridge, drain, flows, handover, instances, logger, resources
+from sfc_nfp.switch import (
+    allocate,
+    bridge,
+    drain,
+    flows,
+    handover,
+    instances,
+    logger,
+    natives,
+    resources,
+)
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.describe import describe
@@ -160,8 +171,9 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
     inside = all(map(_changes_inside, updates))
     crowded = len(found.records) > _MANY_CHAINS
     flows.refuse_foreign(switch, secure=found.secure, thorough=not (inside and crowded))
+    records = {**found.records, **{each.new.name: each.new for each in updates}}
+    natives.refuse_split_clusters((each.plan.policy for each in updates), records)
     if not inside:
-        records = {**found.records, **{each.new.name: each.new for each in updates}}
         allocate.refuse_overlap({each.new.name: each.chain for each in updates}, records)
         shared = flows.differences(switch, {SHARED: _shared(found, records.values())})[SHARED]
     notes = {}
@@ -207,7 +219,12 @@ def _updates(request: _Request, found: Bridge, chains: Iterable[Chain]) -> Itera
             (obstacle(min(bindings.mtus)) or _ring_too_small(bindings)) if host.plugin else None
         )
         here = replace(host, plugin=host.plugin and not no_plugin)
-        plan = planner.plan(chain.policy, here, slots)
+        try:
+            plan = planner.plan(chain.policy, here, slots)
+        except NoPluginError as error:
+            raise InputError(
+                ": ".join(filter(None, [error.cause, no_plugin])), error.origin
+            ) from None
         allocation = occupancy.allocate(chain, slots, apps.wanted(plan, bindings))
         program = emit(plan, bindings, allocation)
         new = describe(chain, plan, bindings, allocation, program)

@@ -10,7 +10,7 @@ from sfc_nfp.openflow.ends import resolution
 from sfc_nfp.openflow.probe import questions
 from sfc_nfp.openflow.program import Allocation, Bindings, Program
 from sfc_nfp.sizing import demand
-from sfc_nfp.switch import allocate
+from sfc_nfp.switch import allocate, natives
 from sfc_nfp.switch.record import AppRecord, FunctionRecord, InstanceRecord, Record
 
 
@@ -66,10 +66,13 @@ def describe(
             name: port.number
             for ports, pair in wired
             for name, port in zip(allocate.names(ports), pair, strict=True)
-        },
+        }
+        | {name: port.number for name, port in bindings.redirects.items()},
         _digest(sorted(map(tuple, program.flows))),
         chain.digest,
         demand.encode(chain),
+        program.meters,
+        natives.clusters(plan.policy),
     )
 
 

@@ -215,7 +215,7 @@ def _functions(chain: Chain, change: Change) -> tuple[FunctionEntry, ...]:
             role_without_rules(function),
             change.record.functions[function.name].moves,
             chain.files.digest(sources) if sources else None,
-            bool(sources) and function.behaviour is None,
+            bool(sources) and not (function.behaviour or function.native),
         )
         for function in chain.policy.functions
         for sources in [chain.deployments[function.name].sources]

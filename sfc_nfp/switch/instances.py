@@ -74,7 +74,7 @@ def sent(switch: Switch, record: Record, function: str) -> int:
 def loads(switch: Switch, record: Record) -> dict[str, Load]:
     """Of all the chain's instances, by name. This lists connections, so it is not quick."""
     packets = _packets(switch, record)
-    functions = record.functions.values()
+    functions = (each for each in record.functions.values() if each.instances)
     found = {each.instances[0].name: Load(packets[each.slot, None], None) for each in functions}
     for function in _several(record):
         opened = _connections(switch, record, function)

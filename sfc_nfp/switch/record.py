@@ -59,7 +59,7 @@ class FunctionRecord:
     def same_wiring(self, other: "FunctionRecord") -> bool:
         """Whether what the switch has learned of the one holds for the other."""
         ours, theirs = ({each.ports for each in one.instances} for one in (self, other))
-        return self.sides == other.sides and not ours.isdisjoint(theirs)
+        return self.sides == other.sides and (ours == theirs or not ours.isdisjoint(theirs))
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +94,9 @@ class Record:
     """`Chain.digest` of what was applied."""
     demand: str = ""
     """Its service rates, for the advice in `status`."""
+    meters: Mapping[int, str] = field(default_factory=dict)
+    clusters: Mapping[str, str] = field(default_factory=dict)
+    """A digest of the setup that it gives each."""
     restored: bool = field(default=False, compare=False)
     """The switch once lost its flows, and with them the count of the packets that had entered."""
 
@@ -114,28 +117,33 @@ def _members(record: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class Holdings:
-    """Conntrack zones, and blocks of gates as (base, length)."""
+    """Conntrack zones, blocks of gates as (base, length), and meters."""
 
     zones: frozenset[int] = frozenset()
     blocks: frozenset[tuple[int, int]] = frozenset()
+    meters: frozenset[int] = frozenset()
 
     @staticmethod
     def of(record: Record) -> "Holdings":
         blocks = frozenset((app.base, app.gate_count) for app in record.apps.values())
-        return Holdings(frozenset(zone.number for zone in record.zones), blocks)
+        return Holdings(
+            frozenset(zone.number for zone in record.zones), blocks, frozenset(record.meters)
+        )
 
     def __or__(self, other: "Holdings") -> "Holdings":
-        return Holdings(self.zones | other.zones, self.blocks | other.blocks)
+        return Holdings(
+            self.zones | other.zones, self.blocks | other.blocks, self.meters | other.meters
+        )
 
     def encode(self) -> str:
-        return json.dumps({"zones": sorted(self.zones), "blocks": sorted(self.blocks)})
+        return json.dumps({name: sorted(held) for name, held in _members(self).items()})
 
     @staticmethod
     def decode(key: str, text: str) -> "Holdings":
         try:
             stored = json.loads(text)
             blocks = frozenset((base, length) for base, length in stored["blocks"])
-            return Holdings(frozenset(stored["zones"]), blocks)
+            return Holdings(frozenset(stored["zones"]), blocks, frozenset(stored.get("meters", ())))
         except (ValueError, KeyError, TypeError) as error:
             raise SwitchError(f"external_ids:{key} is damaged: {error}") from error
 
@@ -187,6 +195,8 @@ def decode(key: str, text: str) -> Record:
             stored["flows"],
             stored["source"],
             stored["demand"],
+            {int(number): meter for number, meter in stored.get("meters", {}).items()},
+            stored.get("clusters", {}),
             restored=stored.get("restored", False),
         )
     except (ValueError, KeyError, TypeError, zlib.error) as error:

@@ -1,4 +1,4 @@
-"""What a program needs besides its flows: its record, conntrack zones, apps and loggers.
+"""What a program needs besides its flows: its record, conntrack zones, meters, apps and loggers.
 
 While an update runs, the database also lists what both programs have. So if the update is killed,
 the next one knows not to trust the record, and what to free.
@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
-from sfc_nfp.switch import bridge, conntrack, drain, logger
+from sfc_nfp.switch import bridge, conntrack, drain, logger, meters
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.record import KEY_PREFIX, LEFTOVER_PREFIX, Holdings, Record
@@ -49,6 +49,10 @@ def provided(switch: Switch, found: Bridge, updates: Sequence[Update]) -> Iterat
         )
         undo.callback(_free, switch, found, [(Holdings.of(new), old) for old, new in swaps])
         conntrack.set_limits(switch, found, [zone for each in updates for zone in each.new.zones])
+        before = {n: meter for old, _ in swaps if old for n, meter in old.meters.items()}
+        after = {n: meter for _, new in swaps for n, meter in new.meters.items()}
+        undo.callback(meters.set_all, switch, before, after)
+        meters.set_all(switch, after, {} if found.leftovers else before)
         if wanted := [app for each in updates for app in each.program.apps.values()]:
             with control.connect(switch, port=found.ports[PORT].number) as plugin:
                 plugin.create_all(wanted)
@@ -94,6 +98,7 @@ def _free(switch: Switch, found: Bridge, pairs: Iterable[tuple[Holdings, Record 
     for had, record in pairs:
         kept = Holdings.of(record) if record else Holdings()
         zones |= had.zones - kept.zones
+        meters.remove(switch, had.meters - kept.meters)
         bases |= {base for base, _ in had.blocks} - {base for base, _ in kept.blocks}
     conntrack.release(switch, found, zones)
     if bases and PORT in found.ports:

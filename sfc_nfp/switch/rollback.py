@@ -64,7 +64,7 @@ def keep_doubts(chain: Chain, before: Chain) -> Chain:
     roles = {
         each.name: each.role
         for each in before.policy.functions
-        if each.behaviour is None and before.deployments[each.name].sources
+        if not (each.behaviour or each.native) and before.deployments[each.name].sources
     }
     return _doubting(chain, roles)
 
@@ -99,7 +99,7 @@ def _doubts(chain: Chain, latest: Entry | None) -> dict[str, str]:
     roles = {}
     for function in chain.policy.functions:
         # The switch runs refreshed rules only while the supervisor has just read them.
-        if function.behaviour is None or function.refreshed:
+        if function.behaviour is None or function.refreshed or function.native:
             continue
         sources, known = chain.deployments[function.name].sources, running.get(function.name)
         same = known and not known.doubted and known.rules == chain.files.digest(sources)

@@ -12,7 +12,7 @@ from sfc_nfp.openflow import pipeline
 from sfc_nfp.openflow.pipeline import SHARED, START, Counter, RuleId, Table
 from sfc_nfp.openflow.program import ABSENT
 from sfc_nfp.plugin import control
-from sfc_nfp.switch import bridge, bypass, instances
+from sfc_nfp.switch import bridge, bypass, instances, natives
 from sfc_nfp.switch.apply import find
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch
@@ -30,6 +30,8 @@ FUNCTION_COUNTERS = (
     Counter.UNJUDGED,
     Counter.NO_INSTANCE,
     Counter.COLLIDED,
+    Counter.SETTLED,
+    Counter.REDIRECTED,
 )
 LOST = "its flows are gone"
 _APPS_LOST = "its apps are gone"
@@ -63,11 +65,14 @@ def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
     shared = {c.name.lower(): _shared(switch, c) for c in (Counter.UNCLASSIFIED, Counter.AMBIGUOUS)}
     running: dict[int, control.Instance] = {}
     tso: dict[str, int] = {}
+    modules: dict[tuple[str, str], dict[str, Any]] = {}
     bases = [app.base for record in records for app in record.apps.values()]
     if bases:
         with suppress(control.PluginError), control.connect(switch) as plugin:
             running = {instance.base: instance for instance in plugin.instances(bases)}
             tso = plugin.offload_counters()
+            steps = natives.running(plugin, records)
+            modules = {key: natives.report(plugin, its) for key, its in steps.items()}
 
     def chain(record: Record) -> dict[str, Any]:
         its = flows[record.id]
@@ -82,7 +87,10 @@ def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
             "ports": dict(zip(("ingress", "egress"), record.ports, strict=True)),
             "flows": its.count,
             "entered": its.packets[START, Counter.ENTERED],
-            "functions": [_function(n, f, its, states) for n, f in record.functions.items()],
+            "functions": [
+                _function(n, f, its, states) | modules.get((record.name, n), {})
+                for n, f in record.functions.items()
+            ],
             "apps": apps,
             "bridge": shared,
             **({"tso": tso} if tso.get("segment_mtu") else {}),

@@ -161,4 +161,5 @@ def _roles(record: Record) -> dict[str, tuple[int | None, int]]:
 
 def _copying(record: Record) -> object:
     """Which packets that leave the functions are copies, and which apps wait for them."""
-    return record.copying, {app for name, app in record.apps.items() if "/reassembly" not in name}
+    waiting = (name for name in record.apps if "/reassembly" not in name and "/pass" not in name)
+    return record.copying, {record.apps[name] for name in waiting}

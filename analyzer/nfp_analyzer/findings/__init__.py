@@ -17,7 +17,7 @@ def findings(policy: Policy, host: Host, hops: Sequence[Hop]) -> tuple[Finding, 
 
 
 def _unknown_rules(function: Function) -> Iterator[Finding]:
-    if function.behaviour is None or inspects(function.behaviour):
+    if function.behaviour is None or function.native or inspects(function.behaviour):
         return
     for rule in function.behaviour.rules():
         if rule.matches and (rule.unknown or rule.action == Opaque()):
@@ -32,7 +32,12 @@ def _without_plugin(policy: Policy, host: Host, hops: Sequence[Hop]) -> Iterator
         reads = assumed_footprint(function, Direction.FORWARD).only_reads
         if hop.offload and hop.offload.stateful:
             message = "fragments that need the switch's connection state are dropped and counted"
-        elif reads and Move.MIRROR in policy.moves and Move.MIRROR not in (*hop.moves, hop.rest):
+        elif (
+            reads
+            and not function.native
+            and Move.MIRROR in policy.moves
+            and Move.MIRROR not in (*hop.moves, hop.rest)
+        ):
             cost = (host.hop_cost + (function.latency or 0)) * 1e6
             message = f"packets wait for this reader, at least {cost:.0f} µs each way"
         else:
@@ -53,7 +58,7 @@ def gives_up(policy: Policy, hops: Sequence[Hop]) -> tuple[str, ...]:
 
 def _relaxed(hop: Hop) -> Iterator[str]:
     function, moves = hop.function, (*hop.moves, hop.rest)
-    if hop.offload or Move.SKIP in moves:
+    if not function.native and (hop.offload or Move.SKIP in moves):
         lost = ["it no longer sees the traffic that the switch carries for it"]
         if hop.offload and hop.offload.translations:
             lost.append("the NAT may pick other free ports")

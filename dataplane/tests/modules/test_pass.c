@@ -111,7 +111,8 @@ static void start(void)
                                            .directions = 1 + draw(3),
                                            .policy = draw(VERDICT_REDIRECT + 1),
                                            .exit = at + 1,
-                                           .primary = true};
+                                           .primary = true,
+                                           .memory_mib = 1};
         for (unsigned source = 0; source < sizeof *rules; source++)
             rules[at].deeds[source] = chance(50) ? FINAL : draw(DEEDS);
         parameters.script_size +=

@@ -80,7 +80,7 @@ class Report:
         if not self.serial.run.delivered:
             yield "the serial chain delivered none of the packets"
         plan = self.planned.plan
-        for function in plan.policy.functions:
+        for function in (each for each in plan.policy.functions if not each.native):
             if function.kind == "snort" and all(
                 alert.function != function.name for alert in self.serial.run.alerts
             ):
@@ -147,9 +147,11 @@ def verify(
 
 def _unsteered(chain: Chain) -> Chain:
     """With each function's first instance alone, so that it shares no fault of the steering."""
-    functions = tuple(replace(each, instances=1) for each in chain.policy.functions)
+    functions = tuple(
+        replace(each, instances=min(each.instances, 1)) for each in chain.policy.functions
+    )
     deployments = {
-        name: replace(each, instances=(Instance(each.instances[0].ports),))
+        name: replace(each, instances=tuple(Instance(first.ports) for first in each.instances[:1]))
         for name, each in chain.deployments.items()
     }
     policy = replace(chain.policy, functions=functions)

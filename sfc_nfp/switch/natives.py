@@ -1,0 +1,50 @@
+"""The functions that run inside a switch, as its records and its plug-in know them."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nfp_analyzer import passes
+from nfp_analyzer.plan import Policy
+from sfc_nfp.plugin import functions
+from sfc_nfp.plugin.control import Control
+from sfc_nfp.plugin.functions import Running
+from sfc_nfp.switch.record import Record
+
+
+def clusters(policy: Policy) -> dict[str, str]:
+    """For a record: a digest of each cluster's setup."""
+    return {
+        name: hashlib.sha256(setup).hexdigest()[:16] for name, setup, _ in passes.clusters(policy)
+    }
+
+
+def refuse_split_clusters(policies: Iterable[Policy], records: Mapping[str, Record]) -> None:
+    """Members with different setups would each count alone. The records are of all chains."""
+    for policy in policies:
+        for cluster, _, function in passes.clusters(policy):
+            own = records[policy.name].clusters[cluster]
+            for other in records.values():
+                if other.clusters.get(cluster, own) != own:
+                    raise passes.disagreement(cluster, function, f"chain {other.name}")
+
+
+def passes_of(record: Record) -> list[int]:
+    return [app.base for name, app in record.apps.items() if name.endswith("/pass")]
+
+
+def running(plugin: Control, records: Iterable[Record]) -> dict[tuple[str, str], list[Running]]:
+    """Each function's steps, by chain and function."""
+    chains = {base: record.name for record in records for base in passes_of(record)}
+    found = defaultdict(list)
+    for step in functions.steps(plugin, plugin.instances(chains)):
+        found[chains[step.base], step.label.function].append(step)
+    return dict(found)
+
+
+def report(plugin: Control, steps: Iterable[Running]) -> dict[str, Any]:
+    """For `status`."""
+    own = next(each for each in steps if each.primary)
+    alerts = [each.document() for each in functions.recent_alerts(plugin, own)]
+    return {"module": own.module, "counters": own.counters, "alerts": alerts}

@@ -1,0 +1,242 @@
+"""What all functions inside the switch have in common, with modules of the tests' own."""
+
+import json
+import os
+import re
+import shlex
+import socket
+import subprocess
+from contextlib import ExitStack
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+import pytest
+import yaml
+from wire import ACK, FIN, IN_KERNEL, SYN, Wire, udp
+
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.fields import Protocol
+from sfc_nfp import chainfile
+from sfc_nfp.lab.bench.scene import until
+from sfc_nfp.lab.lab import Lab
+from sfc_nfp.lab.supervised import command, supervise
+from sfc_nfp.lab.verify import packets
+from sfc_nfp.lab.verify.report import verify
+from sfc_nfp.plugin import build, control, leave
+from sfc_nfp.switch import bridge
+from sfc_nfp.switch.apply import apply, apply_all, delete
+from sfc_nfp.switch.status import status
+
+HOW_TO = Path(__file__).parents[2] / "docs/apps/own.md"
+PORTS = count(6000)
+
+
+def signal(name, **params):
+    function = {"name": name, "kind": "module", "params": {"name": "signal", **params}}
+    return function | {"reads": "payload", "writes": [], "drops": False, "answers": False}
+
+
+def says(word, flow=None):
+    flow = flow or udp(source_port=next(PORTS))
+    return packets.whole(flow, packets.udp(flow, word), 1)
+
+
+class Site:
+    def __init__(self, lab, stack, folder):
+        self.lab, self.folder, self.wire = lab, folder, Wire(lab, stack, IN_KERNEL)
+        kind = socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(0x800)
+        self.honeypot = stack.enter_context(lab.redirects["honeypot"].socket(*kind))
+        self.honeypot.settimeout(30)
+
+    def apply(self, *functions, **keys):
+        return apply(self.lab.switch, written(self.folder, *functions, **keys))
+
+    def function(self, name, chain="apps"):
+        return next(f for f in status(self.lab.switch, chain)[0]["functions"] if f["name"] == name)
+
+    def cli(self, *words):
+        environment = os.environ | {leave.VARIABLE: str(self.lab.vswitch.apps)}
+        options = {"env": environment, "cwd": self.folder, "capture_output": True, "text": True}
+        return subprocess.run(command(self.lab, *words), **options)
+
+    def loaded(self, module):
+        maps = Path(f"/proc/{self.lab.vswitch.daemon.process.pid}/maps").read_text()
+        return f"/{module}.so" in maps
+
+
+def written(folder, *functions, name="apps", **keys):
+    ports = {"ingress": "client", "egress": "server"}
+    path = folder / f"{name}.yaml"
+    path.write_text(yaml.dump({"name": name, "ports": ports, "functions": [*functions], **keys}))
+    return chainfile.load(path)
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("apps")
+    with ExitStack() as stack:
+        lab = stack.enter_context(Lab(written(folder, signal("a", redirect="honeypot"))))
+        apps = lab.vswitch.apps
+        build.compile_module(Path(__file__).with_name("signal.c"), apps)
+        leave.write(apps, [*leave.allowed(apps), "signal"])
+        yield Site(lab, stack, folder)
+        lab.check()
+
+
+@pytest.fixture
+def site(running):
+    yield running
+    for name in bridge.read(running.lab.switch).records:
+        delete(running.lab.switch, name)
+    with control.connect(running.lab.switch) as plugin:
+        assert not plugin.instances()
+    assert not running.loaded("signal")
+
+
+def test_the_how_to_builds_a_module_whose_state_can_be_moved(site):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", HOW_TO.read_text(), re.DOTALL))
+    (site.folder / "quota.c").write_text(blocks["c"])
+    (site.folder / "metered.yaml").write_text(blocks["yaml"])
+    compiling, allowing = (shlex.split(line)[1:] for line in blocks["sh"].splitlines())
+    assert site.cli(*compiling).returncode == 0
+    refused = site.cli("apply", "metered.yaml")
+    assert (refused.returncode, "plugin allow quota" in refused.stderr) == (2, True)
+    assert not site.loaded("quota") and not status(site.lab.switch)
+
+    assert site.cli(*allowing).returncode == 0
+    assert not site.loaded("quota")
+    chain = chainfile.load(site.folder / "metered.yaml")
+    apply(site.lab.switch, chain)
+    assert len(site.wire.out(*[says(b"x")] * 103)) == 100
+    assert site.function("quota", "metered")["counters"]["sources"] == 1
+    (site.folder / "state").write_text(site.cli("plugin", "pull", "metered", "quota").stdout)
+
+    delete(site.lab.switch, "metered")
+    assert not site.loaded("quota")
+    apply(site.lab.switch, chain)
+    assert site.wire.out(says(b"x"))
+    assert site.cli("plugin", "push", "metered", "quota", "state").returncode == 0
+    assert not site.wire.out(says(b"x"))
+
+
+@pytest.mark.parametrize("spoiled", ["signal.so", "allowed", ".", ".."])
+def test_nothing_is_loaded_that_others_could_have_changed(site, spoiled):
+    path = site.lab.vswitch.apps / spoiled
+    mode = path.stat().st_mode
+    for owner, bits in ((0, 0o020), (12345, 0)):
+        os.chown(path, owner, -1)
+        path.chmod(mode | bits)
+        try:
+            with pytest.raises(InputError, match="could change it"):
+                site.apply(signal("a"))
+        finally:
+            os.chown(path, 0, -1)
+            path.chmod(mode)
+
+
+def test_a_refused_update_leaves_the_chain_as_it_was(site):
+    site.apply(signal("a", policy="discard"))
+    with pytest.raises(InputError, match="function b of chain apps cannot load the module other"):
+        site.apply(signal("a"), {"name": "b", "kind": "module", "params": {"name": "other"}})
+    assert len(site.wire.out(says(b"D"), says(b"x"))) == 1
+
+
+def test_a_drop_ends_the_pass_but_a_redirect_overrides_a_discard(site):
+    three = signal("a"), signal("b", policy="discard"), signal("c")
+    assert [*site.apply(*three).program.apps] == ["a/pass"]
+    assert len(site.wire.out(says(b"D"), says(b"x"))) == 1
+    assert [site.function(each)["counters"]["packets"] for each in "abc"] == [2, 2, 1]
+
+    site.apply(*three, signal("d", redirect="honeypot"))
+    detected = says(b"D")
+    assert not site.wire.out(detected)
+    assert site.honeypot.recv(2048).startswith(detected)
+    counters = {each: site.function(each)["counters"] for each in "bcd"}
+    assert (counters["b"]["detected"], counters["b"]["discarded"]) == (2, 1)
+    assert (counters["c"]["packets"], counters["d"]["redirected"]) == (1, 1)
+
+
+def test_a_modules_own_packet_meets_the_functions_on_its_way(site):
+    site.apply(signal("a", direction="reverse"), signal("b"), signal("c"))
+    back, onward = site.wire.send(0, says(b"A"))
+    assert (len(back), len(onward)) == (1, 0)
+    assert [site.function(each)["counters"]["packets"] for each in "abc"] == [1, 1, 0]
+
+
+def test_a_final_verdict_keeps_a_connection_from_the_plug_in(site):
+    both = [signal(each, settles=True, policy="discard") for each in "ab"]
+    site.apply(*both)
+    good, bad = (udp(source_port=next(PORTS)) for _ in range(2))
+    assert site.wire.out(says(b"F", good)) and not site.wire.out(says(b"B", bad))
+    assert site.wire.out(says(b"D", good)) and site.wire.back(says(b"D", good.answer()))
+    assert not site.wire.out(says(b"x", bad)) and not site.wire.back(says(b"x", bad.answer()))
+    assert site.function("a")["counters"]["packets"] == 2
+    assert site.function("a")["packets"]["settled"] == 1
+
+    site.apply(both[0])
+    assert not site.wire.out(says(b"D", good))
+
+
+@pytest.mark.parametrize("flag", [SYN, FIN | ACK])
+def test_a_connection_that_closes_or_reopens_is_judged_anew(site, flag):
+    site.apply(signal("a", settles=True, policy="discard"))
+    flow = replace(udp(source_port=next(PORTS)), protocol=Protocol.TCP)
+
+    def passes(flags, sequence, word=b""):
+        return site.wire.out(packets.whole(flow, packets.tcp(flow, flags, sequence, 1, word), 1))
+
+    assert passes(ACK, 100, b"F") and passes(ACK, 101, b"D")
+    assert passes(flag, 900_000_000)
+    assert not passes(ACK, 102, b"D")
+
+
+def test_clusters_span_chains_of_one_tenant(site):
+    def member(port, tenant="t", **params):
+        keys = {"name": f"c{port}", "classifier": f"udp,tp_dst={port}", "tenant": tenant}
+        return written(site.folder, signal("a", policy="discard", **params), **keys)
+
+    def passing(port, packets):
+        return len(site.wire.out(*[says(b"x", udp(port=port))] * packets))
+
+    chains = (
+        member(1, rule=[10], cluster=10),
+        member(2, rule=[5], cluster=[10, 20]),
+        member(3, rule=[50], cluster=[{"id": 10, "rule": [13]}, 30]),
+        member(4, "another", rule=[2], cluster=10),
+    )
+    apply_all(site.lab.switch, chains)
+    assert [passing(1, 4), passing(2, 6), passing(1, 1)] == [4, 5, 0]
+    assert [passing(3, 4), passing(4, 3)] == [2, 2]
+    with pytest.raises(InputError, match="share the signal cluster 10"):
+        apply(site.lab.switch, member(5, rule=[1], setup=[1], cluster=10))
+
+
+def test_the_supervisor_logs_alerts_and_restores_the_functions(site):
+    written(site.folder, signal("a", policy="discard"))
+    daemon = supervise(site.lab, [site.folder / "apps.yaml"])
+    try:
+        assert not site.wire.out(*[says(b"D", udp())] * 200)
+        line = "apps: alert from a: signal (1), udp 10.1.0.10:5000 > 198.51.100.10:53: discard"
+        until(lambda: line in daemon.output(), "no alert was logged")
+        function = json.loads(site.cli("status", "--format", "json").stdout)["chains"][0][
+            "functions"
+        ][0]
+        assert function["counters"]["detected"] == 200
+        assert 10 <= function["counters"]["alerts"] == function["alerts"][-1]["number"] < 100
+        address = re.search(r"http://\S+", daemon.output())[0]
+        metrics = site.lab.vswitch.namespace.run("curl", "-s", address)
+        assert 'sfc_nfp_detected_packets_total{chain="apps",function="a"} 200' in metrics
+
+        site.lab.vswitch.restart()
+        until(lambda: len(site.wire.out(says(b"D"), says(b"x"))) == 1, "it was not restored")
+    finally:
+        daemon.stop()
+
+
+def test_verify_runs_them(site):
+    with Lab(written(site.folder, signal("a"), {"name": "b", "kind": "probe"})) as lab:
+        lab.vswitch.apps.joinpath("signal.so").hardlink_to(site.lab.vswitch.apps / "signal.so")
+        leave.write(lab.vswitch.apps, ["signal"])
+        report = verify(lab)
+    assert report.serial.run.delivered and not report.differences
