@@ -1,0 +1,33 @@
+/* The head of an HTTP/1 request. One that a server might read in another way is refused. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define CLOSE_HEADER "Connection: close\r\n"
+enum { CLOSE_SIZE = sizeof CLOSE_HEADER - 1 };
+
+enum outcome { HEAD_PARTIAL, HEAD_WHOLE, BAD_REQUEST, NO_ROUTE, TOO_LARGE, UNAVAILABLE };
+
+struct span {
+    uint16_t at, length;
+};
+
+/* Starts zeroed. */
+struct head {
+    uint16_t line, scanned; /* the start of the line being read, in the end the empty one */
+    struct span host;       /* without its port or a final dot */
+    struct span path;       /* without its query */
+    bool begun, absolute, hosted;
+};
+
+/* Reads on from where it stopped, so each byte is looked at a few times at most. */
+enum outcome http_read(struct head *head, const uint8_t *bytes, uint32_t length);
+
+/* Makes a whole head ask the server to close. `bytes` grows by CLOSE_SIZE. */
+void http_ask_to_close(const struct head *head, uint8_t *bytes, uint32_t length);
+
+/* `lower` is in lower case. */
+bool same_letters(const uint8_t *bytes, const void *lower, uint32_t length);
+
+const char *http_answer(enum outcome refusal);
