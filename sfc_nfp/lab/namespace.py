@@ -29,6 +29,7 @@ PACKAGES = {
     "conntrack": "conntrack",
     "dpdk-testpmd": "dpdk-dev",
     "ethtool": "ethtool",
+    "haproxy": "haproxy",
     "ip": "iproute2",
     "iptables-restore": "iptables",
     "ip6tables-restore": "iptables",

@@ -20,7 +20,7 @@ Address: TypeAlias = IPv4Address | IPv6Address
 CLIENT, SERVER = "client", "server"
 END_DEVICE = "eth0"
 _END_MACS = {CLIENT: "02:6e:66:70:00:01", SERVER: "02:6e:66:70:00:02"}
-_NOT_RUN = ("haproxy", "openflow", "classbench")
+_NOT_RUN = ("openflow", "classbench")
 _DEFAULT_ROUTES = (ip_network("0.0.0.0/0"), ip_network("::/0"))
 
 

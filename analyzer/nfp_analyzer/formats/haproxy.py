@@ -41,26 +41,33 @@ _LEARNT = "the servers that it learns of while it runs"
 
 
 def read(paths: Sequence[Path]) -> Behaviour:
-    reader, includes = _Reader(), Includes(MAX_CONFIGURATION_BYTES)
-    for path in paths:
-        with includes.reading(path) as text:
-            for number, source in enumerate(text.split("\n"), 1):
-                origin = Origin(str(path), number)
-                try:
-                    if words := list(_words(source)):
-                        reader.line(Line(origin, " ".join(words)[:200]), words)
-                except ValueError as error:
-                    raise InputError(str(error), origin) from None
+    reader = _Reader()
+    for origin, _, words in lines(paths):
+        try:
+            reader.line(Line(origin, " ".join(words)[:200]), words)
+        except ValueError as error:
+            raise InputError(str(error), origin) from None
     if not reader.section:
         raise InputError("it holds no section", Origin(str(paths[0])))
     role = "load-balancer" if reader.balances else "proxy"
     return reader.reach.behaviour("haproxy", role, str(paths[0]))
 
 
-def _words(line: str) -> Iterator[str]:
+def lines(paths: Sequence[Path]) -> Iterator[tuple[Origin, str, list[str]]]:
+    """Each line that says something, as written and as words."""
+    includes = Includes(MAX_CONFIGURATION_BYTES)
+    for path in paths:
+        with includes.reading(path) as text:
+            for number, source in enumerate(text.split("\n"), 1):
+                origin = Origin(str(path), number)
+                if words := list(_words(source, origin)):
+                    yield origin, source, words
+
+
+def _words(line: str, origin: Origin) -> Iterator[str]:
     for found in _WORD.finditer(line):
         if found[2]:
-            raise ValueError("a quotation mark is not closed")
+            raise InputError("a quotation mark is not closed", origin)
         if found[1]:
             yield _QUOTED.sub(lambda part: part[part.lastindex or 0], found[1])
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from nfp_analyzer.formats.nginx import is_stream
 from nfp_analyzer.formats.nginx.syntax import DATA_BLOCKS, Directive, parse
 from sfc_nfp.lab.namespace import Daemon
-from sfc_nfp.lab.programs.program import CERTIFICATE, INSIDE, KEY, Program
+from sfc_nfp.lab.programs.program import CERTIFICATE, INSIDE, KEY, UNPRIVILEGED, Program
 
 _STREAM_MODULE = Path("/usr/lib/nginx/modules/ngx_stream_module.so")
-_NOBODY = "65534"
 _SECTIONS = ("http", "stream", "mail")
 _TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 _LEFT_OUT = re.compile(
@@ -25,9 +24,8 @@ _KEYS = [f"ssl_certificate {CERTIFICATE};", f"ssl_certificate_key {KEY};"]
 class Nginx(Program):
     def _start(self) -> Daemon:
         (self.folder / "nginx.conf").write_text("\n".join(_configuration(parse(self.files))))
-        user = ("--unshare-user", "--disable-userns", "--uid", _NOBODY, "--gid", _NOBODY)
         arguments = ("-e", "stderr", "-p", INSIDE, "-c", f"{INSIDE}/nginx.conf")
-        return self._spawn(self.namespace, user, "nginx", *arguments)
+        return self._spawn(self.namespace, UNPRIVILEGED, "nginx", *arguments)
 
     def _is_ready(self) -> bool:
         # It writes this file once it has opened every listener.

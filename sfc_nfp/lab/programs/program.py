@@ -1,4 +1,4 @@
-"""What nginx and OpenVPN share in the lab: confinement, a throwaway key, and their addresses."""
+"""What the real programs share in the lab: confinement, a throwaway key, and their addresses."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from sfc_nfp.lab.wiring import Address
 INSIDE = "/lab"
 """Where a program finds its own folder."""
 KEY, CERTIFICATE = f"{INSIDE}/lab.key", f"{INSIDE}/lab.crt"
+UNPRIVILEGED = ("--unshare-user", "--disable-userns", "--uid", "65534", "--gid", "65534")
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
 _START = 20
