@@ -14,6 +14,7 @@ from nfp_analyzer.errors import InputError
 from nfp_analyzer.function import Function
 from nfp_analyzer.joins import saving
 from nfp_analyzer.plan import Move, Plan, TrafficClass
+from nfp_analyzer.ways import longest
 from nfp_queueing import delay
 from nfp_queueing.delay import Delay
 from nfp_queueing.models import ModelError
@@ -45,6 +46,8 @@ class Prediction:
     visits: Mapping[str, Visit]
     serial: float
     classes: tuple[float, ...]
+    way: tuple[str, ...]
+    """The functions that `serial` waits for: in a graph, those of its longest path."""
 
 
 class Loaded:
@@ -62,6 +65,7 @@ class Loaded:
         self._dispatch = dispatch
         self._random = np.random.default_rng(0)
         self._functions = {f.name: f for f in plan.written.functions if f.visited}
+        self.way = tuple(f.name for f in longest(plan.written) if f.visited)
         self.visits: dict[str, Visit] = {}
         self.overloads: dict[str, ModelError] = {}
         rated = {each.name: each for each in stations}
@@ -72,7 +76,7 @@ class Loaded:
                 self.overloads[name] = error
 
     def serial(self) -> Delay | None:
-        return self._through([(name,) for name in self._functions])
+        return self._through([(name,) for name in self.way])
 
     def planned(self, traffic: TrafficClass) -> Delay | None:
         """A reader behind a window adds nothing while it keeps up, and then paces the traffic."""
@@ -136,4 +140,4 @@ def predict(
         raise InputError(f"{name}: {error}", functions[name].origin)
     delays = [loaded.serial(), *map(loaded.planned, plan.classes)]
     serial, *classes = (each.mean for each in delays if each)
-    return Prediction(arrival_rate, loaded.visits, serial, tuple(classes))
+    return Prediction(arrival_rate, loaded.visits, serial, tuple(classes), loaded.way)

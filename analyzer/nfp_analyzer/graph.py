@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
+from nfp_analyzer.cover import Cover
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.match import Match
@@ -28,6 +29,21 @@ class Outlet(NamedTuple):
         return f"{self.node}/{self.output}" if self.output else self.node
 
 
+class Link(NamedTuple):
+    """The wire that an edge takes. Edges that differ only in their filters share one."""
+
+    source: Outlet
+    target: str
+    tag: int | None = None
+
+    def head(self, direction: Direction) -> str:
+        """The node at which it delivers packets of that direction."""
+        return self.target if direction is Direction.FORWARD else self.source.node
+
+    def __str__(self) -> str:
+        return f"{self.source} -> {self.target}" + f" with tag {self.tag}" * bool(self.tag)
+
+
 class Edge(NamedTuple):
     source: Outlet
     target: str
@@ -43,8 +59,20 @@ class Edge(NamedTuple):
     owners: tuple[str, ...] = ()
     """In a merged graph, the pipelets whose traffic it carries."""
 
+    @property
+    def link(self) -> Link:
+        return Link(self.source, self.target, self.tag)
+
     def __str__(self) -> str:
         return f"{self.source} -> {self.target}"
+
+
+class Entry(NamedTuple):
+    """What enters at an end: the two parts of a `Claim`, and whether ARP does."""
+
+    own: tuple[Match, ...]
+    related: tuple[Match, ...]
+    routed: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,9 +87,34 @@ class End:
     host: str | None = None
     classifier: tuple[Match, ...] | None = None
     """In the place of the policy's."""
-    usual: tuple[Match, ...] = ({},)
-    possible: tuple[Match, ...] = ({},)
-    """The forward traffic that enters there, as `junctions.Carried` has it."""
+    entry: Entry | None = None
+    """Given where the graph is only a part of one, and so cannot tell."""
+    carried: tuple[tuple[Match, ...], ...] = ()
+    """What is known of the forward traffic that enters there: the fields of a `Carried`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Junction:
+    """Where packets of one direction have a choice of links, and those of the other come in."""
+
+    name: str
+    direction: Direction
+    edges: tuple[Edge, ...]
+    choice: Cover
+    """Indexes `edges`. A packet that is in none is dropped."""
+    recalled: Cover
+    """The packets that go by their connection's link, if it has one. Empty if none do."""
+    reassembles: bool
+    doubtful: bool
+    """Not only ICMP errors are recalled."""
+    refused: Mapping[Link, Cover] = field(default_factory=dict)
+    """What may not come in by a link, since the replies to it would leave by another."""
+    flooded: tuple[Link, ...] = ()
+    """Those that get ARP and neighbour discovery."""
+
+    @property
+    def links(self) -> list[Link]:
+        return list(dict.fromkeys(edge.link for edge in self.edges))
 
 
 @dataclass(frozen=True)
@@ -69,6 +122,8 @@ class Graph:
     ends: tuple[End, ...]
     edges: tuple[Edge, ...]
     """A packet takes the first edge from its outlet that it fits, and is dropped if none does."""
+    readdressing: bool = False
+    """A sender cannot know its next router, so the switch gives each frame that one's MAC."""
 
     @cached_property
     def end(self) -> Mapping[str, End]:
@@ -98,7 +153,7 @@ class Graph:
 
     @cached_property
     def order(self) -> tuple[str, ...]:
-        """The nodes, each after all that lead to it. Raises for a cycle."""
+        """The nodes, each after all that lead to it and a run's together. Raises for a cycle."""
         waiting = {node: len(edges) for node, edges in self.entering.items() if edges}
         sources = dict.fromkeys(edge.source.node for edge in self.edges)
         ready, order = [node for node in reversed(sources) if node not in waiting], []
@@ -123,6 +178,38 @@ class Graph:
         owners = " and ".join(dict.fromkeys(owner for each in edges for owner in each.owners))
         cause = f"the edges{f' of {owners}' * bool(owners)} form a cycle: {names}"
         return InputError(cause, max(edges, key=self.edges.index).origin)
+
+    @cached_property
+    def forks(self) -> Sequence[tuple[Direction, str, Sequence[Edge]]]:
+        """Each junction's direction, name and edges."""
+        found: list[tuple[Direction, str, Sequence[Edge]]] = [
+            (Direction.FORWARD, str(outlet), edges)
+            for outlet, edges in self.outlets.items()
+            if len(edges) > 1 or edges[0].filter is not None
+        ]
+        for node in self.order:
+            edges = list({edge.link: edge for edge in self.entering[node]}.values())
+            if len(edges) > 1 and node not in SINKS:
+                found.append((Direction.REVERSE, node, edges))
+        return found
+
+    @cached_property
+    def neighbouring(self) -> frozenset[tuple[str, str]]:
+        """The pairs of functions that are next to each other in a run, as they are in a chain."""
+        apart = {*self.end, *SINKS}
+        apart.update(edge.source.node for edge in self.edges if edge.source.output)
+        apart.update(edge.target for edge in self.edges if edge.tag)
+        return frozenset(
+            (edge.source.node, edge.target)
+            for edge in self.edges
+            if edge.filter is None and apart.isdisjoint((edge.source.node, edge.target))
+            if len(self.leaving[edge.source.node]) == len(self.entering[edge.target]) == 1
+        )
+
+    def links(self, node: str, direction: Direction) -> list[Link]:
+        """Those by which packets of that direction leave the node."""
+        edges = self.leaving if direction is Direction.FORWARD else self.entering
+        return list(dict.fromkeys(edge.link for edge in edges[node]))
 
     def side(self, direction: Direction) -> list[End]:
         """The ends at which packets of that direction enter."""

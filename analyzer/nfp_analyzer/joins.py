@@ -6,6 +6,7 @@ traffic of a join is a set that no branch's writes can move a packet into or out
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from nfp_analyzer import traffic
 from nfp_analyzer.behaviour import Translate
@@ -42,6 +43,10 @@ def why_apart(functions: Sequence[Function], policy: Policy, host: Host) -> str 
     """Why functions between which there is no hazard still cannot form a join."""
     if Move.JOIN not in policy.moves:
         return "`moves` does not allow a join"
+    if not all(policy.adjoins(one.name, other.name) for one, other in pairwise(functions)):
+        return "the graph branches between them"
+    if len({each.host for each in functions}) > 1:
+        return "they are on different hosts"
     if not host.plugin:
         return "a join needs the plug-in"
     if several := next((each for each in functions if each.instances > 1), None):

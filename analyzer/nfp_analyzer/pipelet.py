@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import chain
 
 from nfp_analyzer.affinity import renames
 from nfp_analyzer.errors import InputError
@@ -31,11 +32,30 @@ def with_graph(policy: Policy, graph: Graph) -> Policy:
         _check_filter(edge)
     for edges in graph.outlets.values():
         _refuse_overlap(edges)
-    graph = replace(graph, edges=tuple(sorted(graph.edges, key=lambda e: e.filter is None)))
+    ranked = (sorted(edges, key=lambda e: e.filter is None) for edges in graph.outlets.values())
+    return arranged(policy, replace(graph, edges=tuple(chain.from_iterable(ranked))))
+
+
+def arranged(policy: Policy, graph: Graph) -> Policy:
+    """Like `with_graph`, for edges that are each known to be sound, and are in their order."""
+    functions = {each.name: each for each in policy.functions}
     ordered = tuple(functions[name] for name in graph.order if name in functions)
     for function in policy.functions:
         _check_function(function, graph)
+    if _has_detour(graph, [each.name for each in ordered if each.mode is Mode.ROUTED]):
+        graph = replace(graph, readdressing=True)
     return replace(policy, functions=ordered, graph=graph)
+
+
+def _has_detour(graph: Graph, routers: Sequence[str]) -> bool:
+    """Whether some path from end to end leaves out one of the routers."""
+    if not routers:
+        return False
+    routing, fewest = set(routers), dict[str, int]()
+    for node in graph.order:
+        before = (fewest[edge.source.node] for edge in graph.entering[node])
+        fewest[node] = min(before, default=0) + (node in routing)
+    return any(fewest.get(e.name, 0) < len(routers) for e in graph.side(Direction.REVERSE))
 
 
 def example(match: Match) -> str:
@@ -118,9 +138,12 @@ def _check_function(function: Function, graph: Graph) -> None:
             cause = f"no edge leaves {outlet}; to discard its packets, add one to `drop`"
             raise InputError(cause, function.origin)
     if why := steered(function, graph):
+        sides = function.sides.ingress + function.sides.egress
         for unfit, what in (
             (function.mode is Mode.TAP, "be a tap"),
+            (function.native is not None, "run inside the switch"),
             (function.bypass, "be bypassed"),
+            (uses_tags(function, graph) and any(each.vlan for each in sides), "have a `vlan`"),
             (function.instances > 1, "have several instances"),
         ):
             if unfit:
@@ -132,3 +155,7 @@ def steered(function: Function, graph: Graph) -> str | None:
     if function.outputs:
         return "it chooses each packet's output"
     return "it reads tags" if any(edge.tag for edge in graph.entering[function.name]) else None
+
+
+def uses_tags(function: Function, graph: Graph) -> bool:
+    return any(each.tag for each in (*function.outputs, *graph.entering[function.name]))

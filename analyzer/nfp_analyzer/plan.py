@@ -1,6 +1,7 @@
 """A plan: what happens to which packets at each function, and why."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from nfp_analyzer.behaviour import Translate
@@ -9,7 +10,7 @@ from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Direction, Family
 from nfp_analyzer.flatten import FlatTable
 from nfp_analyzer.function import Function
-from nfp_analyzer.graph import Graph, line
+from nfp_analyzer.graph import Entry, Graph, Junction, line
 from nfp_analyzer.match import Match
 
 
@@ -45,6 +46,22 @@ class Policy:
     def shape(self) -> Graph:
         """Its graph, even if it is a chain."""
         return self.graph or line([each.name for each in self.functions], Origin(self.name))
+
+    def adjoins(self, one: str, other: str) -> bool:
+        """Whether two functions that follow each other in `functions` have no junction between."""
+        return not self.graph or not self.graph.neighbouring.isdisjoint(
+            [(one, other), (other, one)]
+        )
+
+    def runs(self) -> "list[Policy]":
+        """The chains that it is made of. Any traffic may reach those of a graph."""
+        if self.graph is None:
+            return [self]
+        runs: list[tuple[Function, ...]] = []
+        for each in self.functions:
+            follows = runs and self.adjoins(runs[-1][-1].name, each.name)
+            runs.append((*runs.pop(), each) if follows else (each,))
+        return [replace(self, functions=run, classifier=({},), graph=None) for run in runs]
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +118,8 @@ class TrafficClass:
     reasons: tuple[Reason, ...]
     """One for each function, in the order in which this direction meets them."""
     dependencies: tuple[Dependency, ...]
+    way: tuple[str, ...] = ()
+    """In a graph, its path from end to end."""
 
     def moved(self, move: Move) -> tuple[str, ...]:
         return tuple(reason.function for reason in self.reasons if reason.move is move)
@@ -208,7 +227,7 @@ class Hop:
     direction: Direction
     host: str
     next: str | None
-    """The function that follows in this direction; None at the end of the chain."""
+    """The function that follows in this direction; None at the end of a chain or run."""
     moves: tuple[Move, ...] = ()
     dispatch: Cover = ()
     """Indexes `moves`, for packets as they reach this hop."""
@@ -250,3 +269,6 @@ class Plan:
     """One sentence for each setting that relaxes the promise."""
     written: Policy
     """The chain as the operator wrote it. `policy` has the order that `reorder` gave it."""
+    junctions: tuple[Junction, ...] = ()
+    entries: Mapping[str, Entry] = field(default_factory=dict)
+    """For each end of a graph."""

@@ -4,6 +4,7 @@ The invariant: each function is replaced, hop by hop, by something that maps the
 it to the packets that would have left it. A move is decided from that one function's rules and the
 header as it arrives there, and a join from its neighbours' as well. So moves compose with no proof
 about the chain as a whole, and whatever no move claims visits the real function in its turn.
+A graph is planned the same way, with `junctions` where it branches.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -12,16 +13,19 @@ from dataclasses import replace
 
 from oxidd.util import DDMemoryError
 
-from nfp_analyzer import joins, passes
+from nfp_analyzer import joins, passes, ways
 from nfp_analyzer.claims import claims
-from nfp_analyzer.classes import describe
 from nfp_analyzer.cover import Cover, cover
 from nfp_analyzer.dependencies import dependencies
 from nfp_analyzer.effects import assumed_footprint
+from nfp_analyzer.entries import entries
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.findings import findings, gives_up
 from nfp_analyzer.function import Mode
+from nfp_analyzer.graph import Edge, Junction
+from nfp_analyzer.junctions import junctions
+from nfp_analyzer.pipelet import steered
 from nfp_analyzer.plan import Hop, Host, Move, Plan, Policy, TrafficClass
 from nfp_analyzer.regions import MAX_CUBES, Treatment, in_line, in_switch, treat
 from nfp_analyzer.reorder import given_up, reordered
@@ -56,7 +60,8 @@ def _plan(
 ) -> Plan:
     policy, swaps = reordered(written)
     passes.check(policy, host.plugin)
-    treatments = list(_treatments(space, policy, host, too_large))
+    forks = tuple(junctions(space, policy))
+    treatments = list(_treatments(space, policy, host, too_large, forks))
     ends = claims(policy)
     hops: list[Hop] = []
     classes: list[TrafficClass] = []
@@ -64,40 +69,60 @@ def _plan(
         line = treatments if direction is Direction.FORWARD else treatments[::-1]
         found = joins.find(space, line, direction, policy, host)
         line = [_joined(treatment, found) for treatment in line]
-        hops += _hops(space, line, direction, found, host)
+        hops += _hops(space, line, direction, found, policy, host)
         if explain:
             entering = space.matching(ends[direction].own)
-            classes += describe(space, line, direction, entering, policy, host)
+            classes += ways.classes(space, line, direction, entering, policy, host)
     forward = ((each.name, assumed_footprint(each, Direction.FORWARD)) for each in policy.functions)
+    shape = policy.shape
+    reached = {each.name: shape.beyond([each.name], Direction.FORWARD) for each in policy.functions}
     return Plan(
         policy,
         host,
         ends,
         tuple(hops),
-        dependencies(forward),
+        tuple(e for e in dependencies(forward) if e.second in reached[e.first]),
         tuple(classes),
         findings(policy, host, hops),
         (*given_up(policy, swaps), *gives_up(policy, hops)),
         written,
+        forks,
+        entries(policy, ends),
     )
 
 
 def _treatments(
-    space: Space, policy: Policy, host: Host, too_large: Collection[str]
+    space: Space, policy: Policy, host: Host, too_large: Collection[str], forks: Sequence[Junction]
 ) -> Iterator[Treatment]:
     several = sum(each.instances > 1 for each in policy.functions)
     # A packet needs two to find one of several instances, and one as it leaves another.
     budget = MAX_RECIRCULATIONS - policy.recirculations - 2 * (several > 0) - (several > 1)
     budget -= passes.recirculations(policy, budget)
-    spent, surcharge = 0, min(policy.recirculations, 1)
+    graph = policy.shape
+    recalling = {link for each in forks if each.recalled for link in each.links}
+    debts = dict.fromkeys(graph.end, (0, min(policy.recirculations, 1)))
+
+    def toll(edge: Edge) -> int:
+        return edge.link in recalling
+
     for function in policy.functions:
+        entering, leaving = graph.entering[function.name], graph.leaving[function.name]
+        spent = max(debts[edge.source.node][0] + toll(edge) for edge in entering)
+        surcharge = max(debts[edge.source.node][1] for edge in entering)
+        onward = max(map(toll, leaving))
         if function.native:
+            if onward and spent + surcharge + onward > budget:
+                cause = f"the junctions up to {function.name} would recirculate a packet too often"
+                raise InputError(cause, function.origin)
+            debts[function.name] = spent, surcharge
             yield in_switch(space, function, function.native)
             continue
         if function.name in too_large:
             text = f"its rules need over {MAX_NODES:,} BDD nodes, so only its role is known"
             by_role = in_line(space, replace(function, authoritative=False), text)
             treatment = replace(by_role, outcomes=None)
+        elif why := steered(function, graph):
+            treatment = in_line(space, function, why)
         else:
             treatment = treat(space, function, policy, host)
         offload = treatment.offload
@@ -105,11 +130,12 @@ def _treatments(
         # A tagged packet that leaves the plug-in needs one, to be parsed again.
         tagged = any(each.vlan for each in function.sides.ingress + function.sides.egress)
         surcharge = max(surcharge, offload.surcharge if offload else 0, tagged and bool(offload))
-        if offload and spent + surcharge > budget:
+        if (offload or onward) and spent + surcharge + onward > budget:
             text = f"the switch recirculates a packet at most {MAX_RECIRCULATIONS} times"
             treatment = in_line(space, function, text)
         if not treatment.offload and treatment.moved(space, None).valid():
             spent = surcharge = 0
+        debts[function.name] = spent, surcharge
         yield treatment
 
 
@@ -132,6 +158,7 @@ def _hops(
     line: Sequence[Treatment],
     direction: Direction,
     found: Sequence[joins.Join],
+    policy: Policy,
     host: Host,
 ) -> Iterator[Hop]:
     opened = {join.branches[0].function: join for join in found}
@@ -145,6 +172,8 @@ def _hops(
     for position, treatment in enumerate(line):
         function = treatment.function
         following = line[position + 1].function.name if position + 1 < len(line) else None
+        if following and not policy.adjoins(function.name, following):
+            following = None
         sets = {move: going(treatment.moved(space, move)) for move in (Move.SKIP, Move.MIRROR)}
         if join := opened.get(function.name):
             sets[Move.JOIN] = going(join.headers)

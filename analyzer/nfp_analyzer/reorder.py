@@ -12,6 +12,7 @@ from nfp_analyzer.behaviour import Drop, Opaque
 from nfp_analyzer.effects import assumed_footprint, rule_footprint
 from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.function import Function, Mode
+from nfp_analyzer.graph import Graph
 from nfp_analyzer.match import Match, both, one_of
 from nfp_analyzer.plan import Citation, Move, Policy, Swap
 
@@ -23,6 +24,8 @@ def reordered(policy: Policy) -> tuple[Policy, tuple[Swap, ...]]:
     """The chain in the order that its plan takes, and the swaps that lead to it."""
     if not (policy.reorder and Move.REORDER in policy.moves):
         return policy, ()
+    if policy.graph:
+        return _reordered_runs(policy, policy.graph)
     order = {function.name: function for function in policy.functions}
     names = list(order)
     made = tuple(swap for swap in swaps(policy) if not swap.obstacle)
@@ -30,6 +33,22 @@ def reordered(policy: Policy) -> tuple[Policy, tuple[Swap, ...]]:
         names.remove(swap.inspector)
         names.insert(names.index(swap.passed) + (not swap.ahead), swap.inspector)
     return replace(policy, functions=tuple(order[name] for name in names)), made
+
+
+def _reordered_runs(policy: Policy, graph: Graph) -> tuple[Policy, tuple[Swap, ...]]:
+    """Each function takes over the edges of the one whose place it gets."""
+    runs = [reordered(replace(run, classifier=policy.classifier)) for run in policy.runs()]
+    functions = tuple(each for run, _ in runs for each in run.functions)
+    now = {old.name: new.name for old, new in zip(policy.functions, functions, strict=True)}
+    edges = tuple(
+        edge._replace(
+            source=edge.source._replace(node=now.get(edge.source.node, edge.source.node)),
+            target=now.get(edge.target, edge.target),
+        )
+        for edge in graph.edges
+    )
+    made = tuple(swap for _, swaps in runs for swap in swaps)
+    return replace(policy, functions=functions, graph=replace(graph, edges=edges)), made
 
 
 def swaps(policy: Policy) -> list[Swap]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 
 from nfp_analyzer.behaviour import (
     Accept,
@@ -34,6 +35,7 @@ from nfp_analyzer.fields import (
 from nfp_analyzer.footprint import ROLES
 from nfp_analyzer.forwarding import Router
 from nfp_analyzer.function import Function, Mode
+from nfp_analyzer.graph import SINKS, Edge
 from nfp_analyzer.match import Packet, Range, overlap
 from nfp_analyzer.plan import Policy
 from nfp_analyzer.walk import (
@@ -48,6 +50,7 @@ from nfp_analyzer.walk import (
     forget,
     hull,
 )
+from nfp_analyzer.walk_graph import GraphWalk
 
 _ENDS = (
     (Field.NW_SRC, Field.NW_DST),
@@ -98,11 +101,12 @@ def trace(
     idle: bool = False,
     explain: bool = True,
     ends: Claims | None = None,
+    start_at: str | None = None,
 ) -> Trace:
     """`idle` takes dynamic lists as empty and rate limits as not reached.
 
     Without `explain` the steps leave out the rules, which is much quicker for an IDS. `ends` are
-    the policy's claims, from a caller with many packets.
+    the policy's claims, from a caller with many packets. `start_at` is one of a graph's ends.
     """
     reverse = packet.get(Field.DIRECTION) == Direction.REVERSE
     start = _bounds(packet)
@@ -113,12 +117,23 @@ def trace(
         steps[step] = None
     live, may_drop = (set[Bounds]() if enters is False else {start}), False
     tagged = Field.VLAN in packet
-    for function in policy.functions[:: -1 if reverse else 1]:
+
+    def through(function: Function, live: set[Bounds]) -> set[Bounds]:
+        nonlocal tagged, may_drop
         visit = _Visit(function, packet, idle, explain, steps)
         live = visit.run(live, tagged)
         if function.mode is Mode.ROUTED:
             tagged = bool(function.sides.leaving(Direction(reverse)))
         may_drop |= visit.may_drop
+        return live
+
+    if policy.graph:
+        walk = GraphWalk(policy, Direction(reverse), partial(_note_edge, steps))
+        live = walk.run(start_at or policy.graph.side(Direction(reverse))[0].name, live, through)
+        may_drop |= walk.may_drop
+    else:
+        for function in policy.functions[:: -1 if reverse else 1]:
+            live = through(function, live)
     if not enters:
         live.add(start)
     if not live:
@@ -133,6 +148,15 @@ def trace(
         elif (low, high) != bound(start, field):
             leaving[field] = low
     return Trace(verdict, leaving, tuple(steps), frozenset(unsettled))
+
+
+def _note_edge(steps: dict[Step, None], node: str, edge: Edge | None, sure: bool) -> None:
+    if edge is None:
+        steps[Step(node, "", None, "no edge takes it", "drop", sure)] = None
+        return
+    action = edge.target if edge.target in SINKS else "follow"
+    text = f"{edge.link}: {edge.text}" if edge.text else str(edge.link)
+    steps[Step(node, "", edge.origin, text, action, sure)] = None
 
 
 def _writable(packet: Packet) -> list[Field]:

@@ -4,7 +4,7 @@ import graphviz
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.plan import Move, Plan, TrafficClass
-from sfc_nfp.cli import summary
+from sfc_nfp.cli import shape, summary
 from sfc_nfp.cli.output import printable
 
 _FONT = "Helvetica"
@@ -40,7 +40,23 @@ def _graph(plan: Plan) -> graphviz.Digraph:
         with graph.subgraph(name=f"cluster_{number}") as box:
             box.attr(label=_caption(number, traffic), labeljust="l", fontsize="10", color="gray70")
             _draw_way(box, f"class{number}", traffic)
+    if plan.policy.graph:
+        with graph.subgraph(name="cluster_graph") as box:
+            box.attr(label="The graph", labeljust="l", fontsize="10", color="gray70")
+            _draw_graph(box, plan)
     return graph
+
+
+def _draw_graph(box: graphviz.Digraph, plan: Plan) -> None:
+    used = {hop.function.name: hop.used for hop in plan.hops}
+    for node in plan.policy.shape.order:
+        moves = used.get(node)
+        look = _IN_SWITCH if moves else _END if moves is None else _VISITED
+        look = _MIRRORED if moves == {Move.MIRROR} else look
+        box.node(node, _label(node, *sorted(moves or ()), end=r"\n"), **look)
+    for edge in plan.policy.shape.edges:
+        lines = filter(None, [edge.source.output, shape.caption(edge)])
+        box.edge(edge.source.node, edge.target, _label(*lines, end=r"\n"))
 
 
 def _draw_way(box: graphviz.Digraph, prefix: str, traffic: TrafficClass) -> None:
@@ -55,7 +71,7 @@ def _draw_way(box: graphviz.Digraph, prefix: str, traffic: TrafficClass) -> None
         return heads
 
     stage_from = {stage[0]: stage for stage in traffic.stages}
-    tails = [node("(in)", _END, "in")]
+    tails = [node("(in)", _END, traffic.way[0] if traffic.way else "in")]
     for reason in traffic.reasons:
         name = reason.function
         if stage := stage_from.get(name):
@@ -66,7 +82,7 @@ def _draw_way(box: graphviz.Digraph, prefix: str, traffic: TrafficClass) -> None
             box.edge(tails[0], node(name, _MIRRORED, name, "gets a copy"), style="dashed")
         elif reason.move in (Move.OFFLOAD, Move.SHORTCUT):
             tails = step(tails, [node(name, _IN_SWITCH, name, "in the switch")])
-    step(tails, [node("(out)", _END, "out")])
+    step(tails, [node("(out)", _END, traffic.way[-1] if traffic.way else "out")])
 
 
 def _caption(number: int, traffic: TrafficClass) -> str:
@@ -76,6 +92,7 @@ def _caption(number: int, traffic: TrafficClass) -> str:
         *inside,
         *(f"except {match}" for match in outside),
     ]
+    lines += [summary.way(traffic)] * bool(traffic.way)
     if skipped := traffic.moved(Move.SKIP):
         lines.append(f"skips {', '.join(skipped)}")
     return _label(*lines, end=r"\l")

@@ -17,7 +17,7 @@ from nfp_analyzer.findings.review import Review, review
 from nfp_analyzer.plan import Citation, Finding, Plan, Reason, TrafficClass
 from nfp_analyzer.planner import plan as make_plan
 from sfc_nfp import chainfile, settings
-from sfc_nfp.cli import output, summary
+from sfc_nfp.cli import output, shape, summary
 
 if TYPE_CHECKING:
     from nfp_analyzer.shares import Shares
@@ -63,6 +63,8 @@ def run(args: argparse.Namespace) -> int:
         return 0
     captured = None
     if args.traffic:
+        if plan.policy.graph:
+            raise InputError("--traffic takes a chain; `trace --packets` follows a graph's")
         from nfp_analyzer.capture import stream_packets
         from nfp_analyzer.shares import shares
 
@@ -107,6 +109,7 @@ def document(
         "findings_left_out": found.left_out,
         "rules_not_judged": found.left_open,
         "gives_up": plan.gives_up,
+        **shape.document(plan),
         **({"traffic": captured.document()} if captured else {}),
     }
 
@@ -114,8 +117,10 @@ def document(
 def print_plan(
     plan: Plan, found: Review | None = None, captured: Shares | None = None, *, whole: bool = False
 ) -> None:
+    noun = "Graph" if plan.policy.graph else "Chain"
     moved = f", reordered to {summary.order(plan.policy)}" * summary.is_reordered(plan)
-    output.print_line(f"Chain {plan.policy.name}: {summary.order(plan.written)}{moved}\n")
+    output.print_line(f"{noun} {plan.policy.name}: {summary.order(plan.written)}{moved}\n")
+    shape.print_tables(plan)
     if plan.written.shadow:
         output.print_line(
             "It is in shadow: `apply` forwards serially, and `status` shows where this plan "
@@ -158,6 +163,7 @@ def _class_row(number: int, traffic: TrafficClass, whole: bool) -> list[object]:
         for words in parts
         for line in textwrap.wrap(" ".join(words), _MATCH_WIDTH, break_long_words=False)
     ]
+    lines += textwrap.wrap(summary.way(traffic), _MATCH_WIDTH)
     moves = (
         f"{move} {', '.join(names)}" for move in summary.MOVED if (names := traffic.moved(move))
     )
@@ -215,6 +221,7 @@ def _class_document(traffic: TrafficClass) -> dict[str, object]:
         "abridged": traffic.abridged,
         "direction": traffic.direction.name.lower(),
         "stages": traffic.stages,
+        **({"way": traffic.way} if traffic.way else {}),
         **{key: traffic.moved(move) for move, key in summary.MOVED.items()},
         "reasons": [
             {"function": each.function, "move": each.move, "text": each.text} | _place(each.origin)

@@ -164,6 +164,12 @@ def _print_chain(chain: _Report) -> None:
         ["function", "instance", "state", "checked by", "packets", "connections"],
         [_instance(f["name"], each) for f in functions for each in f["instances"]],
     )
+    dropped = chain.get("junctions", {}).items()
+    _table(
+        ["edge", "packets"],
+        [[each["edge"], each["packets"]] for each in chain.get("edges", ())]
+        + [[name.replace("_", " "), count] for name, count in dropped if count],
+    )
     _table(
         ["function", "offloaded rule", "packets"],
         [

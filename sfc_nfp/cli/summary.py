@@ -25,7 +25,8 @@ IN_TURN = "in turn"
 
 
 def order(policy: Policy) -> str:
-    return " → ".join(function.name for function in policy.functions) or "no functions"
+    runs = (" → ".join(each.name for each in run.functions) for run in policy.runs())
+    return ", ".join(runs) or "no functions"
 
 
 def is_reordered(plan: Plan) -> bool:
@@ -35,6 +36,10 @@ def is_reordered(plan: Plan) -> bool:
 def waits_for(traffic: TrafficClass) -> str:
     stages = (f"({' | '.join(stage)})" if len(stage) > 1 else stage[0] for stage in traffic.stages)
     return " → ".join(stages) or "no function"
+
+
+def way(traffic: TrafficClass) -> str:
+    return f"by {' → '.join(traffic.way)}" if traffic.way else ""
 
 
 def matches(traffic: TrafficClass, most: int | None) -> tuple[list[str], list[str]]:

@@ -1,16 +1,16 @@
 """`trace`: what the serial chain does to packets, from its rule files alone."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 from nfp_analyzer.capture import read_packets
 from nfp_analyzer.claims import claims
-from nfp_analyzer.errors import Origin
+from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import Field
 from nfp_analyzer.literals import format_value
 from nfp_analyzer.match import Packet
 from nfp_analyzer.match_syntax import parse_packet
-from nfp_analyzer.plan import Policy
 from nfp_analyzer.trace import Step, Trace, Verdict, trace
 from sfc_nfp import chainfile
 from sfc_nfp.cli import output
@@ -43,14 +43,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="assume that dynamic lists are empty and no rate limit is reached",
     )
+    parser.add_argument("--end", metavar="END", help="where the packets enter a graph")
     output.add_format(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     chain = chainfile.load(args.chain)
     policy, ports = chain.policy, (chain.ports.ingress, chain.ports.egress) if chain.ports else ()
+    if args.end and args.end not in policy.shape.end:
+        raise InputError(f"--end: {policy.name} has the ends {', '.join(policy.shape.end)}")
+    there = {Field.DIRECTION: policy.shape.end[args.end].direction} if args.end else {}
+    follow = partial(trace, policy, idle=args.idle, start_at=args.end)
     if args.packets is None:
-        _one(policy, parse_packet(args.packet, Origin("--packet"), ports), args.idle, args.format)
+        packet = {**parse_packet(args.packet, Origin("--packet"), ports), **there}
+        _one(packet, follow(packet), args.format)
         return 0
     packets, ends = read_packets(args.packets, ports), claims(policy)
     if unread := packets.count(None):
@@ -58,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
     results = (
         (Verdict.UNKNOWN, {})
         if packet is None
-        else _result(packet, trace(policy, packet, idle=args.idle, explain=False, ends=ends))
+        else _result(packet, follow({**packet, **there}, explain=False, ends=ends))
         for packet in packets
     )
     if args.format == "json":
@@ -84,8 +90,7 @@ def _line(verdict: Verdict, changes: dict[str, str]) -> str:
     return " ".join([verdict, *(f"{field}={value}" for field, value in changes.items())])
 
 
-def _one(policy: Policy, packet: Packet, idle: bool, form: str) -> None:
-    traced = trace(policy, packet, idle=idle)
+def _one(packet: Packet, traced: Trace, form: str) -> None:
     verdict, changes = _result(packet, traced)
     if form == "json":
         steps = [_step_json(step) for step in traced.steps]

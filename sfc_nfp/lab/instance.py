@@ -17,6 +17,7 @@ from sfc_nfp.lab.vswitch import OFFLOADS_OFF, Cable, VSwitch
 
 # A routed IDS is an inline one in front of a router: port - _OUTER (IDS) _INNER - ingress.
 _OUTER, _INNER = "lab-outer", "lab-inner"
+_OUTPUT = "lab-output"
 _EXPERIMENTAL_ETHERTYPE = 0x88B5
 _PROBE = (b"\xff" * 6 + b"\x02" * 6 + _EXPERIMENTAL_ETHERTYPE.to_bytes(2)).ljust(60, b"\0")
 _COMMAND_START = 10
@@ -68,7 +69,8 @@ class Instance:
         ]
         if self.runs_ids and self._routed:
             cables[0] = Cable(ports.ingress, self.namespace, _OUTER)
-        return cables
+        further = enumerate(ports.outputs, 1)
+        return cables + [Cable(port, self.namespace, f"{_OUTPUT}{n}") for n, port in further]
 
     def launch(self, switch: VSwitch, engine: type[Engine] | None) -> None:
         """Start it, once its cables are in. Follow with `wait_ready`."""
@@ -178,11 +180,14 @@ class Instance:
         assert command
         folder = Path(self.function.origin.file).absolute().parent
         program = str(folder / command[0]) if "/" in command[0] else command[0]
+        devices = dict(zip(("LAB_INGRESS", "LAB_EGRESS"), self._devices, strict=False))
+        for n, output in enumerate(each for each in self.function.outputs if not each.tag):
+            devices[f"LAB_OUTPUT_{output.name}"] = f"{_OUTPUT}{n}" if n else self._devices[1]
         try:
             self.command = self.namespace.spawn(
                 *(program, *command[1:]),
                 log=self.folder / "command.log",
-                env=dict(zip(("LAB_INGRESS", "LAB_EGRESS"), self._devices, strict=False)),
+                env=devices,
                 cwd=folder,
             )
         except InputError as error:
@@ -190,7 +195,7 @@ class Instance:
 
     def _wait_for_probe(self, command: Daemon, switch: VSwitch) -> None:
         """A bridged command is ready when a frame crosses it. The switch has no flows yet."""
-        near, far = (switch.veth(cable.port) for cable in self.cables())
+        near, far = (switch.veth(cable.port) for cable in self.cables()[:2])
         with switch.namespace.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
             wire.bind((far, _EXPERIMENTAL_ETHERTYPE))
             wire.settimeout(0.05)

@@ -48,7 +48,8 @@ class Lab:
         progress: Callable[[str], None] = lambda _: None,
     ) -> None:
         options = options or SwitchOptions()
-        ports = options.ports + sum(2 * each.instances or 1 for each in chain.policy.functions)
+        ports = options.ports + len(chain.ends)
+        ports += sum((2 * f.instances or 1) + len(f.outputs) for f in chain.policy.functions)
         self.options = replace(options, mtu=wiring.mtu_of(chain, options.mtu), ports=ports)
         self.chain = wiring.wire(chain, self.options.mtu)
         """The chain as the lab builds it, with all that an exact offload needs filled in."""
@@ -111,9 +112,11 @@ class Lab:
             functions=wiring.routed(functions),
             moves=policy.moves if moves is None else frozenset(moves),
             speculate=policy.speculate if speculate is None else speculate,
+            graph=policy.graph if len(functions) == len(policy.functions) else None,
         )
         deployments = {each.name: self.chain.deployments[each.name] for each in functions}
-        return replace(self.chain, policy=policy, deployments=deployments)
+        ends = self.chain.ends if policy.graph else {}
+        return replace(self.chain, policy=policy, deployments=deployments, ends=ends)
 
     def serial(self) -> Chain:
         return self.variant(moves=(), speculate=False)
@@ -217,6 +220,10 @@ class Lab:
             self.redirects[port] = stack.enter_context(Namespace(port))
             network.prepare(self.redirects[port], speaks_ip=False)
             cables.append(Cable(port, self.redirects[port], END_DEVICE))
+        for way, end in zip(Direction, ends, strict=True):
+            for number, each in enumerate(self.chain.policy.shape.side(way)[1:], 1):
+                device = end.further[each.name] = f"end{number}"
+                cables.append(Cable(self.chain.ends[each.name], end.namespace, device, each.mac))
         self.vswitch.connect(cables + [cable for each in instances for cable in each.cables()])
         for end in ends:
             network.add_addresses(end.namespace, [end.interface])

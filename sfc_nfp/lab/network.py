@@ -1,7 +1,7 @@
 """Makes a namespace a host, a router or a wire."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nfp_analyzer.fields import Direction, Family
@@ -127,6 +127,8 @@ class End:
     interface: Interface
     gateway: Interface
     """The nearest router, or the other end."""
+    further: dict[str, str] = field(default_factory=dict)
+    """Its device at each further end of a graph. Nothing is routed there."""
 
     def address(self, family: Family = Family.IPV4) -> Address:
         return first_address(self.interface, family)

@@ -13,6 +13,7 @@ from nfp_analyzer import formats
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction, Family
 from nfp_analyzer.function import Function, Interface, Mode, Route, Sides
+from nfp_analyzer.graph import Graph
 from sfc_nfp.chain import Chain, Ports
 
 Address: TypeAlias = IPv4Address | IPv6Address
@@ -69,7 +70,17 @@ def wire(chain: Chain, mtu: int) -> Chain:
         deployments[function.name] = replace(deployment, instances=instances)
     policy = replace(chain.policy, functions=routed(functions))
     ends = Ports(CLIENT, SERVER, chain.origin)
-    return replace(chain, policy=policy, ports=ends, deployments=deployments)
+    chain = replace(chain, policy=policy, ports=ends, deployments=deployments)
+    return _with_ends(chain, policy.graph) if policy.graph else chain
+
+
+def _with_ends(chain: Chain, graph: Graph) -> Chain:
+    """The client and the server have a further device for each end after their side's first."""
+    ports = {end.name: f"{end.name}-end" for end in graph.ends}
+    ports |= {graph.side(way)[0].name: (CLIENT, SERVER)[way] for way in Direction}
+    macs = _END_MACS[CLIENT], _END_MACS[SERVER]
+    graph = replace(graph, ends=tuple(replace(e, mac=macs[e.direction]) for e in graph.ends))
+    return replace(chain, policy=replace(chain.policy, graph=graph), ends=ports)
 
 
 def routed(functions: Sequence[Function]) -> tuple[Function, ...]:
@@ -91,12 +102,15 @@ def routed(functions: Sequence[Function]) -> tuple[Function, ...]:
 
 def simplifications(chain: Chain) -> list[str]:
     """Where the lab departs from what the chain file declares."""
-    notes = []
+    further = chain.policy.shape.side(Direction.FORWARD)[1:]
+    notes = [f"{end.name}: the lab's client opens no connection at this end" for end in further]
     for function in chain.policy.functions:
         if max(len(function.sides.ingress), len(function.sides.egress)) > 1:
             notes.append(f"{function.name}: the lab builds only the first interface of each side")
         if function.kind in _NOT_RUN and not chain.deployments[function.name].lab_command:
             notes.append(f"{function.name}: without `lab.command` it only forwards in the lab")
+        if function.outputs and not chain.deployments[function.name].lab_command:
+            notes.append(f"{function.name}: without `lab.command` it uses only its first output")
         if any(side.vlan for side in _declared(function)):
             notes.append(f"{function.name}: the lab's interfaces carry no VLAN tag")
         if any(side.routes for side in _declared(function)):
@@ -114,7 +128,8 @@ def names_only_its_bridge(function: Function) -> bool:
 def _ports(function: Function, index: int) -> Ports:
     suffix = str(index + 1) if index else ""
     egress = None if function.mode is Mode.TAP else f"{function.name}-out{suffix}"
-    return Ports(f"{function.name}-in{suffix}", egress, function.origin)
+    further = (f"{function.name}-{each.name}-out" for each in function.outputs[1:] if not each.tag)
+    return Ports(f"{function.name}-in{suffix}", egress, function.origin, tuple(further))
 
 
 def _declared(function: Function) -> tuple[Interface, ...]:

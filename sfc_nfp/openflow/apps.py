@@ -7,7 +7,7 @@ from nfp_analyzer import affinity
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.plan import Hop, Move, Plan
 from nfp_analyzer.routing import only_mac
-from sfc_nfp.openflow import passes
+from sfc_nfp.openflow import branching, passes
 from sfc_nfp.openflow.program import Bindings, Member
 from sfc_nfp.plugin.apps import App, Branch, Join, Reassembly, Window
 
@@ -47,7 +47,7 @@ def mtu(function: Function, bindings: Bindings) -> int:
 
 def wanted(plan: Plan, bindings: Bindings) -> dict[str, App]:
     functions = {function.name: function for function in plan.policy.functions}
-    apps: dict[str, App] = dict(passes.wanted(plan.policy))
+    apps: dict[str, App] = {**passes.wanted(plan.policy), **branching.wanted(plan, bindings)}
     for hop in plan.hops:
         function, members = hop.function, bindings.functions[hop.function.name]
         lossy = function.best_effort or function.mode is Mode.TAP

@@ -16,6 +16,7 @@ from nfp_analyzer.notation import joined
 from nfp_analyzer.plan import Hop, Move, Plan
 from sfc_nfp.chain import Conntrack
 from sfc_nfp.openflow import apps, clones, join, mirror, natives, offload, rules, steering
+from sfc_nfp.openflow.branching import Branching
 from sfc_nfp.openflow.owners import AWAITED_SECONDS
 from sfc_nfp.openflow.pipeline import (
     HOP,
@@ -45,6 +46,7 @@ def emit(plan: Plan, bindings: Bindings, allocation: Allocation) -> Program:
 class _Emitter:
     def __init__(self, plan: Plan, bindings: Bindings, allocation: Allocation) -> None:
         self.plan, self.bindings, self.chain = plan, bindings, allocation.chain
+        self.allocation = allocation
         self.apps: Mapping[str, App] = {
             name: replace(app, base=allocation.gates[name])
             for name, app in apps.wanted(plan, bindings).items()
@@ -60,22 +62,28 @@ class _Emitter:
         self.groups = {parse_group(self.chain): PARSE_AGAIN} if self.apps else {}
 
     def program(self) -> Program:
-        flows = []
+        for site in self.sites.values():
+            self._hop(site)
+        inside = natives.write(self.plan.policy, self.sites, self.bindings, self.apps)
+        if self.plan.policy.graph:
+            graph = Branching(self.plan, self.bindings, self.allocation, self.sites, self.apps)
+            flows, zones = list(graph.flows()), list(graph.zones())
+        else:
+            flows, zones = list(self._entries()), []
+        flows += [flow for site in self.sites.values() for flow in site.flows]
+        for function in self.plan.policy.functions:
+            flows += self._probes({way: self.sites[function.name, way] for way in Direction})
+        zones += [zone for site in self.sites.values() for zone in self._zones(site)]
+        zones += [zone for zone in inside.zones if zone not in zones]
+        groups = {**self.groups, **inside.groups}
+        return Program(tuple(flows), groups, tuple(zones), self.apps, inside.meters)
+
+    def _entries(self) -> Iterator[Flow]:
         for way in Direction:
             line = (name for name, direction in self.sites if direction is way)
             start, first = HOP.has(hop_id(self.chain, START, way)), self._to(next(line, None), way)
             entered = cookie(self.chain, counter=Counter.ENTERED)
-            flows.append(Flow(Table.ONWARD, 0, start, first, entered))
-        for site in self.sites.values():
-            self._hop(site)
-        inside = natives.write(self.plan.policy, self.sites, self.bindings, self.apps)
-        flows += [flow for site in self.sites.values() for flow in site.flows]
-        for function in self.plan.policy.functions:
-            flows += self._probes({way: self.sites[function.name, way] for way in Direction})
-        zones = [zone for site in self.sites.values() for zone in self._zones(site)]
-        zones += [zone for zone in inside.zones if zone not in zones]
-        groups = {**self.groups, **inside.groups}
-        return Program(tuple(flows), groups, tuple(zones), self.apps, inside.meters)
+            yield Flow(Table.ONWARD, 0, start, first, entered)
 
     def _probes(self, sites: dict[Direction, Site]) -> Iterator[Flow]:
         site = sites[Direction.FORWARD]
@@ -116,7 +124,8 @@ class _Emitter:
 
     def _hop(self, site: Site) -> None:
         hop = site.hop
-        site.add(Table.ONWARD, 0, "", self._to(hop.next, hop.direction))
+        if hop.next or not self.plan.policy.graph:
+            site.add(Table.ONWARD, 0, "", self._to(hop.next, hop.direction))
         if hop.function.native:
             return
         moves = (*hop.moves, hop.rest)

@@ -50,14 +50,18 @@ class End:
     """A function of the chain has addresses, which its neighbours must be able to resolve."""
     resolution: tuple[str, ...] = ()
     """As `resolution` gives it."""
+    start: int = START
+    """The slot of the hop that stands at it."""
 
     @property
     def enter(self) -> str:
-        return joined(HOP.set(hop_id(self.chain, START, self.direction)), Table.ONWARD.go)
+        return joined(HOP.set(hop_id(self.chain, self.start, self.direction)), Table.ONWARD.go)
 
 
 def resolution(policy: Policy, direction: Direction) -> tuple[str, ...]:
     """The ARP and neighbour discovery meant for the router nearest to an end; empty if unknown."""
+    if policy.graph:
+        return ()
     line = policy.functions[:: 1 if direction is Direction.FORWARD else -1]
     router = next((each for each in line if each.mode is Mode.ROUTED), None)
     matches = []

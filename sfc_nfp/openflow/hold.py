@@ -31,6 +31,8 @@ class Closure(NamedTuple):
     """What arrives waits, and is not dropped."""
     ends: tuple[int, ...]
     """By direction, the ports at which it is classified again as it leaves. Empty if it is not."""
+    start: int = START
+    """A graph has a closure for each pair of its ends."""
 
 
 def _group(chain: int) -> int:
@@ -40,9 +42,9 @@ def _group(chain: int) -> int:
 def _flows(
     closure: Closure, hold: apps.Hold | None, ring: int
 ) -> Iterator[tuple[Table, int, str, str]]:
-    chain, _, ends = closure
+    chain, _, ends, slot = closure
     for direction in Direction:
-        start = hop_id(chain, START, direction)
+        start = hop_id(chain, slot, direction)
         arriving = joined(HOP.has(start), GATE.has(0))
         if hold is None:
             yield Table.ONWARD, _PRIORITY, arriving, ""

@@ -95,6 +95,16 @@ class Table(IntEnum):
     KIND_6 = 74
     KIND_7 = 75
 
+    # A packet is at a graph's junction, or on one of its links.
+    RECALL = 100
+    RECALLED = 101
+    CHOOSE = 102
+    ADMITTED = 103
+    NOTE = 104  # call
+    EXIT = 105
+    BLOCKED = 106  # call
+    GUARD = 107
+
     @property
     def go(self) -> str:
         return f"resubmit(,{self.value})"
@@ -133,6 +143,8 @@ PACKET_MARK = Register("reg12")
 INSTANCE = Register("reg13")
 """An instance's id, an Errand, and the bits of a header that an instance is chosen by."""
 ID_MASK, KEY_MASK = 0xFF, 0xFFFF0000
+WAY = INSTANCE
+"""At a junction, a link's slot. At a function with several outputs, which port."""
 DOWN = Register("reg14")
 """A bit for each instance of the function that is down."""
 CLEAR_REGISTERS = ",".join(f"set_field:0->xxreg{number}" for number in range(4))
@@ -162,6 +174,7 @@ class Fact(IntFlag):
     UNHELD = 64
     KEPT = 128
     """The function would not pick its connection up."""
+    BLOCKED = 0x10000
 
     @property
     def bit(self) -> str:
@@ -233,6 +246,8 @@ class Counter(IntEnum):
     COLLIDED = 21
     SETTLED = 30
     REDIRECTED = 31
+    UNROUTED = 50
+    BLOCKED = 51
 
 
 FURTHER_TAG = ("dl_type=0x8100", "dl_type=0x88a8")

@@ -39,6 +39,8 @@ class Member(NamedTuple):
     ports: Pair
     weight: int = 1
     standby: bool = False
+    outputs: tuple[Port, ...] = ()
+    """Of its further outputs."""
 
     @property
     def present(self) -> bool:
@@ -55,6 +57,7 @@ class Bindings:
     ring: Port | None = None
     redirects: Mapping[str, Port] = field(default_factory=dict)
     """The ports that functions inside the switch redirect to, by name."""
+    graph_ends: Mapping[str, Port] = field(default_factory=dict)
 
     @property
     def largest_mtu(self) -> int:
@@ -62,8 +65,13 @@ class Bindings:
 
     @property
     def mtus(self) -> set[int]:
-        pairs = (member.ports for members in self.functions.values() for member in members)
-        return {port.mtu for pair in (self.ends, *pairs) for port in pair}
+        pairs = (
+            member.ports + member.outputs
+            for members in self.functions.values()
+            for member in members
+        )
+        ports = (self.ends, self.graph_ends.values(), *pairs)
+        return {port.mtu for some in ports for port in some}
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +82,8 @@ class Allocation:
     slots: Mapping[str, int]
     gates: Mapping[str, int] = field(default_factory=dict)
     """The base of each app, under its name in `apps.wanted`."""
+    stations: Mapping[str, int] = field(default_factory=dict)
+    """The slots of a graph's junctions and links."""
 
 
 class Flow(NamedTuple):

@@ -18,9 +18,9 @@ from sfc_nfp.openflow.site import Site
 LEARNED_LIMIT = 8192
 LEARNED_SECONDS = 300
 TAGGED = "vlan_tci=0x1000/0x1000"
-_UNICAST = "dl_dst=00:00:00:00:00:00/01:00:00:00:00:00"
+UNICAST = "dl_dst=00:00:00:00:00:00/01:00:00:00:00:00"
 _LEARNED_PRIORITY = 200
-_ETH_TYPE = {Family.IPV4: "0x800", Family.IPV6: "0x86dd"}
+ETH_TYPE = {Family.IPV4: "0x800", Family.IPV6: "0x86dd"}
 _MAC_BITS = 48
 
 
@@ -49,7 +49,7 @@ def write(site: Site) -> None:
             match = joined(tag(interface), f"dl_dst={interface.mac}")
             site.add(Table.ADDRESSED, 100, match, Fact.ADDRESSED.note)
     if function.readdressed:
-        site.add(Table.ADDRESSED, 100, joined(UNTAGGED, _UNICAST), Fact.ADDRESSED.note)
+        site.add(Table.ADDRESSED, 100, joined(UNTAGGED, UNICAST), Fact.ADDRESSED.note)
     _routes(site, direction, Table.NEXT_HOP, NEXT, Fact.NEXT_KNOWN)
     for address in set(nat_addresses(site)):
         site.add(Table.NEXT_HOP, _LEARNED_PRIORITY + 1, _within(address, source=False))
@@ -103,7 +103,7 @@ def _learn(site: Site, interface: Interface) -> None:
         return f"learn({joined(head, f'limit={LEARNED_LIMIT}', HOP.has(hop), *specs)})"
 
     def neighbour(family: Family) -> str:
-        head = f"hard_timeout={LEARNED_SECONDS},eth_type={_ETH_TYPE[family]}"
+        head = f"hard_timeout={LEARNED_SECONDS},eth_type={ETH_TYPE[family]}"
         to = f"{family.destination}[]"
         there = to, _noting(NEXT, vlan), f"load:1->{Fact.NEXT_KNOWN.bit}"
         back = (
@@ -125,7 +125,7 @@ def _learn(site: Site, interface: Interface) -> None:
             learn(Table.ADDRESSED, site.opposite_id, *addressed),
         )
         site.add(Table.LEARN, 0, tag(interface), own)
-    frames = joined(tag(interface), _UNICAST)
+    frames = joined(tag(interface), UNICAST)
     for family in site.offload.families:
         site.add(Table.LEARN, 1, joined(frames, protocol_text(family)), own, neighbour(family))
     hops = next_hops(site.hop.function, site.hop.direction)

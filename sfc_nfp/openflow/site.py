@@ -119,7 +119,7 @@ class Site:
         priority: int,
         match: str | Iterable[str],
         *actions: str,
-        count: Counter = Counter.NONE,
+        count: Counter | RuleId = Counter.NONE,
     ) -> None:
         """One flow for packets at this hop, or one for each of several matches."""
         for each in [match] if isinstance(match, str) else match:
@@ -140,7 +140,7 @@ class Site:
         self,
         table: Table,
         cover: Cover,
-        outcomes: Mapping[int | None, tuple[str, Counter]],
+        outcomes: Mapping[int | None, tuple[str, Counter | RuleId]],
         match: str = "",
     ) -> None:
         """Actions and a counter for each set of the cover, and under None for all else."""

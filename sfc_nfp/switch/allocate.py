@@ -6,12 +6,14 @@ from functools import cached_property
 from itertools import count
 
 from nfp_analyzer.errors import InputError
+from nfp_analyzer.graph import Graph
 from nfp_analyzer.notation import spell_matches
 from nfp_analyzer.overlaps import overlaps
 from nfp_analyzer.plan import Claim
 from sfc_nfp.chain import Chain, Ports
+from sfc_nfp.openflow import stations
 from sfc_nfp.openflow.pipeline import MAX_CHAINS, SLOTS
-from sfc_nfp.openflow.program import ABSENT, Allocation, Bindings, Member, Pair
+from sfc_nfp.openflow.program import ABSENT, Allocation, Bindings, Member, Pair, Port
 from sfc_nfp.plugin.apps import FIRST_GATE, PORT, App
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.drain import FIRST_HOLD
@@ -26,6 +28,9 @@ def wiring(chain: Chain) -> tuple[Ports, dict[str, tuple[Ports, ...]]]:
     """The chain's own ports, and those of each function's instances."""
     if chain.ports is None:
         raise InputError("the chain needs `ports` to go on a switch", chain.origin)
+    for end in chain.policy.graph.ends if chain.policy.graph else ():
+        if end.name not in chain.ends:
+            raise InputError(f"the end {end.name} needs a `port` to go on a switch", chain.origin)
     functions = {}
     for function in chain.policy.functions:
         instances = chain.deployments[function.name].instances
@@ -49,11 +54,14 @@ def slots(chain: Chain, old: Record | None) -> dict[str, int]:
     used = {each.slot for each in before.values()}
     found = {}
     for name, instances in functions.items():
-        ports = tuple(port for each in instances for port in names(each))
+        ports = tuple(port for each in instances for port in (*names(each), *each.outputs))
         found[name] = before[name].slot if name in before else renamed.get(ports, _free(used, 0))
         used.add(found[name])
-    if max(used, default=0) >= SLOTS:
-        cause = f"the old and the new chain may have {SLOTS} functions in all; remove some first"
+    most = stations.MAX_FUNCTIONS if chain.policy.graph else SLOTS
+    if len(found) > most:
+        raise InputError(f"a graph has at most {most} functions on one switch", chain.origin)
+    if max(used, default=0) >= most:
+        cause = f"the old and the new chain may have {most} functions in all; remove some first"
         raise InputError(cause, chain.origin)
     return found
 
@@ -102,12 +110,17 @@ class Occupancy:
         if (
             not old
             or redirects
+            or chain.policy.graph
             or old.ports != names(ends)
             or inner - {p for f in kept.values() for p in f.ports}
         ):
             self._index_ports()
 
         outer = self._pair(ends, own, None)
+
+        def single(port: str, ports: Ports, function: str | None) -> Port:
+            return self._pair(Ports(port, None, ports.origin), own, function).ingress
+
         absent = Pair(*(port._replace(number=ABSENT) for port in outer))
 
         def members(name: str, slot: int) -> tuple[Member, ...]:
@@ -124,6 +137,7 @@ class Occupancy:
                     absent if names(ports) in gone else self._pair(ports, own, name),
                     e.weight,
                     e.standby,
+                    tuple(single(port, ports, name) for port in ports.outputs),
                 )
                 for ports, e in zip(functions[name], chain.deployments[name].instances, strict=True)
             )
@@ -134,6 +148,7 @@ class Occupancy:
             {name: chain.deployments[name].conntrack for name in functions},
             self._bridge.ports.get(PORT),
             {each.ingress: self._pair(each, own, None).ingress for each in redirects},
+            {end: single(port, ends, None) for end, port in chain.ends.items()},
         )
 
     def _pair(self, ports: Ports, chain: str, function: str | None) -> Pair:
@@ -146,7 +161,7 @@ class Occupancy:
             other, user = self._functions.get(port, (chain, ""))
             owner = "the plug-in" if port == PORT else None
             if other != chain:
-                owner = f"function {user} of chain {other}"
+                owner = f"function {user} of chain {other}; share it by `pipelets`"
             elif function and (sharing := self._ends[port] - {chain}):
                 owner = f"chain {min(sharing)}"
             if owner:
@@ -158,7 +173,7 @@ class Occupancy:
         return Pair(*(self._bridge.ports[port] for port in names(ports)))
 
     def allocate(
-        self, chain: Chain, slots: Mapping[str, int], apps: Mapping[str, App]
+        self, chain: Chain, slots: Mapping[str, int], apps: Mapping[str, App], graph: Graph | None
     ) -> Allocation:
         """Whatever has not changed keeps its number, and with it its state."""
         old = self._bridge.records.get(chain.policy.name)
@@ -175,15 +190,16 @@ class Occupancy:
             if base < 0:
                 raise InputError("the plug-in has no gates left for this chain", chain.origin)
             self._gates[base : base + app.gate_count] = b"\1" * app.gate_count
-        return Allocation(chain_id, slots, gates)
+        numbers = stations.number(graph, old.stations if old else {}, chain.origin)
+        return Allocation(chain_id, slots, gates, numbers)
 
 
 def refuse_overlap(chains: Mapping[str, Chain], records: Mapping[str, Record]) -> None:
     """`chains` are those that change. The records are of all."""
     by_port: dict[str, list[tuple[str, Claim]]] = defaultdict(list)
     for record in records.values():
-        for port, claim in zip(record.ports, record.claims, strict=True):
-            by_port[port].append((record.name, claim))
+        for end in record.entries:
+            by_port[end.port].append((record.name, end.claim))
     for port, sharing in by_port.items():
         for found in overlaps([claim.own for _, claim in sharing]):
             if chain := chains.get(sharing[found.owner][0]):

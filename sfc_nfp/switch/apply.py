@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
 from nfp_analyzer.errors import InputError
-from nfp_analyzer.fields import Direction
 from nfp_analyzer.passes import NoPluginError
 from nfp_analyzer.plan import Host, Plan
 from sfc_nfp.chain import Chain
@@ -225,7 +224,9 @@ def _updates(request: _Request, found: Bridge, chains: Iterable[Chain]) -> Itera
             raise InputError(
                 ": ".join(filter(None, [error.cause, no_plugin])), error.origin
             ) from None
-        allocation = occupancy.allocate(chain, slots, apps.wanted(plan, bindings))
+        allocation = occupancy.allocate(
+            chain, slots, apps.wanted(plan, bindings), plan.policy.graph
+        )
         program = emit(plan, bindings, allocation)
         new = describe(chain, plan, bindings, allocation, program)
         yield Update(
@@ -250,8 +251,8 @@ def _changes_inside(update: Update) -> bool:
 
 
 def _ends(record: Record) -> object:
-    numbers = [record.numbers[port] for port in record.ports]
-    return record.ports, numbers, record.claims, record.routed, record.resolution
+    ends = record.entries
+    return ends, [record.numbers[each.port] for each in ends], record.resolution
 
 
 def _shared(found: Bridge, records: Iterable[Record]) -> list[Flow]:
@@ -259,17 +260,17 @@ def _shared(found: Bridge, records: Iterable[Record]) -> list[Flow]:
     ends = [
         End(
             record.id,
-            way,
-            numbers[near],
-            numbers.get(far),
-            record.claims[way],
-            record.routed,
-            record.resolution[way],
+            end.direction,
+            numbers[end.port],
+            numbers.get(end.far_port or ""),
+            end.claim,
+            end.routed,
+            record.resolution[end.direction],
+            end.start,
         )
         for record in sorted(records, key=lambda record: record.id)
-        for way in Direction
-        for near, far in [(record.ports[way], record.ports[way.opposite])]
-        if near in numbers
+        for end in record.entries
+        if end.port in numbers
     ]
     return shared_flows(ends, numbers.get(PORT))
 
@@ -294,7 +295,7 @@ def _commit(
             closure = _SHORTEST_CLOSURE + _CLOSURE_A_CHAIN * (len(held) - 1)
             seconds = closure + len(commands) // _FLOWS_A_SECOND
             deadline = time.monotonic() + closure * 2 / 3
-            closures = [each.closure() for each in held.values()]
+            closures = [one for each in held.values() for one in each.closures()]
             stack.enter_context(drain.closed(switch, found, closures, seconds))
             for each in held.values():
                 _empty(request, found, each)

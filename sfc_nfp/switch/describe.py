@@ -1,7 +1,5 @@
 """The record of a chain that is about to go on a switch."""
 
-import hashlib
-
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Mode
 from nfp_analyzer.plan import Move, Plan
@@ -11,7 +9,8 @@ from sfc_nfp.openflow.probe import questions
 from sfc_nfp.openflow.program import Allocation, Bindings, Program
 from sfc_nfp.sizing import demand
 from sfc_nfp.switch import allocate, natives
-from sfc_nfp.switch.record import AppRecord, FunctionRecord, InstanceRecord, Record
+from sfc_nfp.switch.graphs import with_graph
+from sfc_nfp.switch.record import AppRecord, FunctionRecord, InstanceRecord, Record, digest
 
 
 def describe(
@@ -39,15 +38,16 @@ def describe(
             tuple(sorted(moves)),
             offload.files if offload else (),
             str(log) if offload and log else None,
-            _digest(written[name].sides),
+            digest(written[name].sides),
             questions(written[name]),
             offload is not None,
             offload is not None and offload.draining,
             offload is not None and written[name].refreshed,
             written[name].bypass,
+            functions[name][0].outputs,
         )
 
-    return Record(
+    record = Record(
         chain.policy.name,
         allocation.chain,
         allocate.names(ends),
@@ -68,12 +68,13 @@ def describe(
             for name, port in zip(allocate.names(ports), pair, strict=True)
         }
         | {name: port.number for name, port in bindings.redirects.items()},
-        _digest(sorted(map(tuple, program.flows))),
+        digest(sorted(map(tuple, program.flows))),
         chain.digest,
         demand.encode(chain),
         program.meters,
         natives.clusters(plan.policy),
     )
+    return with_graph(record, chain, plan, bindings, allocation) if plan.policy.graph else record
 
 
 def _copying(plan: Plan, allocation: Allocation) -> str:
@@ -87,8 +88,4 @@ def _copying(plan: Plan, allocation: Allocation) -> str:
         for hop in plan.hops
         if hop.rest is Move.MIRROR or hop.copies or hop.branches
     ]
-    return _digest(hops)
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+    return digest(hops)

@@ -34,9 +34,9 @@ def closed(
     """No packet enters the chains until the block has ended and cached flows follow its change."""
     if len(closures) > MAX_HOLDS:
         raise SwitchError(f"one `apply` can reroute at most {MAX_HOLDS} chains")
-    chains = [each.chain for each in closures]
-    keeping = (each.chain for each in closures if each.keeps)
-    holds = {chain: Hold(base=base) for chain, base in zip(keeping, HOLDS, strict=False)}
+    chains = list(dict.fromkeys(each.chain for each in closures))
+    keeping = (each for each in closures if each.keeps)
+    holds = {each: Hold(base=base) for each, base in zip(keeping, HOLDS, strict=False)}
     ring = found.ports[PORT].number if holds else 0
     # A killed update may have left a chain that feeds one of these gates.
     if stale := [found.records[name].id for name in found.leftovers if name in found.records]:
@@ -53,9 +53,7 @@ def closed(
             stack.callback(_release, switch, connection, chains, HOLDS[: len(holds)])
         stack.callback(switch.settle)
         switch.bundle(
-            line
-            for each in closures
-            for line in hold.closing(each, holds.get(each.chain), ring, seconds)
+            line for each in closures for line in hold.closing(each, holds.get(each), ring, seconds)
         )
         switch.settle()
         yield

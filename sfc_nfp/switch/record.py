@@ -1,15 +1,17 @@
 """What the switch's database remembers of each chain, in its bridge's `external_ids`."""
 
 import base64
+import hashlib
 import json
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from nfp_analyzer.fields import Field
+from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.match import Match
 from nfp_analyzer.plan import Claim
+from sfc_nfp.openflow.pipeline import START
 from sfc_nfp.openflow.program import Zone
 from sfc_nfp.switch.client import SwitchError
 
@@ -50,11 +52,13 @@ class FunctionRecord:
     leased: bool
     """It does so only while the rules are fresh."""
     bypass: bool
+    outputs: tuple[str, ...] = ()
+    """The ports of its further outputs."""
 
     @property
     def ports(self) -> tuple[str, ...]:
         """Of all its instances."""
-        return tuple(port for each in self.instances for port in each.ports)
+        return tuple(port for each in self.instances for port in each.ports) + self.outputs
 
     def same_wiring(self, other: "FunctionRecord") -> bool:
         """Whether what the switch has learned of the one holds for the other."""
@@ -67,6 +71,16 @@ class AppRecord:
     base: int
     gate_count: int
     parameters: str
+
+
+@dataclass(frozen=True, slots=True)
+class EndRecord:
+    port: str
+    direction: Direction
+    far_port: str | None
+    claim: Claim
+    routed: bool
+    start: int = START
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,16 +113,42 @@ class Record:
     """A digest of the setup that it gives each."""
     restored: bool = field(default=False, compare=False)
     """The switch once lost its flows, and with them the count of the packets that had entered."""
+    ends: tuple[EndRecord, ...] = ()
+    """This and the rest are a graph's. The forward ones come first."""
+    edges: tuple[str, ...] = ()
+    """What each is called, as its flows' cookies number them. Empty for one inside a run."""
+    stations: Mapping[str, int] = field(default_factory=dict)
+    wiring: str = ""
+    """A digest of where its packets go."""
+
+    @property
+    def entries(self) -> tuple[EndRecord, ...]:
+        """Its ends, whether it is a chain or a graph."""
+        return self.ends or tuple(
+            EndRecord(self.ports[way], way, self.ports[way.opposite], self.claims[way], self.routed)
+            for way in Direction
+        )
 
     def same_as(self, other: "Record | None") -> bool:
         """Unlike `==`, this minds the order of the functions."""
         return other is not None and self == other and [*self.functions] == [*other.functions]
 
     def encode(self) -> str:
-        claims = json.dumps(self.claims, default=_members).encode()
         stored = {"format": FORMAT, **_members(self)}
-        stored["claims"] = base64.b64encode(zlib.compress(claims)).decode()
+        stored |= {"claims": _packed(self.claims), "ends": self.ends and _packed(self.ends)}
         return json.dumps(stored, separators=(",", ":"), default=_members)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]
+
+
+def _packed(records: object) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(records, default=_members).encode())).decode()
+
+
+def _unpacked(text: str | None) -> Any:
+    return json.loads(zlib.decompress(base64.b64decode(text))) if text else ()
 
 
 def _members(record: Any) -> dict[str, Any]:
@@ -155,17 +195,25 @@ def _matches(stored: list[dict[str, list[list[int]]]]) -> tuple[Match, ...]:
     )
 
 
+def _claim(stored: Mapping[str, Any]) -> Claim:
+    return Claim(_matches(stored["own"]), _matches(stored["related"]))
+
+
+def _end(stored: Mapping[str, Any]) -> EndRecord:
+    typed = {"direction": Direction(stored["direction"]), "claim": _claim(stored["claim"])}
+    return EndRecord(**{**stored, **typed})
+
+
 def decode(key: str, text: str) -> Record:
     try:
         stored: dict[str, Any] = json.loads(text)
         if stored["format"] != FORMAT:
             raise SwitchError(f"external_ids:{key} was written by a newer sfc-nfp")
-        claims = json.loads(zlib.decompress(base64.b64decode(stored["claims"])))
         return Record(
             stored["name"],
             stored["id"],
             tuple(stored["ports"]),
-            tuple(Claim(_matches(c["own"]), _matches(c["related"])) for c in claims),
+            tuple(map(_claim, _unpacked(stored["claims"]))),
             stored["routed"],
             tuple(map(tuple, stored["resolution"])),
             {
@@ -184,6 +232,7 @@ def decode(key: str, text: str) -> Record:
                     each["draining"],
                     each["leased"],
                     each["bypass"],
+                    tuple(each.get("outputs", ())),
                 )
                 for name, each in stored["functions"].items()
             },
@@ -198,6 +247,10 @@ def decode(key: str, text: str) -> Record:
             {int(number): meter for number, meter in stored.get("meters", {}).items()},
             stored.get("clusters", {}),
             restored=stored.get("restored", False),
+            ends=tuple(map(_end, _unpacked(stored.get("ends")))),
+            edges=tuple(stored.get("edges", ())),
+            stations=stored.get("stations", {}),
+            wiring=stored.get("wiring", ""),
         )
     except (ValueError, KeyError, TypeError, zlib.error) as error:
         raise SwitchError(f"external_ids:{key} is damaged: {error}") from error

@@ -32,6 +32,8 @@ FUNCTION_COUNTERS = (
     Counter.COLLIDED,
     Counter.SETTLED,
     Counter.REDIRECTED,
+    Counter.UNROUTED,
+    Counter.BLOCKED,
 )
 LOST = "its flows are gone"
 _APPS_LOST = "its apps are gone"
@@ -91,6 +93,7 @@ def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
                 _function(n, f, its, states) | modules.get((record.name, n), {})
                 for n, f in record.functions.items()
             ],
+            **(_graph(record, its) if record.ends else {}),
             "apps": apps,
             "bridge": shared,
             **({"tso": tso} if tso.get("segment_mtu") else {}),
@@ -144,6 +147,21 @@ def _flows(switch: Switch, match: str) -> defaultdict[int, _Flows]:
 def _shared(switch: Switch, counter: Counter) -> int:
     match = f"cookie={pipeline.cookie(SHARED, counter=counter):#x}/-1"
     return switch.total("packet", match)
+
+
+def _graph(record: Record, flows: _Flows) -> dict[str, Any]:
+    """The forward packets on each edge, and what the junctions and links have dropped."""
+    packets = Tally[Counter | RuleId]()
+    for (slot, counter), count in flows.packets.items():
+        packets[counter] += count * (slot >= pipeline.SLOTS)
+    edges = enumerate(record.edges)
+    return {
+        "edges": [{"edge": text, "packets": packets[RuleId(0, n)]} for n, text in edges if text],
+        "junctions": {
+            each.name.lower(): packets[each]
+            for each in (Counter.UNROUTED, Counter.FRAGMENTS_DROPPED)
+        },
+    }
 
 
 def _function(

@@ -74,16 +74,21 @@ class Update:
             or kept != [slot for slot in new if slot in old]
             or any(before[port] != after[port] for port in before.keys() & after.keys())
             or _copying(self.old) != _copying(self.new)
+            or self.old.wiring != self.new.wiring
         )
 
-    def closure(self) -> Closure:
+    def closures(self) -> Iterator[Closure]:
         """What waits in a hold has been classified by the old program, and goes on in the new."""
         assert self.old, "only a running chain is held"
-        old, new = self.old, self.new
-        # A hold does not note a packet's port, so it could hand one tenant's packets to another.
-        keeps = self.plan.host.plugin and old.ports == new.ports
-        ends = tuple(new.numbers[port] for port in new.ports)
-        return Closure(new.id, keeps, ends if old.claims != new.claims else ())
+        before, after = self.old.entries, self.new.entries
+        for start in dict.fromkeys(each.start for each in (*before, *after)):
+            old, new = ([each for each in ends if each.start == start] for ends in (before, after))
+            # A hold does not note a packet's port, so it could hand one tenant's to another.
+            stay = [(e.port, e.direction) for e in old] == [(e.port, e.direction) for e in new]
+            ends: tuple[int, ...] = ()
+            if new and [each.claim for each in old] != [each.claim for each in new]:
+                ends = self.new.numbers[new[0].port], self.new.numbers[new[-1].port]
+            yield Closure(self.new.id, self.plan.host.plugin and (stay or not old), ends, start)
 
     def _rules_changed(self) -> set[int]:
         """The slots of the offloaded functions whose rules' flows differ."""

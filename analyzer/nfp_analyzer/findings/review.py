@@ -10,7 +10,7 @@ from nfp_analyzer.findings.leads import Lead
 from nfp_analyzer.findings.paths import Paths
 from nfp_analyzer.findings.within import Ruleset
 from nfp_analyzer.function import Function
-from nfp_analyzer.plan import Finding, Plan
+from nfp_analyzer.plan import Finding, Plan, Policy
 
 KINDS = ("order", "blind", "shadowed", "redundant", "conflict", "no-plugin", "unknown")
 
@@ -36,9 +36,32 @@ def review(plan: Plan, per_kind: int | None = None) -> Review:
 
     Only the first `per_kind` of each kind get words and an example. The rest are counted.
     """
-    paths = Paths(plan.written)
+    runs = [_leads(run) for run in plan.written.runs()]
+    leads = [lead for found, _ in runs for lead in found]
+    names = [function.name for function in plan.written.functions]
+    leads.sort(key=lambda lead: (names.index(lead.subject.function), lead.subject.origin))
+    by_kind: dict[str, list[Lead | Finding]] = {kind: [] for kind in KINDS}
+    found: list[Lead | Finding] = [*leads, *dict.fromkeys(plan.findings)]
+    for each in found:
+        by_kind.setdefault(each.kind, []).append(each)
+    steering = (run for run in plan.written.runs() if any(map(_steers, run.functions)))
+    check_in = {function.name: run for run in steering for function in run.functions}
+    return Review(
+        tuple(
+            each.finding(check_in.get(each.subject.function)) if isinstance(each, Lead) else each
+            for alike in by_kind.values()
+            for each in alike[:per_kind]
+        ),
+        {kind: len(alike) for kind, alike in by_kind.items() if alike},
+        sum(left_open for _, left_open in runs),
+    )
+
+
+def _leads(policy: Policy) -> tuple[list[Lead], int]:
+    """Of one chain or run, and how many of its rules are left open."""
+    paths = Paths(policy)
     # The lines of a proxy's or a VPN's configuration are not rules that take turns.
-    ruled = (f for f in plan.written.functions if f.behaviour and f.behaviour.touches is None)
+    ruled = (f for f in policy.functions if f.behaviour and f.behaviour.touches is None)
     rulesets = [Ruleset(paths, function) for function in ruled]
     across = Across(paths)
     leads = [*order.leads(paths), *(lead for each in rulesets for lead in each.leads)]
@@ -53,23 +76,7 @@ def review(plan: Plan, per_kind: int | None = None) -> Review:
         else:
             reached.append(uses)
     leads += Conflicts(paths, rulesets).leads(reached)
-
-    names = [function.name for function in plan.written.functions]
-    leads.sort(key=lambda lead: (names.index(lead.subject.function), lead.subject.origin))
-    by_kind: dict[str, list[Lead | Finding]] = {kind: [] for kind in KINDS}
-    found: list[Lead | Finding] = [*leads, *dict.fromkeys(plan.findings)]
-    for each in found:
-        by_kind.setdefault(each.kind, []).append(each)
-    check_in = plan.written if any(map(_steers, plan.written.functions)) else None
-    return Review(
-        tuple(
-            each.finding(check_in) if isinstance(each, Lead) else each
-            for alike in by_kind.values()
-            for each in alike[:per_kind]
-        ),
-        {kind: len(alike) for kind, alike in by_kind.items() if alike},
-        across.left_open + sum(each.left_open for each in rulesets),
-    )
+    return leads, across.left_open + sum(each.left_open for each in rulesets)
 
 
 def _steers(function: Function) -> bool:

@@ -97,6 +97,7 @@ def _matches(traffic: TrafficClass, most: int | None) -> Element:
         map(match, inside),
         [tag("i", "except"), *map(match, outside)] if outside else None,
         tag("i", "abridged") if traffic.abridged else None,
+        tag("i", summary.way(traffic)) if traffic.way else None,
     )
 
 
@@ -104,7 +105,8 @@ def _graph(plan: Plan) -> Iterator[Element]:
     def row(label: Content, picture: Element) -> Element:
         return tag("div.graph", tag("p", label), tag("div.scroll", picture))
 
-    yield row([tag("b", "As written"), tag("span.quiet", "in series")], graph.serial(plan.written))
+    written = graph.whole(plan.written) if plan.written.graph else graph.serial(plan.written)
+    yield row([tag("b", "As written"), tag("span.quiet", "in series")], written)
     for number, traffic in summary.main_classes(plan, 1).items():
         label = [tag("b", _link(number, traffic)), _matches(traffic, 2)]
         yield row(label, graph.planned(traffic))
@@ -123,7 +125,7 @@ def _latency(plan: Plan, prediction: Prediction) -> Iterator[Element]:
         return [label, way, bar, _microseconds(seconds)]
 
     charted = summary.main_classes(plan, _CHARTED_CLASSES)
-    rows = [row(tag("b", "In series"), " → ".join(prediction.visits), prediction.serial, "before")]
+    rows = [row(tag("b", "In series"), " → ".join(prediction.way), prediction.serial, "before")]
     rows += [
         row(_link(number, each), summary.waits_for(each), prediction.classes[number - 1], "after")
         for number, each in charted.items()

@@ -1,4 +1,4 @@
-"""A packet's way through a chain, as inline SVG. A chain is a line, so Graphviz is not needed."""
+"""A packet's way through a chain, as inline SVG. The layouts are simple, and need no Graphviz."""
 
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element
@@ -7,6 +7,7 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.plan import Move, Policy, TrafficClass
 from sfc_nfp.cli import summary
 from sfc_nfp.cli.page.markup import tag
+from sfc_nfp.cli.shape import caption
 
 _Column = tuple[Move | None, Sequence[str]]
 
@@ -27,6 +28,31 @@ def serial(policy: Policy) -> Element:
         (Move.MIRROR if each.mode is Mode.TAP else None, [each.name]) for each in policy.functions
     ]
     return _draw(columns, f"In series: {summary.order(policy)}")
+
+
+def whole(policy: Policy) -> Element:
+    """A graph, with each node one column beyond all that lead to it, and in a row of its own."""
+    shape, functions = policy.shape, {each.name for each in policy.functions}
+    width = max(_NARROWEST, round(_LETTER * max(map(len, shape.order))) + 20)
+    column: dict[str, int] = {}
+    for node in shape.order:
+        column[node] = max((column[e.source.node] + 1 for e in shape.entering[node]), default=0)
+    x = {node: _MARGIN + at * (width + _GAP) for node, at in column.items()}
+    y = {node: _MARGIN + _HEIGHT // 2 + row * _ROW for row, node in enumerate(shape.order)}
+    parts = []
+    for edge in shape.edges:
+        near, far = edge.source.node, edge.target
+        words = " ".join(filter(None, [edge.source.output, caption(edge)]))
+        wire = f"M{x[near] + width // 2},{y[near] + _HEIGHT // 2} V{y[far]} H{x[far]}"
+        parts.append(tag("path.wire", tag("title", f"{edge} {words}"), d=wire))
+        parts.append(tag("circle.point", cx=x[near] + width // 2, cy=y[far], r=3))
+    for node in shape.order:
+        move = None if node in functions else Move.SKIP
+        words = ", ".join(filter(None, (e.text or e.source.output for e in shape.entering[node])))
+        parts.append(_box(x[node], y[node], width, node, move, summary.clipped(words, 20)))
+    right, bottom = max(x.values()) + width + _MARGIN, max(y.values()) + _HEIGHT // 2 + _MARGIN
+    size = {"viewBox": f"0 0 {right} {bottom}", "width": right, "height": bottom}
+    return tag("svg.way", parts, **size, role="img", aria_label=summary.order(policy))
 
 
 def planned(traffic: TrafficClass) -> Element:
@@ -77,10 +103,14 @@ def _draw(columns: Sequence[_Column], description: str) -> Element:
     )
 
 
-def _box(x: int, y: int, width: int, name: str, move: Move | None) -> Element:
+def _box(
+    x: int, y: int, width: int, name: str, move: Move | None, words: str | None = None
+) -> Element:
     return tag(
         f"g.{move or 'visit'}",
         tag("rect", x=x, y=y - _HEIGHT // 2, width=width, height=_HEIGHT, rx=7),
         tag("text.name", name, x=x + width // 2, y=y - 2),
-        tag("text.caption", _CAPTIONS[move], x=x + width // 2, y=y + 13),
+        tag(
+            "text.caption", _CAPTIONS[move] if words is None else words, x=x + width // 2, y=y + 13
+        ),
     )

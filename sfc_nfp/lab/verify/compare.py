@@ -177,7 +177,7 @@ class _Matcher:
         self._to_planned: _Choices = {}
 
     def same(self, serial: Arrival, planned: Arrival, direction: Direction) -> bool:
-        if serial.fault != planned.fault or len(serial.data) != len(planned.data):
+        if serial[1:] != planned[1:] or len(serial.data) != len(planned.data):
             return False
         try:
             header = Header(serial.data)

@@ -5,7 +5,7 @@ import socket
 import struct
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -38,6 +38,8 @@ class Arrival(NamedTuple):
     """From the IP header on, or the whole frame if it is not IP."""
     fault: str = ""
     """Why the host would not take the frame, whatever it holds."""
+    end: str = ""
+    """Where it came out, if that is one of a graph's further ends."""
 
 
 @dataclass(slots=True)
@@ -81,15 +83,21 @@ def play(lab: Lab, conversations: Sequence[Conversation]) -> Run:
     for instance in lab.all_instances:
         keep_fragments(instance.namespace)
     with ExitStack() as stack:
-        wires = [stack.enter_context(_wire(end)) for end in (lab.client, lab.server)]
-        run = _Player(lab, wires, conversations).play()
+        ends = lab.client, lab.server
+        wires = [stack.enter_context(_wire(end, str(end.interface.name))) for end in ends]
+        further = {
+            stack.enter_context(_wire(end, device)): (way.opposite, name)
+            for way, end in zip(Direction, ends, strict=True)
+            for name, device in end.further.items()
+        }
+        run = _Player(lab, wires, further, conversations).play()
     lab.check()
     run.alerts = lab.alerts(final=True)
     return run
 
 
 @contextmanager
-def _wire(end: End) -> Iterator[socket.socket]:
+def _wire(end: End, device: str) -> Iterator[socket.socket]:
     """The end's device, with its own stack kept from answering."""
     with ExitStack() as stack:
         for program in ("iptables", "ip6tables"):
@@ -99,7 +107,7 @@ def _wire(end: End) -> Iterator[socket.socket]:
         wire = stack.enter_context(end.namespace.socket(socket.AF_PACKET, socket.SOCK_RAW))
         wire.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, 32 << 20)
         wire.setsockopt(_SOL_PACKET, _PACKET_AUXDATA, 1)
-        end.namespace.call(lambda: wire.bind((str(end.interface.name), _ETH_P_ALL)))
+        end.namespace.call(lambda: wire.bind((device, _ETH_P_ALL)))
         yield wire
         _, lost = struct.unpack("II", wire.getsockopt(_SOL_PACKET, _PACKET_STATISTICS, 8))
         if lost:
@@ -108,9 +116,16 @@ def _wire(end: End) -> Iterator[socket.socket]:
 
 class _Player:
     def __init__(
-        self, lab: Lab, wires: list[socket.socket], conversations: Sequence[Conversation]
+        self,
+        lab: Lab,
+        wires: list[socket.socket],
+        further: Mapping[socket.socket, tuple[Direction, str]],
+        conversations: Sequence[Conversation],
     ) -> None:
+        """`further` has a graph's other ends, each with the direction of what arrives there."""
         self._lab, self._wires = lab, wires
+        self._ends = {wires[way]: (way.opposite, "") for way in Direction} | dict(further)
+        self._answering: dict[tuple[int, Direction], socket.socket] = {}
         self._conversations = dict(enumerate(conversations, 1))
         self._macs = [
             bytes.fromhex(f"{end.gateway.mac}{end.interface.mac}".replace(":", ""))
@@ -172,7 +187,7 @@ class _Player:
         first = Header(step.packets[0])
         for packet in step.packets:
             frame = self._macs[direction] + _ETHER_TYPES[first.family] + packet
-            self._wires[direction].send(frame)
+            self._answering.get((number, direction), self._wires[direction]).send(frame)
         self._run.transcripts[number].sent += step.packets
         self._waiting[number] = _Wait(direction, first.protocol, len(step.packets))
         return len(step.packets)
@@ -184,9 +199,8 @@ class _Player:
 
     def _receive(self, timeout: float) -> bool:
         """Take in all that has arrived. Tells whether there was any."""
-        readable, _, _ = select.select(self._wires, [], [], timeout)
+        readable, _, _ = select.select(list(self._ends), [], [], timeout)
         for wire in readable:
-            direction = Direction(self._wires.index(wire)).opposite
             while True:
                 try:
                     frame, notes, _, address = wire.recvmsg(1 << 16, 64, socket.MSG_DONTWAIT)
@@ -197,10 +211,11 @@ class _Player:
                 fault = "another host's MAC address" * (address[2] == socket.PACKET_OTHERHOST)
                 if struct.unpack_from("I", notes[0][2])[0] & _TP_STATUS_VLAN_VALID:
                     fault = "a VLAN tag"
-                self._record(direction, frame, fault)
+                self._record(wire, frame, fault)
         return bool(readable)
 
-    def _record(self, direction: Direction, frame: bytes, fault: str) -> None:
+    def _record(self, wire: socket.socket, frame: bytes, fault: str) -> None:
+        direction, end = self._ends[wire]
         transcripts = self._run.transcripts
         header = _ip_packet(frame)
         if header is None:
@@ -211,7 +226,8 @@ class _Player:
             if header.icmp_type in _DISCOVERY:
                 return
             number = UNKNOWN
-        transcripts[number].arrivals[direction].append(Arrival(header.data, fault))
+        transcripts[number].arrivals[direction].append(Arrival(header.data, fault, end))
+        self._answering[number, direction.opposite] = wire
         wait = self._waiting.get(number)
         if wait and (wait.direction, wait.protocol) == (direction, header.protocol):
             wait.seen.append(header)

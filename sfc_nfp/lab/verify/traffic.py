@@ -88,6 +88,8 @@ class Traffic:
         for protocol in (Protocol.SCTP, _EXPERIMENTAL_PROTOCOL):
             yield {Field.NW_PROTO: ((protocol, protocol),)}
         yield from self._policy.classifier
+        filters = [match for edge in self._policy.shape.edges for match in edge.filter or ()]
+        yield from self._sample(filters, MAX_RULES)
         for function in self._policy.functions:
             yield from function.watches or ()
             rules = list(function.behaviour.rules()) if function.behaviour else []

@@ -1,0 +1,157 @@
+"""Plans the places where a graph branches. Between them it is made of chains.
+
+The invariant: all packets of a connection cross a junction on one link, in both directions. The
+packets on one wire are each other's mirror images, whatever a NAT does elsewhere, so each junction
+settles this alone. Going forward it chooses by its filters. Going back it chooses by headers where
+only one link can have carried the connection, and otherwise recalls the link by which it last came.
+A fragment has no ports and an ICMP error has other addresses, so where those would matter, the one
+is reassembled and the other recalled.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from nfp_analyzer import traffic
+from nfp_analyzer.carried import Carried, carried, claimants
+from nfp_analyzer.cover import Cover, TooComplexError, cover
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.fields import TRANSPORT_FIELDS, Direction, Family, Field, Protocol
+from nfp_analyzer.function import Mode
+from nfp_analyzer.graph import SINKS, Edge, Graph, Junction, Link
+from nfp_analyzer.match import one_of
+from nfp_analyzer.plan import Policy
+from nfp_analyzer.space import Headers, Space
+
+MAX_CUBES = 8192
+_PAST_THE_ADDRESSES = TRANSPORT_FIELDS | {Field.NW_PROTO}
+_BUT_THE_RECEIVER = _PAST_THE_ADDRESSES | {Field.NW_SRC, Field.IPV6_SRC}
+
+
+def junctions(space: Space, policy: Policy) -> Iterator[Junction]:
+    if (graph := policy.graph) is None:
+        return
+    found = carried(policy)
+    for direction, name, edges in graph.forks:
+        try:
+            if direction is Direction.FORWARD:
+                junction = _split(space, name, edges)
+            else:
+                junction = _merge(space, name, edges, found)
+        except TooComplexError:
+            cause = f"the filters at {name} need more than {MAX_CUBES:,} flows"
+            raise InputError(cause, edges[0].origin) from None
+        yield replace(junction, flooded=_flooded(policy, graph, junction))
+
+
+def taken(space: Space, edges: Sequence[Edge]) -> list[Headers]:
+    """The packets that each of an outlet's edges takes."""
+    return _apart(space, [space.matching(e.filter) if e.filter else space.all for e in edges])
+
+
+def _apart(space: Space, sets: Sequence[Headers]) -> list[Headers]:
+    rest, found = space.all, []
+    for each in sets:
+        found.append(each & rest)
+        rest &= ~each
+    return found
+
+
+def _by_link(space: Space, links: Sequence[Link], sets: Sequence[Headers]) -> dict[Link, Headers]:
+    found = dict.fromkeys(links, space.none)
+    for link, headers in zip(links, sets, strict=True):
+        found[link] |= headers
+    return found
+
+
+def _split(space: Space, name: str, edges: Sequence[Edge]) -> Junction:
+    sets = taken(space, edges)
+    linked = _by_link(space, [edge.link for edge in edges], sets)
+    junction = _junction(space, name, Direction.FORWARD, edges, sets, space.none)
+    exempt = space.matching(traffic.ERRORS + traffic.ADDRESS_RESOLUTION + traffic.LINK_NOTICES)
+    refused = {}
+    for link, headers in linked.items():
+        replies = space.replies(headers)
+        parts = space.whatever(replies, _PAST_THE_ADDRESSES) & space.matching(traffic.FRAGMENTS)
+        refused[link] = _listed(space, [~(replies | parts | exempt)])
+    return replace(junction, refused=refused)
+
+
+def _merge(
+    space: Space, name: str, edges: Sequence[Edge], found: Mapping[Link, Carried]
+) -> Junction:
+    links = [edge.link for edge in edges]
+    seen = doubtful = space.none
+    for link in links:
+        possible = space.matching(found[link].possible)
+        doubtful, seen = doubtful | seen & possible, seen | possible
+    claims = claimants(links, found)
+    claimed = [
+        space.matching(matches) & space.matching(found[link].possible) for link, matches in claims
+    ]
+    sets = _by_link(space, [link for link, _ in claims], _apart(space, claimed)).values()
+    turned = [space.replies(each) for each in sets]
+    return _junction(space, name, Direction.REVERSE, edges, turned, space.replies(doubtful))
+
+
+def _junction(
+    space: Space,
+    name: str,
+    direction: Direction,
+    edges: Sequence[Edge],
+    sets: Sequence[Headers],
+    doubtful: Headers,
+) -> Junction:
+    """`sets` are apart, and have each edge's packets where there is nothing to recall."""
+    linked = _by_link(space, [edge.link for edge in edges], sets)
+
+    def depends(fields: frozenset[Field]) -> bool:
+        return doubtful.satisfiable() or any(
+            space.whatever(each, fields) != each for each in linked.values()
+        )
+
+    whole = space.matching([traffic.WHOLE])
+    listed = []
+    for edge, headers in zip(edges, sets, strict=True):
+        sure = _blind(space, headers) | _blind(space, linked[edge.link]) & space.whatever(
+            headers, _PAST_THE_ADDRESSES
+        )
+        listed.append(headers & whole | sure & ~whole)
+    remembers = depends(_BUT_THE_RECEIVER)
+    errors = space.matching(traffic.ERRORS) if remembers else space.none
+    recalled = _listed(space, [doubtful & whole | errors])
+    reassembles = depends(_PAST_THE_ADDRESSES)
+    choice = _listed(space, listed)
+    return Junction(
+        name, direction, tuple(edges), choice, recalled, reassembles, doubtful.satisfiable()
+    )
+
+
+def _blind(space: Space, headers: Headers) -> Headers:
+    """The fragments that are in the set whatever their ports.
+
+    In IPv6 only the first shows its protocol. The others follow ICMP, and are harmless without it.
+    """
+    sure = ~space.whatever(~headers, TRANSPORT_FIELDS)
+    later = space.having(Field.FAMILY, Family.IPV6)
+    later &= space.having(Field.NW_PROTO, Protocol.IPV6_FRAGMENT)
+    return sure & ~later | space.given(sure, Field.NW_PROTO, one_of(Protocol.ICMPV6)) & later
+
+
+def _listed(space: Space, sets: Sequence[Headers]) -> Cover:
+    return cover(space, sets, MAX_CUBES)
+
+
+def _flooded(policy: Policy, graph: Graph, junction: Junction) -> tuple[Link, ...]:
+    """As few links as take a frame to every router and end that is next beyond the junction."""
+    routers = {each.name for each in policy.functions if each.mode is Mode.ROUTED}
+    direction, hearers = junction.direction, dict[str, set[str]]()
+    for node in graph.order[:: -1 if direction is Direction.FORWARD else 1]:
+        beyond = (hearers[each] for each in graph.neighbours(node, direction))
+        hearers[node] = {node} if node in routers or node in graph.end else set().union(*beyond)
+    links = [each for each in junction.links[::-1] if each.target not in SINKS]
+    heard, found = set[str](), []
+    for link in sorted(links, key=lambda each: -len(hearers[each.head(direction)])):
+        if not heard.issuperset(reached := hearers[link.head(direction)]):
+            heard |= reached
+            found.append(link)
+    return tuple(found)
