@@ -111,6 +111,14 @@ class Chain:
         return replace(self, policy=policy, deployments=deployments)
 
     @property
+    def end_ports(self) -> Mapping[str, str]:
+        """`ends`, whether it is a chain or a graph."""
+        if self.policy.graph or not self.ports:
+            return self.ends
+        first, last = self.policy.shape.end
+        return {first: self.ports.ingress, last: self.ports.egress or self.ports.ingress}
+
+    @property
     def digest(self) -> str:
         """Of the files that it was read from, less those that a refresh replaces."""
         live = {path for each in self.deployments.values() if each.refresh for path in each.sources}

@@ -58,7 +58,7 @@ def after(function: Function, matches: Matches) -> Matches:
     written = assumed_footprint(function, Direction.FORWARD).writes
     if function.behaviour and not function.declared:
         written = rule_footprint(function.behaviour, Direction.FORWARD).writes
-    return _distinct({f: v for f, v in match.items() if f not in written} for match in matches)
+    return distinct({f: v for f, v in match.items() if f not in written} for match in matches)
 
 
 def claimants(links: Sequence[Link], found: Mapping[Link, Carried]) -> list[tuple[Link, Matches]]:
@@ -81,10 +81,10 @@ def _taken(matches: Matches, edge: Edge, earlier: Sequence[Edge]) -> Matches:
 
 def _union(parts: Iterable[Carried]) -> Carried:
     ranks = zip(*parts, strict=True)
-    return Carried(*(_distinct(match for each in rank for match in each) for rank in ranks))
+    return Carried(*(distinct(match for each in rank for match in each) for rank in ranks))
 
 
-def _distinct(matches: Iterable[Match]) -> Matches:
+def distinct(matches: Iterable[Match]) -> Matches:
     found: dict[frozenset[tuple[Field, object]], Match] = {
         frozenset(match.items()): match for match in matches
     }

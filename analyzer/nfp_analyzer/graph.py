@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
@@ -206,6 +206,17 @@ class Graph:
             if len(self.leaving[edge.source.node]) == len(self.entering[edge.target]) == 1
         )
 
+    def renamed(self, names: Mapping[str, str]) -> "Graph":
+        """With the edges of some nodes given to others."""
+        edges = (
+            each._replace(
+                source=each.source._replace(node=names.get(each.source.node, each.source.node)),
+                target=names.get(each.target, each.target),
+            )
+            for each in self.edges
+        )
+        return replace(self, edges=tuple(edges))
+
     def links(self, node: str, direction: Direction) -> list[Link]:
         """Those by which packets of that direction leave the node."""
         edges = self.leaving if direction is Direction.FORWARD else self.entering
@@ -241,10 +252,12 @@ class Graph:
                 yield path
 
 
-PAIR = (End(INGRESS, Direction.FORWARD, EGRESS), End(EGRESS, Direction.REVERSE, INGRESS))
-
-
-def line(names: Sequence[str], origin: Origin) -> Graph:
-    """A chain's graph."""
-    nodes = (INGRESS, *names, EGRESS)
-    return Graph(PAIR, tuple(Edge(Outlet(near), far, origin) for near, far in pairwise(nodes)))
+def line(places: Mapping[str, Origin], origin: Origin) -> Graph:
+    """A chain's graph. Unlike a graph's, its functions may have the usual names of the ends."""
+    first, last = (f"({each})" if each in places else each for each in (INGRESS, EGRESS))
+    ends = End(first, Direction.FORWARD, last), End(last, Direction.REVERSE, first)
+    edges = (
+        Edge(Outlet(near), far, places.get(far) or places.get(near, origin))
+        for near, far in pairwise((first, *places, last))
+    )
+    return Graph(ends, tuple(edges))

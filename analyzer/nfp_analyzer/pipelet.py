@@ -9,7 +9,7 @@ from nfp_analyzer.affinity import renames
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import FIVE_TUPLE, Direction, Field
 from nfp_analyzer.function import Function, Mode
-from nfp_analyzer.graph import BLOCK, SINKS, Edge, Graph, Outlet
+from nfp_analyzer.graph import BLOCK, EGRESS, INGRESS, SINKS, Edge, Graph, Outlet
 from nfp_analyzer.match import Match
 from nfp_analyzer.notation import spell_matches
 from nfp_analyzer.overlaps import overlaps
@@ -24,8 +24,7 @@ def with_graph(policy: Policy, graph: Graph) -> Policy:
     Filters from one outlet may not overlap, and an edge without one takes what they leave.
     """
     functions = {each.name: each for each in policy.functions}
-    for name in functions.keys() & {*graph.end, *SINKS}:
-        raise InputError(f"in a graph, {name!r} cannot name a function", functions[name].origin)
+    refuse_reserved_names(replace(policy, graph=graph))
     for edge in graph.edges:
         _check_source(edge, graph, functions)
         _check_target(edge, graph, functions)
@@ -56,6 +55,12 @@ def _has_detour(graph: Graph, routers: Sequence[str]) -> bool:
         before = (fewest[edge.source.node] for edge in graph.entering[node])
         fewest[node] = min(before, default=0) + (node in routing)
     return any(fewest.get(e.name, 0) < len(routers) for e in graph.side(Direction.REVERSE))
+
+
+def refuse_reserved_names(policy: Policy) -> None:
+    reserved = {INGRESS, EGRESS, *SINKS, *policy.shape.end}
+    for each in (each for each in policy.functions if each.name in reserved):
+        raise InputError(f"in a graph, {each.name!r} cannot name a function", each.origin)
 
 
 def example(match: Match) -> str:
@@ -158,4 +163,4 @@ def steered(function: Function, graph: Graph) -> str | None:
 
 
 def uses_tags(function: Function, graph: Graph) -> bool:
-    return any(each.tag for each in (*function.outputs, *graph.entering[function.name]))
+    return any(e.tag for e in function.outputs) or any(e.tag for e in graph.entering[function.name])

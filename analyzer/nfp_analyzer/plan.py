@@ -45,7 +45,7 @@ class Policy:
     @property
     def shape(self) -> Graph:
         """Its graph, even if it is a chain."""
-        return self.graph or line([each.name for each in self.functions], Origin(self.name))
+        return self.graph or line({f.name: f.origin for f in self.functions}, Origin(self.name))
 
     def adjoins(self, one: str, other: str) -> bool:
         """Whether two functions that follow each other in `functions` have no junction between."""

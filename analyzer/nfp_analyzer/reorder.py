@@ -40,15 +40,8 @@ def _reordered_runs(policy: Policy, graph: Graph) -> tuple[Policy, tuple[Swap, .
     runs = [reordered(replace(run, classifier=policy.classifier)) for run in policy.runs()]
     functions = tuple(each for run, _ in runs for each in run.functions)
     now = {old.name: new.name for old, new in zip(policy.functions, functions, strict=True)}
-    edges = tuple(
-        edge._replace(
-            source=edge.source._replace(node=now.get(edge.source.node, edge.source.node)),
-            target=now.get(edge.target, edge.target),
-        )
-        for edge in graph.edges
-    )
     made = tuple(swap for _, swaps in runs for swap in swaps)
-    return replace(policy, functions=functions, graph=replace(graph, edges=edges)), made
+    return replace(policy, functions=functions, graph=graph.renamed(now)), made
 
 
 def swaps(policy: Policy) -> list[Swap]:
@@ -118,12 +111,12 @@ def _unchanged_up_to(line: Sequence[Function]) -> list[Function]:
     passed = []
     for function in line:
         passed.append(function)
-        if function.role not in {"firewall", "probe", *INSPECTORS} or _rewrites(function):
+        if function.role not in {"firewall", "probe", *INSPECTORS} or rewrites(function):
             break
     return passed
 
 
-def _rewrites(function: Function) -> bool:
+def rewrites(function: Function) -> bool:
     """Whether its rules or the operator say so. Its role alone only says that it might."""
     behaviour, declared = function.behaviour, function.declared
     shown = behaviour and any(rule_footprint(behaviour, each).writes for each in Direction)
@@ -131,7 +124,7 @@ def _rewrites(function: Function) -> bool:
 
 
 def _only_filters(function: Function) -> bool:
-    if function.role != "firewall" or _rewrites(function):
+    if function.role != "firewall" or rewrites(function):
         return False
     if function.behaviour is None:
         return function.declared is None or function.declared.drops

@@ -64,7 +64,8 @@ class GraphWalk:
         ways: Iterable[Edge | None] = edges.values()
         if len(edges) > 1 and bound(packet, Field.CT_STATE) == (State.NEW, State.NEW):
             claims = claimants(list(edges), self._carried())
-            ways = dict.fromkeys(_first(((edges[k], replies(m)) for k, m in claims), packet))
+            fitting = _first(((edges[link], replies(each)) for link, each in claims), packet)
+            ways = {id(each): each for each in fitting}.values()
         elif len(edges) > 1:
             found = self._carried()
             ways = [

@@ -34,7 +34,7 @@ def classes(
         for edges in graph.outlets.values()
         for edge, headers in zip(edges, taken(space, edges), strict=True)
     }
-    ways: dict[tuple[str, ...], tuple[Sequence[Edge], Headers]] = {}
+    ways: dict[tuple[str, ...], tuple[tuple[Edge, ...], Headers]] = {}
     for path in sorted(islice(graph.paths(), MAX_PATHS), key=_rate, reverse=True):
         way = (*(str(edge.source) for edge in path), path[-1].target)
         headers = _fitting(space, path, sets, treatments, direction)

@@ -6,12 +6,14 @@ from pathlib import Path
 
 from nfp_analyzer import source
 from nfp_analyzer.errors import InputError, Origin
+from nfp_analyzer.function import Function
 from nfp_analyzer.graph import EGRESS, INGRESS
 from nfp_analyzer.plan import Move, Policy
-from sfc_nfp.chain import Chain
+from sfc_nfp.chain import Chain, Deployment, Ports
 from sfc_nfp.chainfile import document
 from sfc_nfp.chainfile.edges import read_graph
 from sfc_nfp.chainfile.functions import NAME_LENGTH, read_function
+from sfc_nfp.chainfile.pipelets import read_pipelets
 from sfc_nfp.chainfile.traffic import read_matches
 from sfc_nfp.chainfile.wiring import read_ports
 
@@ -35,7 +37,17 @@ def load(
 
 
 def _read(path: Path) -> Chain:
-    keys = document.read(path).mapping(KEYS, required=("name", "functions"))
+    value = document.read(path)
+    if not (value.is_mapping and "pipelets" in value.entries()):
+        return _chain(value, path)
+    merged = read_pipelets(value, path, lambda each: _chain(document.read(each), each))
+    ends = [(port, merged.origin) for port in merged.ends.values()]
+    _refuse_shared_ports(merged.policy.functions, merged.deployments.values(), ends)
+    return merged
+
+
+def _chain(value: document.Value, path: Path) -> Chain:
+    keys = value.mapping(KEYS, required=("name", "functions"))
     name = keys["name"].name(NAME_LENGTH)
     classifier = read_matches(keys["classifier"]) if "classifier" in keys else ({},)
     symmetric = "symmetric" not in keys or keys["symmetric"].boolean()
@@ -61,10 +73,7 @@ def _read(path: Path) -> Chain:
     if "tenant" in keys:
         policy = replace(policy, tenant=keys["tenant"].name(_TENANT_LENGTH))
     policy, further = read_graph(keys, policy)
-    pairs = filter(None, [ports, *(each.ports for _, its in read for each in its.instances)])
-    uses = [(p, e.origin) for e in pairs for p in (e.ingress, e.egress, *e.outputs) if p]
-    redirects = {f.native.redirect: f.origin for f in functions if f.native and f.native.redirect}
-    _refuse_repeats("port", [*uses, *further.values(), *redirects.items()])
+    _refuse_shared_ports(functions, (its for _, its in read), [*_uses(ports), *further.values()])
     ends = {end: port for end, (port, _) in further.items()}
     if policy.graph and ports and ports.egress:
         ends |= {INGRESS: ports.ingress, EGRESS: ports.egress}
@@ -87,11 +96,25 @@ def _moves(value: document.Value) -> frozenset[Move]:
     return frozenset(Move(item.choice(known)) for item in value.items())
 
 
+def _uses(ports: Ports | None) -> list[tuple[str, Origin]]:
+    if ports is None:
+        return []
+    return [(each, ports.origin) for each in (ports.ingress, ports.egress, *ports.outputs) if each]
+
+
+def _refuse_shared_ports(
+    functions: Iterable[Function], deployments: Iterable[Deployment], ends: list[tuple[str, Origin]]
+) -> None:
+    inner = (use for its in deployments for each in its.instances for use in _uses(each.ports))
+    redirects = {f.native.redirect: f.origin for f in functions if f.native and f.native.redirect}
+    _refuse_repeats("port", [*ends, *inner, *redirects.items()])
+
+
 def _refuse_repeats(noun: str, uses: Iterable[tuple[str, Origin]]) -> None:
     first: dict[str, Origin] = {}
     for name, origin in uses:
         if name in first:
-            raise InputError(
-                f"the {noun} {name!r} is already used on line {first[name].line}", origin
-            )
+            used = first[name]
+            place = f"on line {used.line}" if used.file == origin.file else f"in {used}"
+            raise InputError(f"the {noun} {name!r} is already used {place}", origin)
         first[name] = origin

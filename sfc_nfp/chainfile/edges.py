@@ -6,7 +6,7 @@ from dataclasses import replace
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Output
-from nfp_analyzer.graph import INGRESS, PAIR, SINKS, Edge, End, Graph, Outlet
+from nfp_analyzer.graph import INGRESS, SINKS, Edge, End, Graph, Outlet, line
 from nfp_analyzer.pcap_syntax import parse_filter
 from nfp_analyzer.pipelet import with_graph
 from nfp_analyzer.plan import Policy
@@ -57,7 +57,7 @@ def read_graph(
         raise keys["edges"].expected("a list, with '- ' before each edge")
     edges = tuple(map(_edge, keys["edges"].items()))
     sources = {edge.source.node for edge in edges}
-    ends, ports = {each.name: each for each in PAIR}, {}
+    ends, ports = dict(line({}, Origin("")).end), {}
     places = dict.fromkeys(ends, keys["edges"].origin)
     for name, value in keys["ends"].entries().items() if "ends" in keys else ():
         replace(value, content=name, key="ends").name(_NAME_LENGTH)

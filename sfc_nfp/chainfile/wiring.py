@@ -23,8 +23,8 @@ def read_ports(value: Value, *, tap: bool = False, outputs: Sequence[Output] = (
     if outputs:
         names = ["ingress", *(each.name for each in outputs if each.tag is None)]
         keys = value.mapping(names, required=names)
-        ingress, egress, *further = (read_port(keys[name]) for name in names)
-        return Ports(ingress, egress, value.origin, tuple(further))
+        ingress, first, *further = (read_port(keys[name]) for name in names)
+        return Ports(ingress, first, value.origin, tuple(further))
     if tap and not value.is_mapping:
         return Ports(read_port(value), None, value.origin)
     keys = value.mapping(_SIDES, required=("ingress",) if tap else _SIDES)

@@ -52,7 +52,7 @@ def _draw_graph(box: graphviz.Digraph, plan: Plan) -> None:
     for node in plan.policy.shape.order:
         moves = used.get(node)
         look = _IN_SWITCH if moves else _END if moves is None else _VISITED
-        look = _MIRRORED if moves == {Move.MIRROR} else look
+        look = _MIRRORED if moves == frozenset({Move.MIRROR}) else look
         box.node(node, _label(node, *sorted(moves or ()), end=r"\n"), **look)
     for edge in plan.policy.shape.edges:
         lines = filter(None, [edge.source.output, shape.caption(edge)])

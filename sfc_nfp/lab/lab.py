@@ -221,9 +221,9 @@ class Lab:
             network.prepare(self.redirects[port], speaks_ip=False)
             cables.append(Cable(port, self.redirects[port], END_DEVICE))
         for way, end in zip(Direction, ends, strict=True):
-            for number, each in enumerate(self.chain.policy.shape.side(way)[1:], 1):
-                device = end.further[each.name] = f"end{number}"
-                cables.append(Cable(self.chain.ends[each.name], end.namespace, device, each.mac))
+            for number, more in enumerate(self.chain.policy.shape.side(way)[1:], 1):
+                device = end.further[more.name] = f"end{number}"
+                cables.append(Cable(self.chain.ends[more.name], end.namespace, device, more.mac))
         self.vswitch.connect(cables + [cable for each in instances for cable in each.cables()])
         for end in ends:
             network.add_addresses(end.namespace, [end.interface])

@@ -51,7 +51,7 @@ def number(graph: Graph | None, old: Mapping[str, int], origin: Origin) -> dict[
         limit(graph.side(direction), MAX_ENDS, "ends on a side")
     for _, name, edges in graph.forks:
         limit({edge.link for edge in edges}, MAX_EXITS, f"links at {name}")
-    found = {}
+    found: dict[str, int] = {}
     for keys, slots, what in (
         ([junction_key(name, way) for way, name, _ in graph.forks], JUNCTION_SLOTS, "junctions"),
         ([*map(str, links(graph))], LINK_SLOTS, "links"),
