@@ -1,0 +1,297 @@
+/*
+ * Counts each subject's TCP connections from their SYN until a reset or both FINs, and detects a
+ * SYN beyond the limit.
+ *
+ * Established connections stay on the switch's fast path, so a reset or FIN cannot be checked
+ * against their sequence numbers. A closed connection is therefore remembered for a while, and
+ * counts again if its client goes on sending.
+ */
+#include "subject.h"
+#include "tcp.h"
+
+#include <sys/queue.h>
+
+enum { TABLE_FULL, CONNECTIONS };
+enum stage { OPENING, ANSWERED, OPEN, CLOSING, CLOSED, STAGES };
+/* Netfilter's. */
+static const uint32_t SECONDS[STAGES] = {
+    [OPENING] = 120, [ANSWERED] = 60, [CLOSING] = 120, [CLOSED] = 120};
+
+struct connection {
+    TAILQ_ENTRY(connection) link;
+    uint64_t *count; /* its subject's; NULL once it is closed */
+    uint64_t since;
+    struct standing {
+        uint8_t stage;
+        uint8_t client; /* the direction of its SYN */
+        uint8_t fins;   /* a bit for each direction */
+        uint8_t padding;
+        uint32_t answer; /* what the client must acknowledge */
+    } is;
+};
+
+struct connlimit {
+    struct connlimit_setup {
+        struct grouping grouping;
+        uint64_t timeout; /* of an open connection */
+    } setup;
+    struct table connections, counts;
+    TAILQ_HEAD(, connection) stages[STAGES];
+    uint64_t held, counted;
+};
+
+struct connlimit_rule {
+    uint32_t most, resets;
+};
+
+static void *init(struct module_setup *setup)
+{
+    struct connlimit *limit = state_from(setup, sizeof limit->setup, sizeof *limit);
+    if (!limit || !grouping_valid(&limit->setup.grouping))
+        return NULL;
+    for (unsigned stage = 0; stage < STAGES; stage++)
+        TAILQ_INIT(&limit->stages[stage]);
+    uint32_t capacity = limit->setup.grouping.capacity, key = sizeof(struct connection_key);
+    bool ready = table_init(&limit->connections, setup, capacity, key, sizeof(struct connection)) &&
+                 table_init(&limit->counts, setup, capacity, key, sizeof(uint64_t));
+    return ready ? limit : NULL;
+}
+
+static bool accepts(const void *state __rte_unused, const void *rule __rte_unused, size_t size)
+{
+    return size == sizeof(struct connlimit_rule);
+}
+
+static void uncount(struct connlimit *limit, struct connection *connection)
+{
+    if (!connection->count)
+        return;
+    if (!--*connection->count)
+        table_expire(&limit->counts, connection->count, 0);
+    connection->count = NULL;
+    limit->counted--;
+}
+
+static void forget(struct connlimit *limit, struct connection *connection)
+{
+    uncount(limit, connection);
+    TAILQ_REMOVE(&limit->stages[connection->is.stage], connection, link);
+    table_expire(&limit->connections, connection, 0);
+    limit->held--;
+}
+
+static void move(struct connlimit *limit, struct connection *connection, enum stage stage,
+                 uint64_t now)
+{
+    TAILQ_REMOVE(&limit->stages[connection->is.stage], connection, link);
+    TAILQ_INSERT_TAIL(&limit->stages[stage], connection, link);
+    connection->is.stage = stage;
+    connection->since = now;
+    if (stage == CLOSED)
+        uncount(limit, connection);
+}
+
+/* It starts out closed. NULL if the table is full. */
+static struct connection *add(struct connlimit *limit, const struct connection_key *key,
+                              uint64_t now)
+{
+    if (limit->held == limit->setup.grouping.capacity) {
+        if (TAILQ_EMPTY(&limit->stages[CLOSED]))
+            return NULL;
+        forget(limit, TAILQ_FIRST(&limit->stages[CLOSED]));
+    }
+    struct connection *connection = table_add(&limit->connections, key, now, FOR_EVER, false);
+    if (connection) {
+        *connection = (struct connection){.since = now, .is.stage = CLOSED};
+        TAILQ_INSERT_TAIL(&limit->stages[CLOSED], connection, link);
+        limit->held++;
+    }
+    return connection;
+}
+
+/* `opening` has the client first. False if the table is full. */
+static bool count_in(struct connlimit *limit, struct connection *connection,
+                     const struct connection_key *opening, uint64_t now)
+{
+    struct connection_key key = subject_of(&limit->setup.grouping, opening);
+    if (!(connection->count = subject_entry(&limit->counts, &key, now, FOR_EVER)))
+        return false;
+    ++*connection->count;
+    limit->counted++;
+    return true;
+}
+
+static void send_reset(struct module_turn *turn, const struct visit *visit)
+{
+    const struct packet *packet = &visit->packet;
+    uint32_t l2 = (uint32_t)(packet->l3 - visit->frame), size = packet_address_size(packet);
+    uint32_t l3 = packet->ipv6 ? IPV6_SIZE : IPV4_SIZE;
+    uint8_t *frame = turn->send(turn, !turn->direction, l2 + l3 + TCP_SIZE);
+    if (!frame)
+        return;
+    struct packet reset = {.l3 = memset(frame + l2, 0, l3 + TCP_SIZE),
+                           .l4 = frame + l2 + l3,
+                           .l4_length = TCP_SIZE,
+                           .protocol = IPPROTO_TCP,
+                           .ipv6 = packet->ipv6};
+    memcpy(frame, visit->frame + MACS_SIZE / 2, MACS_SIZE / 2);
+    memcpy(frame + MACS_SIZE / 2, visit->frame, MACS_SIZE / 2);
+    memcpy(frame + TYPE_OFFSET, visit->frame + TYPE_OFFSET, l2 - TYPE_OFFSET);
+    memcpy(packet_addresses(&reset), packet_addresses(packet) + size, size);
+    memcpy(packet_addresses(&reset) + size, packet_addresses(packet), size);
+    *packet_ttl(&reset) = 64;
+    reset.l3[0] = packet->ipv6 ? 0x60 : 0x45;
+    reset.l3[packet->ipv6 ? IPV6_NEXT : IPV4_PROTOCOL] = IPPROTO_TCP;
+    if (packet->ipv6) {
+        put16(reset.l3 + IPV6_LENGTH, TCP_SIZE);
+    } else {
+        put16(reset.l3 + IPV4_LENGTH, IPV4_SIZE + TCP_SIZE);
+        put16(reset.l3 + IPV4_FRAGMENT, IPV4_DF);
+        ipv4_set_checksum(reset.l3);
+    }
+    put32(reset.l4, (uint32_t)get16(packet->l4 + 2) << 16 | get16(packet->l4));
+    put32(reset.l4 + 8, segment_of(visit).end);
+    put16(reset.l4 + 12, TCP_SIZE << 10 | RST | ACK);
+    packet_set_l4_checksum(&reset);
+}
+
+/* Counts a closed connection, unless the policy stops its packet. */
+static bool admit(struct connlimit *limit, struct module_turn *turn, struct visit *visit,
+                  struct connection *connection)
+{
+    const struct connlimit_rule *rule = turn->rule;
+    struct connection_key opening = sent(visit);
+    if (!connection || !count_in(limit, connection, &opening, turn->now)) {
+        detect_table_full(turn, visit);
+        return false;
+    }
+    if (*connection->count > rule->most)
+        turn->detect(turn, visit, "connections", *connection->count);
+    if (visit->verdict <= VERDICT_ALERT)
+        return true;
+    uncount(limit, connection);
+    if (rule->resets && visit->verdict == VERDICT_DISCARD && opens(visit->packet.l4[TCP_FLAGS]))
+        send_reset(turn, visit);
+    return false;
+}
+
+static enum stage next_stage(struct standing *is, struct segment segment, enum direction direction)
+{
+    bool from_client = direction == is->client;
+    if (is->stage <= ANSWERED && !from_client && accepts_opening(segment.flags)) {
+        is->answer = segment.end;
+        return ANSWERED;
+    }
+    bool completes = from_client && (segment.flags & (SYN | ACK)) == ACK && is->stage == ANSWERED &&
+                     ahead(segment.ack, is->answer) >= 0;
+    if (segment.flags & FIN)
+        is->fins |= 1 << direction;
+    if (segment.flags & RST || is->fins == 3)
+        return CLOSED;
+    return is->fins ? CLOSING : completes ? OPEN : is->stage;
+}
+
+static void follow(struct connlimit *limit, struct module_turn *turn, struct visit *visit)
+{
+    struct segment segment = segment_of(visit);
+    struct connection_key key = connection_of(visit, turn->direction);
+    struct connection *connection = table_find(&limit->connections, &key, turn->now);
+    if (opens(segment.flags) && !(connection && connection->count)) {
+        bool known = connection;
+        connection = known ? connection : add(limit, &key, turn->now);
+        if (admit(limit, turn, visit, connection)) {
+            move(limit, connection, OPENING, turn->now);
+            connection->is = (struct standing){.stage = OPENING, .client = turn->direction};
+        } else if (connection && !known) {
+            forget(limit, connection);
+        }
+    } else if (connection && connection->count) {
+        move(limit, connection, next_stage(&connection->is, segment, turn->direction), turn->now);
+        visit->final = connection->is.stage == OPEN;
+    } else if (connection && turn->direction == connection->is.client &&
+               visit_payload_length(visit) && !(segment.flags & (FIN | RST)) &&
+               admit(limit, turn, visit, connection)) {
+        /* Not as open: this may be a late segment of one that has really closed. */
+        connection->is.fins = 0;
+        connection->is.answer = segment.ack;
+        move(limit, connection, ANSWERED, turn->now);
+    }
+}
+
+static void tick(void *state, struct module_turn *turn)
+{
+    struct connlimit *limit = state;
+    for (unsigned stage = 0; stage < STAGES; stage++) {
+        uint64_t timeout = stage == OPEN ? limit->setup.timeout : SECONDS[stage] * SECOND;
+        struct connection *oldest = NULL;
+        while ((oldest = TAILQ_FIRST(&limit->stages[stage])) &&
+               turn->now - oldest->since >= timeout)
+            forget(limit, oldest);
+    }
+    turn->counters[CONNECTIONS] = limit->counted;
+}
+
+static void process(void *state, struct module_turn *turn, struct visit *const *burst,
+                    unsigned count)
+{
+    for (unsigned at = 0; at < count; at++) {
+        if (is_tcp(burst[at]))
+            follow(state, turn, burst[at]);
+        else
+            burst[at]->final = true;
+    }
+}
+
+struct saved {
+    struct connection_key key;
+    struct standing is;
+};
+
+static size_t pull(void *state, uint64_t now, uint64_t *cursor, uint8_t piece[MODULE_CHUNK])
+{
+    const struct table *table = &((struct connlimit *)state)->connections;
+    size_t size = 0;
+    const struct connection *each = NULL;
+    while (size + sizeof(struct saved) <= MODULE_CHUNK && (each = table_next(table, now, cursor))) {
+        struct saved saved = {*(const struct connection_key *)table_key(table, each), each->is};
+        memcpy(piece + size, &saved, sizeof saved);
+        size += each->count ? sizeof saved : 0;
+    }
+    return size;
+}
+
+/* Each connection's timeout starts again. */
+static bool push(void *state, uint64_t now, const uint8_t *piece, size_t size)
+{
+    struct connlimit *limit = state;
+    struct saved saved;
+    for (; size >= sizeof saved; size -= sizeof saved, piece += sizeof saved) {
+        memcpy(&saved, piece, sizeof saved);
+        unsigned client = saved.is.client;
+        if (saved.is.stage >= CLOSED || client > REVERSE)
+            return false;
+        struct connection *connection = table_find(&limit->connections, &saved.key, now);
+        if (connection)
+            forget(limit, connection);
+        struct connection_key opening = seen_from(&saved.key, client);
+        connection = add(limit, &saved.key, now);
+        if (!connection || !count_in(limit, connection, &opening, now))
+            return false;
+        move(limit, connection, saved.is.stage, now);
+        connection->is = saved.is;
+    }
+    return !size;
+}
+
+const struct module sfc_nfp_module = {
+    .version = MODULE_VERSION,
+    .counters = "table_full connections",
+    .reassembled = true,
+    .init = init,
+    .accepts = accepts,
+    .process = process,
+    .tick = tick,
+    .message = tick,
+    .pull = pull,
+    .push = push,
+};

@@ -1,0 +1,65 @@
+/* Detects every packet of a subject while its traffic, let through or not, is over a rate. */
+#include "subject.h"
+#include "tally.h"
+
+struct dos {
+    struct dos_setup {
+        struct grouping grouping;
+        uint64_t window;
+        uint64_t counts_packets; /* or else bytes */
+    } setup;
+    struct tally all;
+    struct table subjects;
+};
+
+static void *init(struct module_setup *setup)
+{
+    struct dos *dos = state_from(setup, sizeof dos->setup, sizeof *dos);
+    if (!dos || !grouping_valid(&dos->setup.grouping) || !window_valid(dos->setup.window))
+        return NULL;
+    bool ready = !dos->setup.grouping.fields ||
+                 table_init(&dos->subjects, setup, dos->setup.grouping.capacity,
+                            sizeof(struct connection_key), sizeof(struct tally));
+    return ready ? dos : NULL;
+}
+
+/* The rule is the most that one window may hold. */
+static bool accepts(const void *state __rte_unused, const void *rule __rte_unused, size_t size)
+{
+    return size == sizeof(uint64_t);
+}
+
+static struct tally *tally_of(struct dos *dos, const struct visit *visit, uint64_t now)
+{
+    if (!dos->setup.grouping.fields)
+        return &dos->all;
+    struct connection_key whole = sent(visit), key = subject_of(&dos->setup.grouping, &whole);
+    return subject_entry(&dos->subjects, &key, now, now + dos->setup.window);
+}
+
+static void process(void *state, struct module_turn *turn, struct visit *const *burst,
+                    unsigned count)
+{
+    struct dos *dos = state;
+    uint64_t most = *(const uint64_t *)turn->rule, window = dos->setup.window;
+    uint64_t slice = slice_at(turn->now, window);
+    bool packets = dos->setup.counts_packets;
+    for (unsigned at = 0; at < count; at++) {
+        struct tally *tally = tally_of(dos, burst[at], turn->now);
+        if (!tally) {
+            detect_table_full(turn, burst[at]);
+        } else if (tally_add(tally, slice, packets ? 1 : burst[at]->packet.l3_length) > most) {
+            double rate = (double)tally->sum * (double)SECOND / (double)window;
+            turn->detect(turn, burst[at], packets ? "pps" : "kbps",
+                         (uint64_t)(packets ? rate : rate / 125));
+        }
+    }
+}
+
+const struct module sfc_nfp_module = {
+    .version = MODULE_VERSION,
+    .counters = "table_full",
+    .init = init,
+    .accepts = accepts,
+    .process = process,
+};

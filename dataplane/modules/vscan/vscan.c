@@ -1,0 +1,9 @@
+/* Detects the probes of a subject that has tried too many ports. */
+#include "scan.h"
+
+static void *init(struct module_setup *setup)
+{
+    return scan_init(setup, SCANNED_PORTS);
+}
+
+const struct module sfc_nfp_module = SCAN_MODULE(init);

@@ -1,0 +1,10 @@
+#include "wire.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    fuzz_start(size, (uint64_t[]){SECOND, size & 1}, 2, (uint64_t[]){size}, 1);
+    fuzz_module(data, size);
+    return 0;
+}

@@ -1,0 +1,63 @@
+/* Against a twin that keeps every packet, and adds up those in the window. */
+#include "wire.h"
+
+enum { PACKETS = 400, SOURCES = 3 };
+
+static void start(struct grouping grouping, uint64_t packets, uint64_t most)
+{
+    struct {
+        struct grouping grouping;
+        uint64_t window, packets;
+    } setup = {grouping, SECOND, packets};
+    CHECK(start_module(&setup, sizeof setup, &most, sizeof most, VERDICT_DISCARD));
+}
+
+static void against_twin(void)
+{
+    bool by_source = chance(50), packets = chance(50), ipv6 = chance(50);
+    uint64_t most = (uint64_t)(packets ? 1 : 300) * (10 + draw(60));
+    struct {
+        uint64_t time;
+        uint32_t subject, amount;
+    } seen[PACKETS];
+    start(per(by_source ? PER_SOURCE : 0, 16), packets, most);
+    for (unsigned count = 0; count < PACKETS; count++) {
+        now += (uint64_t)draw(chance(2) ? 1500 : 20) * MS;
+        struct wire wire = {ipv6, true, .client = draw(SOURCES), .length = draw(600)};
+        seen[count].time = now;
+        seen[count].subject = by_source ? wire.client : 0;
+        seen[count].amount = packets ? 1 : wire.length + (ipv6 ? 48 : 28);
+        uint64_t within_window = 0, surely_counted = 0;
+        for (unsigned at = 0; at <= count; at++) {
+            uint32_t amount = seen[at].subject == seen[count].subject ? seen[at].amount : 0;
+            within_window += now - seen[at].time < SECOND ? amount : 0;
+            surely_counted += now - seen[at].time <= SECOND / 32 * 31 ? amount : 0;
+        }
+        CHECK(stopped(wire, FORWARD) ? within_window > most : surely_counted <= most);
+    }
+    stop_apps();
+}
+
+static void full_table(void)
+{
+    start(per(PER_SOURCE, 16), true, 2);
+    unsigned passed = 0;
+    for (uint32_t source = 0; source < 100; source++)
+        for (unsigned repeat = 0; repeat < 3; repeat++)
+            passed += !stopped((struct wire){.client = source}, FORWARD);
+    CHECK(passed >= 2 * 16 && module_counters()[0] == (uint64_t)3 * (100 - passed / 2));
+    wait_ms(1100);
+    CHECK(!stopped((struct wire){.client = 99}, FORWARD));
+    stop_apps();
+}
+
+static void scenario(void)
+{
+    against_twin();
+    full_table();
+}
+
+int main(int argc, char **argv)
+{
+    return run_seeds(argc, argv, scenario, 20);
+}

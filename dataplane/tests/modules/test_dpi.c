@@ -1,0 +1,165 @@
+/*
+ * The twin is the receiver: an array that takes whatever the readers let through. It must never
+ * be able to read a pattern, however the sender cuts, repeats, forges and floods; and an honest
+ * sender without a pattern must get everything through.
+ */
+#include "dpi_rig.h"
+
+enum { LONGEST = 7000 };
+enum opening { HANDSHAKE, PICKED_UP, ONE_WAY, OPENINGS };
+
+static struct wire wire;
+static enum opening opening;
+static uint32_t first, length, delivered;
+static char text[LONGEST], received[LONGEST];
+static bool has[LONGEST];
+
+static bool send_flags(uint8_t flags, uint32_t sequence, uint32_t ack, enum direction direction)
+{
+    return passes(wire_frame(flagged(wire, flags, sequence, ack), direction), direction, false);
+}
+
+static void acknowledge(void)
+{
+    if (opening != ONE_WAY)
+        send_flags(ACK, 51, first + delivered, REVERSE);
+}
+
+static struct frame segment(uint32_t sequence, const void *bytes, uint32_t size)
+{
+    struct wire carrying = flagged(wire, ACK, sequence, 51);
+    carrying.payload = bytes;
+    carrying.length = size;
+    return wire_frame(carrying, FORWARD);
+}
+
+static void send_text(uint32_t from, uint32_t to)
+{
+    if (!passes(segment(first + from, text + from, to - from), FORWARD, chance(5)))
+        return;
+    memcpy(received + from, text + from, to - from);
+    memset(has + from, true, to - from);
+    while (delivered < length && has[delivered])
+        delivered++;
+    if (chance(50))
+        acknowledge();
+}
+
+static void flood(unsigned connections, uint32_t size)
+{
+    while (connections--) {
+        struct wire other = {wire.ipv6, .client = 1000 + draw(1000), .flags = ACK, .length = size};
+        passes(wire_frame(other, FORWARD), FORWARD, false);
+    }
+}
+
+/* None of these reaches the receiver. */
+static void deceive(uint32_t near)
+{
+    static const char decoy[] = "----------------";
+    uint32_t elsewhere = chance(50) ? first + near - draw(20) : draw(UINT32_MAX);
+    switch (draw(opening == ONE_WAY ? 3 : 7)) {
+    case 0:
+        passes(segment(elsewhere, decoy, 1 + draw(16)), FORWARD, false);
+        break;
+    case 1:
+        flood(draw(2 * CAPACITY), 1);
+        break;
+    case 2:
+        flood(draw(5), 9000);
+        break;
+    case 3:
+        send_flags(SYN, chance(50) ? first - 1 : elsewhere, 0, FORWARD);
+        break;
+    default:
+        send_flags((uint8_t[]){RST, FIN | ACK, SYN | ACK}[draw(3)], elsewhere, 51, FORWARD);
+    }
+}
+
+static void connect_anew(void)
+{
+    first = chance(30) ? UINT32_MAX - draw(length) : chance(30) ? first : draw(UINT32_MAX);
+    delivered = 0;
+    memset(has, 0, sizeof has);
+    if (opening != PICKED_UP)
+        send_flags(SYN, first - 1, 0, FORWARD);
+    if (opening == HANDSHAKE) {
+        CHECK(send_flags(SYN | ACK, 50, first, REVERSE));
+        send_flags(ACK, first, 51, FORWARD);
+    }
+}
+
+static void transfer(const char *pattern, bool honest)
+{
+    length = 20 + draw(chance(50) ? 30 : LONGEST - 20);
+    uint32_t place = draw(length - 12), longest = length < 50 ? 4 : 1460;
+    for (uint32_t at = 0; at < length; at++)
+        text[at] = "atckevil0 "[draw(10)];
+    for (uint32_t at = 0; at < length; at += 4)
+        text[at] = '.';
+    if (pattern)
+        memcpy(text + place, pattern, strlen(pattern));
+    connect_anew();
+    bool found = false;
+    for (unsigned step = 0; step < 400 && delivered < length; step++) {
+        if (!honest && chance(10))
+            deceive(place + 6);
+        uint32_t from = chance(40) ? delivered : chance(50) ? place + draw(8) : draw(length);
+        uint32_t size = 1 + draw(chance(50) ? 4 : longest);
+        if (from < place && place < from + size && chance(70))
+            size = place - from + draw(4);
+        send_text(from, RTE_MIN(from + size, length));
+        CHECK(!reason || !honest || (pattern && !strcmp(reason, "pattern")));
+        found |= reason != NULL;
+    }
+    CHECK(!pattern || !memmem(received, delivered, pattern, strlen(pattern)));
+    CHECK(!honest || (pattern ? found : delivered == length));
+}
+
+static void single_packets(void)
+{
+    struct wire datagram = {wire.ipv6, true, .payload = "an attack, bye", .length = 14};
+    CHECK(!passes(wire_frame(datagram, FORWARD), FORWARD, false));
+    datagram.length = 8;
+    CHECK(passes(wire_frame(datagram, FORWARD), FORWARD, false));
+    datagram.payload = "k, bye  ";
+    CHECK(passes(wire_frame(datagram, FORWARD), FORWARD, false));
+
+    opening = HANDSHAKE;
+    connect_anew();
+    struct frame damaged = segment(first, "xyz", 3);
+    damaged.bytes[damaged.length - 1]++;
+    CHECK(!passes(damaged, FORWARD, false) && !strcmp(reason, "checksum"));
+    struct wire urgent = flagged(wire, ACK | URG, first, 51);
+    urgent.length = 1;
+    CHECK(!passes(wire_frame(urgent, FORWARD), FORWARD, false) && !strcmp(reason, "urgent"));
+    CHECK(passes(segment(first, "bye", 3), FORWARD, false));
+    CHECK(!passes(segment(first, "bya", 3), FORWARD, false) && !strcmp(reason, "conflict"));
+    CHECK(!send_flags(FIN | ACK, first + 3, 51, FORWARD) && !strcmp(reason, "pattern"));
+}
+
+static void scenario(void)
+{
+    static const char *const patterns[] = {NULL, "attack", "ev1234il"};
+    bool honest = chance(40);
+    start_streams(honest ? 256 : 40);
+    wire = (struct wire){chance(50), .client = 3, .server = 2};
+    opening = draw(OPENINGS);
+    if (opening != ONE_WAY)
+        CHECK(send_flags(SYN, 0, 0, FORWARD) && send_flags(SYN | ACK, 0, 1, REVERSE));
+    wire.client = 1;
+    transfer(patterns[draw(3)], honest);
+    if (opening != PICKED_UP) {
+        send_flags(RST, first + delivered, 0, FORWARD);
+        first += honest || opening == ONE_WAY ? 1 << 20 : 0;
+        transfer(patterns[draw(3)], honest);
+    }
+    start_streams(40);
+    single_packets();
+}
+
+int main(int argc, char **argv)
+{
+    CHECK(!new_reader("(") && !new_reader("a*") && !new_reader("(*UTF8)a"));
+    return run_seeds(argc, argv, scenario, 300);
+}
