@@ -2,12 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from ipaddress import ip_network
-from pathlib import Path
 from typing import Any
 
-import yaml
-
-from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Family, Field, Protocol
 from nfp_analyzer.match import network_range, one_of
 from nfp_analyzer.notation import spell_matches
@@ -15,11 +11,8 @@ from nfp_analyzer.source import Files
 from sfc_nfp import chainfile
 from sfc_nfp.chain import Chain
 from sfc_nfp.neutron.description import Group, Pair, Port, PortChain, Profile
+from sfc_nfp.remote import bundle
 
-ROOT = Path("/port-chain")
-"""Where the files seem to lie. Nothing is ever looked for on the disk."""
-PATH = ROOT / "chain.yaml"
-FILE_KEYS = ("config", "rules", "ipsets")
 FROM_PORT = "neutron"
 """As an interface's address: it has its port's MAC and addresses."""
 
@@ -68,20 +61,19 @@ def document(chain: PortChain, port_name: PortName | None = None) -> dict[str, A
 
 
 def files(chain: PortChain, written: Mapping[str, Any] | None = None) -> Files:
-    """The chain file, at PATH, and all that it names. `written` stands in for `document`'s."""
-    contents: dict[Path, bytes] = {}
-    for group in chain.groups:
-        for name, text in group.profile.files.items() if group.profile else ():
-            data = text.encode()
-            if contents.setdefault(ROOT / group.name / name, data) != data:
-                raise InputError(f"two profiles of the chain hold different files named {name}")
-    text = yaml.safe_dump(dict(written or document(chain)), sort_keys=False)
-    return Files(contents | {PATH: text.encode()})
+    """The chain file and all that it names. `written` stands in for `document`'s."""
+    bundles = {each.name: each.profile.files for each in chain.groups if each.profile}
+    return bundle.files(written or document(chain), bundles)
 
 
 def load(chain: PortChain, written: Mapping[str, Any] | None = None) -> Chain:
     """This parses a tenant's rule files, so call it in a process that has limits."""
-    return chainfile.load(PATH, files=files(chain, written))
+    return chainfile.load(bundle.PATH, files=files(chain, written))
+
+
+def in_switch(group: Group) -> bool:
+    """Its profile is the whole function, which the switch runs."""
+    return not group.pairs and group.profile is not None and "params" in group.profile.settings
 
 
 def _function(group: Group, port_name: PortName | None) -> dict[str, Any]:
@@ -102,9 +94,7 @@ def _function(group: Group, port_name: PortName | None) -> dict[str, Any]:
 
 
 def _profile(profile: Profile, folder: str) -> dict[str, Any]:
-    keys = {"kind": profile.kind, **profile.settings}
-    for key in keys.keys() & FILE_KEYS:
-        keys[key] = [str(Path(folder, name)) for name in keys[key]]
+    keys = {"kind": profile.kind, **bundle.placed(folder, profile.settings)}
     return keys | ({"authoritative": True} if profile.authoritative else {})
 
 

@@ -16,6 +16,7 @@ from sfc_nfp.lab.openstack import edge as paper
 from sfc_nfp.lab.openstack.cloud import eventually
 from sfc_nfp.lab.openstack.edge import CLIENT, DENIED_PORT, OPEN_PORTS, SID, SIGNATURE, TRANSLATED
 from sfc_nfp.lab.openstack.tenancy import Tenancy
+from sfc_nfp.neutron.agent.meters import Limited
 from sfc_nfp.switch.status import status
 
 OPEN = OPEN_PORTS[0]
@@ -197,6 +198,42 @@ def test_with_profiles_packets_take_the_plan(cloud, edge, made, groups, folder, 
     assert nat["offloaded"] >= 2 and fw["offloaded"] >= 2 and ids["mirrored"] >= 2
     assert edge.seen_from(DENIED_PORT) is None
     eventually(lambda: SID in [each.sid for each in edge.ids.alerts()], "the alert", PATIENCE)
+
+
+def test_a_nat_that_has_carried_traffic_moves_when_its_plan_says_so(
+    cloud, edge, made, groups, folder
+):
+    chain = chain_of(edge, made, groups[:1])
+    plan_of(edge, chain)
+    assert passes(edge) == TRANSLATED
+    add_profiles(cloud, made, groups[:1], folder, authoritative=("nat",))
+    assert "move_nat" in plan_of(edge, chain, "DEGRADED")["reason"]
+    edge.tenancy.project.neutron.update("sfc/port_chain_plans", chain["id"], move_nat=True)
+    plan_of(edge, chain)
+    # The first connections visit it, until the switch has learnt its neighbours.
+    eventually(lambda: passes(edge) == TRANSLATED and counted(cloud)[0]["offloaded"], "offload")
+    # Its fragments go to the plug-in, so its project's limit is on all that it sends.
+    br_int = cloud.hosts["compute1"].integration
+    meter = f"meter={Limited.PLUGIN.meter(edge.tenancy.project.id)}"
+    assert "rate=1000000" in br_int.ofctl("dump-meters", meter)
+    br_int.ofctl("mod-meter", f"{meter},pktps,burst,band=type=drop,rate=10,burst_size=1")
+    with stream(edge, OPEN + 2) as sent:
+        eventually(lambda: sent.sent > 100, "a hundred datagrams", PATIENCE)
+    assert 0 < len(sent.sources) < sent.sent
+
+
+def test_a_shadows_counters_reach_the_tenant(cloud, edge, made, groups, folder):
+    add_profiles(cloud, made, groups[1:2], folder, authoritative=("fw",))
+    chain = chain_of(edge, made, groups[1:2])
+    edge.tenancy.project.neutron.update("sfc/port_chain_plans", chain["id"], shadow=True)
+    plan_of(edge, chain)
+
+    def compared(plan):
+        passes(edge)
+        return (plan["counters"] or {}).get("shadow", {}).get("compared")
+
+    shadow = plan_of(edge, chain, holds=compared)["counters"]["shadow"]
+    assert shadow["disagreements"] == 0 and not {"pid", "cause"} & shadow.keys()
 
 
 def test_a_firewall_and_an_ids_are_joined(cloud, edge, made, near, folder):

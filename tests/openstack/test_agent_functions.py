@@ -28,6 +28,7 @@ def net(tenancy):
     made = SimpleNamespace(
         client=tenancy.server("client"),
         server=tenancy.server("server"),
+        remote=tenancy.server("remote", "compute2"),
         near=tenancy.server("near", secured=False),
         far=tenancy.server("far", "compute2", secured=False),
         secured=tenancy.server("secured"),
@@ -62,6 +63,7 @@ def sfc(tenancy, net):
         high=None,
         *,
         source=net.client,
+        destination=net.server,
         families=("IPv4",),
         narrow=False,
         **parameters,
@@ -75,7 +77,7 @@ def sfc(tenancy, net):
                 destination_port_range_min=low,
                 destination_port_range_max=high or low,
                 logical_source_port=source.port["id"],
-                logical_destination_port=net.server.port["id"],
+                logical_destination_port=destination.port["id"],
             )
             for each in families
         ]
@@ -156,8 +158,36 @@ def test_a_shared_function_gets_fragments_and_errors_and_can_speak(net, sfc):
     assert error_for(net, PORT, ttl=64) == errno.ECONNREFUSED
     assert forwarded(net.near) == before + 2
     passes(net, OTHER, sender=net.near)
-    # This is what a NAT would make of the chain's traffic.
-    assert not echoes(net, PORT, sender=net.near)
+    # This is what a NAT would make of the other chain's traffic, so it goes where that would.
+    before = forwarded(net.near)
+    passes(net, PORT + 1, sender=net.far)
+    assert forwarded(net.near) >= before + 2
+
+
+@pytest.mark.parametrize("server", ["server", "remote"])
+def test_fragments_and_errors_keep_to_their_connections_chain(net, sfc, server):
+    routers = {PORT: net.near, PORT + 1: net.far}
+    server = getattr(net, server)
+    for port, router in routers.items():
+        sfc.plan(sfc.chain([sfc.group(router)], port, destination=server))
+    for port in routers:
+        passes(SimpleNamespace(client=net.client, server=server), port)
+        before = {each: forwarded(its) for each, its in routers.items()}
+        with udp(net.client) as near:
+            near.settimeout(PATIENCE)
+            near.connect((server.address(), port))
+            with udp(server) as far:
+                far.settimeout(PATIENCE)
+                far.bind(("", port))
+                near.send(b"question")
+                far.sendto(bytes(2000), far.recvfrom(4096)[1])
+                near.send(near.recv(4096))
+                assert len(far.recv(4096)) == 2000
+            near.send(b"anyone?")
+            with pytest.raises(ConnectionRefusedError):
+                near.recv(64)
+        grown = {each: forwarded(its) - before[each] for each, its in routers.items()}
+        assert grown.pop(port) == 7 and not any(grown.values())
 
 
 def test_chains_that_a_shared_function_confuses_say_so(tenancy, net, sfc):

@@ -1,19 +1,27 @@
 """Prepares the chains, so that no project's rules hold up another's chains or harm the agent."""
 
+import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 
 from nfp_analyzer.plan import Host
-from sfc_nfp.neutron import confine
-from sfc_nfp.neutron.agent.prepared import Prepared, blocked, prepare
+from sfc_nfp.neutron.agent import share, traffic
+from sfc_nfp.neutron.agent.prepared import Order, Prepared, blocked, prepare
 from sfc_nfp.neutron.description import PortChain
+from sfc_nfp.remote import confine
 
 SECONDS, MEMORY_MIB = 60, 2048
 _WORKERS = 2
-_FEW_MATCHES = 64
+_FEW_MATCHES = _FEW_ADDRESSES = 64
+_SHORT_SETTINGS = 1024
 _RETRY_SECONDS = 600
 _IDLE_SECONDS = 2
+
+_Terms = tuple[str, bool, bool]
+"""The revision, whether the host has the plug-in, and whether the chain may have a watcher."""
 
 
 class Analyses:
@@ -22,59 +30,78 @@ class Analyses:
     def __init__(self, name: str, host: Host, wake: Callable[[], None]) -> None:
         self._name, self._host, self._wake = name, host, wake
         self._workers = ThreadPoolExecutor(_WORKERS, "sfc-nfp-analysis")
-        self._jobs: dict[str, Future[list[Prepared]]] = {}
+        self._jobs: dict[str, tuple[list[Order], Future[list[Prepared]]]] = {}
         """Each project has one at a time."""
-        self._ready: dict[str, Prepared] = {}
+        self._ready: dict[_Terms, Prepared] = {}
         self._retries: dict[str, float] = {}
         """By revision. A limit of time may have been passed only because the host was busy."""
         self._waiting: confine.Child | None = None
         self._busy_at = time.monotonic()
 
-    def ready(self, described: Mapping[str, PortChain]) -> Mapping[str, Prepared]:
-        """Those of the chains that are. The rest are under way."""
-        for project in [project for project, job in self._jobs.items() if job.done()]:
-            self._ready |= {each.id: each for each in self._jobs.pop(project).result()}
-        revisions = {each.revision for each in described.values()}
-        self._ready = {i: each for i, each in self._ready.items() if each.revision in revisions}
-        projects: dict[str, list[PortChain]] = {}
-        for chain in described.values():
-            now = time.monotonic()
-            if chain.id in self._ready and now <= self._retries.get(chain.revision, now):
+    def ready(self, described: Mapping[str, PortChain], *, plugin: bool) -> Mapping[str, Prepared]:
+        """Those of the chains that are, by id. The rest are under way."""
+        for project in [project for project, (_, job) in self._jobs.items() if job.done()]:
+            given, job = self._jobs.pop(project)
+            self._ready |= zip(map(_terms, given), job.result(), strict=True)
+        orders = {_terms(each): each for each in self._orders(described, plugin)}
+        self._ready = {terms: each for terms, each in self._ready.items() if terms in orders}
+        slight: list[Order] = []
+        projects: dict[str, list[Order]] = {}
+        for terms, order in orders.items():
+            chain, now = order.chain, time.monotonic()
+            if terms in self._ready and now <= self._retries.get(chain.revision, now):
                 continue
             self._busy_at = now
             if _is_slight(chain):
-                [self._ready[chain.id]] = prepare([chain], self._name, self._host)
+                slight.append(order)
             elif chain.project_id not in self._jobs:
                 self._retries.pop(chain.revision, None)
-                projects.setdefault(chain.project_id, []).append(chain)
-        for project, chains in projects.items():
+                projects.setdefault(chain.project_id, []).append(order)
+        for project, given in projects.items():
             child, self._waiting = self._waiting, None
-            self._jobs[project] = self._workers.submit(self._confined, chains, child)
-            self._jobs[project].add_done_callback(lambda _: self._wake())
+            job = self._workers.submit(self._confined, given, child)
+            job.add_done_callback(lambda _: self._wake())
+            self._jobs[project] = given, job
+        if slight:
+            self._ready |= zip(map(_terms, slight), prepare(slight, self._name), strict=True)
         if not self._waiting and time.monotonic() > self._busy_at + _IDLE_SECONDS:
             self._waiting = confine.Child(prepare.__module__)
-        return self._ready
+        return {each.id: each for each in self._ready.values()}
+
+    def _orders(self, described: Mapping[str, PortChain], plugin: bool) -> Iterator[Order]:
+        host, shadows = replace(self._host, plugin=plugin), Counter[str]()
+        for chain in sorted(described.values(), key=lambda chain: chain.number):
+            shadows[chain.project_id] += chain.plan.shadow
+            unwatched = chain.plan.shadow and shadows[chain.project_id] > share.MAX_WATCHERS
+            yield Order(chain, host, not unwatched)
 
     def _confined(
-        self, chains: Sequence[PortChain], waiting: confine.Child | None = None
+        self, orders: Sequence[Order], waiting: confine.Child | None = None
     ) -> list[Prepared]:
         child = waiting if waiting and waiting.alive else confine.Child()
         try:
-            return child.call(
-                prepare, chains, self._name, self._host, seconds=SECONDS, memory=MEMORY_MIB
-            )
+            return child.call(prepare, orders, self._name, seconds=SECONDS, memory=MEMORY_MIB)
         except confine.Failed as error:
-            if len(chains) > 1:
-                return [each for chain in chains for each in self._confined([chain])]
-            self._retries[chains[0].revision] = time.monotonic() + _RETRY_SECONDS
-            return [blocked(chains[0], str(error))]
+            if len(orders) > 1:
+                return [each for order in orders for each in self._confined([order])]
+            self._retries[orders[0].chain.revision] = time.monotonic() + _RETRY_SECONDS
+            return [blocked(orders[0].chain, str(error))]
+
+
+def _terms(order: Order) -> _Terms:
+    return order.chain.revision, order.host.plugin, order.watched
 
 
 def _is_slight(chain: PortChain) -> bool:
     """Whether the work for it has a small bound."""
     for group in chain.groups:
-        if group.profile and (group.profile.files or "watches" in group.profile.settings):
+        if (profile := group.profile) and (
+            profile.files
+            or profile.settings.keys() & {"watches", "params"}
+            or len(json.dumps(profile.settings)) > _SHORT_SETTINGS
+        ):
             return False
         if any("port" in key for side in group.n_tuple_mapping.values() for key in side):
             return False
-    return sum(len(each.matches) for each in chain.classifiers) <= _FEW_MATCHES
+    matches = sum(len(each.matches) for each in chain.classifiers)
+    return matches <= _FEW_MATCHES and traffic.address_count(chain) <= _FEW_ADDRESSES

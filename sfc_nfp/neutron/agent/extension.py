@@ -1,7 +1,8 @@
 """The `nfp` extension of Neutron's Open vSwitch agent.
 
 One thread pulls from the server, one changes the host, and one reports. So a server that is away
-holds up nothing that the host can do by itself.
+holds up nothing that the host can do by itself. They start as the extension is loaded: the agent
+then still waits seconds for the switch to connect, and the chains need no such connection.
 """
 
 import threading
@@ -10,6 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
+from neutron_lib import rpc as messaging
 from neutron_lib.agent import l2_extension
 from oslo_config import cfg
 from oslo_log import log
@@ -22,6 +24,8 @@ from sfc_nfp.neutron.agent import arrivals, ports, tables
 from sfc_nfp.neutron.agent.analyses import Analyses
 from sfc_nfp.neutron.agent.chains import Chains
 from sfc_nfp.neutron.agent.integration import Integration
+from sfc_nfp.neutron.agent.meters import Rates
+from sfc_nfp.neutron.agent.programs import Direct
 from sfc_nfp.neutron.agent.reports import Reports
 from sfc_nfp.neutron.description import PortChain
 from sfc_nfp.supervisor.supervisor import Supervisor
@@ -30,6 +34,7 @@ from sfc_nfp.switch.client import Switch
 LOG = log.getLogger(__name__)
 
 _TICK = 0.5
+_WATCHER_CPU = 0.25
 _PAUSE_AFTER_A_FAULT = 10
 
 
@@ -38,12 +43,14 @@ class Extension(l2_extension.L2AgentExtension):
         """This runs before the agent lets br-int forward, which after a reboot has no hooks."""
         for group, options in settings.list_opts():
             cfg.CONF.register_opts(options, group)
+        cfg.CONF.set_default("watcher_cpu", _WATCHER_CPU, settings.GROUP)
         self._settings = found = settings.read(cfg.CONF)
         self._switch = Switch(found.ovs_rundir, found.bridge, found.ovs_timeout)
         switch = Switch(
             found.ovs_rundir, cfg.CONF.OVS.integration_bridge, found.ovs_timeout, "OpenFlow13"
         )
-        self._integration = Integration(switch, cfg.CONF.host, found.state_path)
+        rates = Rates(found.plugin_packet_rate, 1 / found.probe_interval)
+        self._integration = Integration(switch, cfg.CONF.host, found.state_path, rates)
         self._hinted, self._woken = threading.Event(), threading.Event()
         self._changing = threading.Lock()
         self._pulled: tuple[int, Mapping[str, PortChain]] | None = None
@@ -53,6 +60,17 @@ class Extension(l2_extension.L2AgentExtension):
             wired = {port: present.plugged[port] for port in present.vlans}
             self._integration.restore()
         self._arrivals = arrivals.Arrivals(switch, wired, self._hinted.set)
+        self._server = rpc.Server(cfg.CONF.host, self._hinted.set)
+        self._listening = False
+        self._reports = Reports(self._server, self._switch, self._changing)
+        self._analyses = Analyses(cfg.CONF.host, found.host(), self._woken.set)
+        self._hinted.set()
+        for step, failing in (
+            (self._pull, "the server did not say which port chains to run"),
+            (self._supervise, "port chains stay as they are"),
+            (self._reports.step, "the server was not told how the port chains stand"),
+        ):
+            threading.Thread(target=_repeat, args=(step, failing), daemon=True).start()
 
     def consume_api(self, agent_api: Any) -> None:
         # With cookies that are the same at every start, the agent's clean-up spares the hooks.
@@ -72,35 +90,27 @@ class Extension(l2_extension.L2AgentExtension):
         if driver_type != "ovs":
             raise InputError(f"the nfp extension needs the Open vSwitch agent, not {driver_type}")
         self._integration.restore()  # The agent has deleted them, if it drops flows on start.
-        datapath = f"datapath_type={cfg.CONF.OVS.datapath_type}"
-        name = self._switch.bridge
-        self._switch.vsctl(
-            "--may-exist", "add-br", name, "--", "set", "Bridge", name, datapath, "fail_mode=secure"
-        )
-        self._server = rpc.Server(cfg.CONF.host, self._hinted.set)
-        self._server.listen(connection)
-        self._reports = Reports(self._server, self._switch, self._changing)
-        self._analyses = Analyses(cfg.CONF.host, self._settings.host(), self._woken.set)
-        self._hinted.set()
-        for step, failing in (
-            (self._pull, "the server did not say which port chains to run"),
-            (self._supervise, "port chains stay as they are"),
-            (self._reports.step, "the server was not told how the port chains stand"),
-        ):
-            threading.Thread(target=_repeat, args=(step, failing), daemon=True).start()
+        self._integration.follow()  # It will give out the VLANs of ports that left meanwhile.
 
     def handle_port(self, context: object, data: Mapping[str, Any]) -> None:
         """The agent lets a new port send only after this."""
+        self._integration.wire(data["port_id"])
         self._arrivals.arrive(data["port_id"], data["vif_port"].ofport)
 
     def delete_port(self, context: object, data: Mapping[str, Any]) -> None:
         self._arrivals.leave(data["port_id"])
+        with suppress(InputError):  # A switch that is away has no hooks.
+            self._integration.unwire(data["port_id"])
         self._woken.set()
 
     def handle_switch_restart(self) -> None:
         self._woken.set()
 
     def _pull(self) -> None:
+        if not self._listening:
+            self._server.listen(connection := messaging.Connection())
+            connection.consume_in_threads()
+            self._listening = True
         self._hinted.wait(rpc.REPORT_INTERVAL)
         self._hinted.clear()
         try:
@@ -111,8 +121,15 @@ class Extension(l2_extension.L2AgentExtension):
         self._woken.set()
 
     def _supervise(self) -> None:
+        datapath, name = f"datapath_type={cfg.CONF.OVS.datapath_type}", self._switch.bridge
+        self._switch.vsctl(
+            "--may-exist", "add-br", name, "--", "set", "Bridge", name, datapath, "fail_mode=secure"
+        )
         with Supervisor(self._switch, self._settings) as supervisor:
-            chains = Chains(cfg.CONF.host, self._analyses, self._integration, supervisor)
+            programs = Direct(supervisor, self._woken.set)
+            chains = Chains(
+                cfg.CONF.host, self._switch, self._analyses, self._integration, programs
+            )
             while threading.main_thread().is_alive():
                 self._woken.clear()
                 try:

@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +13,11 @@ from oslo_log import log
 from nfp_analyzer.function import Mode
 from sfc_nfp.neutron.agent import hooks, ports
 from sfc_nfp.neutron.agent.hooks import Hooks, Steering
+from sfc_nfp.neutron.agent.meters import Meters, Rates
 from sfc_nfp.neutron.agent.ports import Ports
 from sfc_nfp.neutron.agent.prepared import blocked
 from sfc_nfp.neutron.agent.tables import COOKIE
+from sfc_nfp.neutron.agent.wiring import Steered
 from sfc_nfp.neutron.description import PortChain
 from sfc_nfp.switch.client import Switch
 
@@ -25,46 +29,77 @@ _OURS = f"cookie={COOKIE:#x}/-1"
 class Integration:
     """Its methods may be called from any thread."""
 
-    def __init__(self, switch: Switch, host: str, state_path: Path) -> None:
+    def __init__(self, switch: Switch, host: str, state_path: Path, rates: Rates) -> None:
         self.switch = switch
         self.hooks = Hooks()
-        self._host = host
+        self._host, self._rates, self._meters = host, rates, Meters(switch)
         self._file = state_path / f"port-chains-{switch.bridge}.json"
+        self._cache = state_path / f"hooks-{switch.bridge}.json"
+        """With it, a restarted agent can write the hooks before it has planned the chains again."""
         self._lock = threading.Lock()
-        self._steering: Steering | None = None
-        self._ports: Ports | None = None
+        self._steering = self._cached()
+        self._written: tuple[Steering, Ports] | None = None
         self._count: int | None = None
         self._wires: set[int] = set()
+        self._gone: set[str] = set()
 
     def restore(self) -> None:
-        """If the hooks are gone. Until the server has been heard, they drop the chains' traffic."""
+        """If the hooks are gone. A chain that is known only by name has its traffic dropped."""
         with self._lock:
             if not self._present():
-                self._write(self._steering or self._saved(), ports.read(self.switch), 0)
+                self._write(self._steering or Steering([blocked(e).steered for e in self._saved()]))
 
-    def install(self, steering: Steering, found: Ports) -> None:
+    def install(self, steering: Steering) -> None:
         with self._lock:
-            before, present = self._steering, self._present()
-            if (steering, found, present) != (before, self._ports, self._count):
-                self._write(steering, found, present)
-                if before is None or before.chains != steering.chains:
-                    self._save(steering)
-                self._steering = steering
+            self._write(steering)
+            if self._steering is None or self._steering.chains != steering.chains:
+                self._save(steering)
+            self._steering = steering
+
+    def follow(self) -> None:
+        """The ports may have changed."""
+        with self._lock:
+            if self._steering:
+                self._write(self._steering)
+
+    def unwire(self, port: str) -> None:
+        """Neutron is about to free the port's VLAN, and may then give it to another's network."""
+        with self._lock:
+            self._gone.add(port)
+        self.follow()
+
+    def wire(self, port: str) -> None:
+        with self._lock:
+            self._gone.discard(port)
+
+    def steered(self) -> Sequence[Steered]:
+        return self._steering.chains if self._steering else ()
 
     def _present(self) -> int:
         return self.switch.total("flow", _OURS)
 
-    def _write(self, steering: Steering, found: Ports, present: int) -> None:
-        wanted, old = hooks.of(self._host, found, steering), self.hooks.flows
+    def _write(self, steering: Steering) -> None:
+        found, present = ports.read(self.switch), self._present()
+        self._gone &= found.plugged.keys()
+        vlans = {port: vlan for port, vlan in found.vlans.items() if port not in self._gone}
+        found = replace(found, vlans=vlans)
+        if (intact := present == self._count) and (steering, found) == self._written:
+            return
+        if not (intact and present):
+            self._meters.look()
+        rates = self._rates if self._meters.supported else None
+        wanted, old = hooks.of(self._host, found, steering, rates), self.hooks.flows
         # One flow may have two spellings, so none is ever deleted by itself.
         places = {each[:3] for each in wanted.flows}
-        grows = present == self._count and all(each[:3] in places for each in old)
+        grows = intact and all(each[:3] in places for each in old)
         added = (f"flow add {each}" for each in (wanted.flows - old if grows else wanted.flows))
         self._count = None
+        self._meters.provide(wanted.meters)
         self.switch.bundle([*([] if grows else [f"flow delete {_OURS}"]), *added])
         self.hooks = wanted
+        self._meters.keep(wanted.meters)
         self._stop_floods(steering, found, self._wires if present else set())
-        self._ports, self._count = found, self._present()
+        self._written, self._count = (steering, found), self._present()
 
     def _stop_floods(self, steering: Steering, found: Ports, stopped: set[int]) -> None:
         """What br-int flooded to a wire would enter the chain half way, and then be flooded again.
@@ -89,17 +124,26 @@ class Integration:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._file)
+        draft.write_bytes(msgspec.json.encode(steering.chains))
+        draft.replace(self._cache)
 
-    def _saved(self) -> Steering:
+    def _saved(self) -> list[PortChain]:
         try:
-            described = msgspec.json.decode(self._file.read_bytes(), type=list[PortChain])
+            return msgspec.json.decode(self._file.read_bytes(), type=list[PortChain])
         except FileNotFoundError:
-            return Steering()
+            return []
         except (OSError, msgspec.DecodeError) as error:
             LOG.error("%s: no port chain is known until the server answers: %s", self._file, error)
-            return Steering()
-        return Steering([blocked(each).steered for each in described])
+            return []
+
+    def _cached(self) -> Steering | None:
+        """It is not synced, so it counts only if it agrees with the file that is."""
+        with suppress(OSError, msgspec.DecodeError):
+            chains = msgspec.json.decode(self._cache.read_bytes(), type=list[Steered])
+            if [each.layout.chain for each in chains] == self._saved():
+                return Steering(chains)
+        return None
 
     def remembered(self) -> set[str]:
         """The chains that had hooks when the agent last ran."""
-        return {each.layout.chain.id for each in self._saved().chains}
+        return {each.id for each in self._saved()}

@@ -13,11 +13,12 @@ from typing import Any
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
-from sfc_nfp.chain import Chain
 from sfc_nfp.neutron import translation
+from sfc_nfp.neutron.agent.tables import hashed
 from sfc_nfp.neutron.description import Group, Pair, Port, PortChain
 
 PREFIX = "nfp-"
+MAC_PREFIX = "06:6e:66:70"
 SIDES = ("ingress", "egress")
 
 
@@ -63,8 +64,10 @@ class Layout:
         if self.chain.refusal:
             raise InputError(self.chain.refusal)
         for group in self.chain.groups:
-            if not group.pairs:
+            if not (group.pairs or translation.in_switch(group)):
                 raise InputError(f"{group.name} has no port pair that is bound to a host")
+        if not self._anchors:
+            raise InputError("none of its sources is bound to a host")
         ports = [*self.chain.ports()]
         if len(self.chain.hosts) > 1 and not all(each.tunnel_ip for each in ports if each.host):
             raise InputError(
@@ -94,14 +97,19 @@ class Layout:
     @cached_property
     def anchor(self) -> Port:
         """A port on the host with most of the functions, or of equals, one with a source."""
-        ports = [*self.ends(Direction.FORWARD), *self.function_ports]
         counts = Counter(port.host for port in self.function_ports)
-        return max(ports, key=lambda port: counts[port.host])
+        return max(self._anchors, key=lambda port: counts[port.host])
+
+    @property
+    def _anchors(self) -> list[Port]:
+        return [*self.ends(Direction.FORWARD), *self.function_ports]
 
     @cached_property
     def outlet(self) -> Port | None:
         """A port on the host where packets leave the chain, which has the sources' network."""
         sources = self.ends(Direction.FORWARD)
+        if self.follows and self.chain.symmetric:
+            return next(iter(sources), None)  # The chain above is on that host.
         # The chains that follow it are not on its destinations' hosts.
         ports = [*sources, *self.function_ports] if self.leads else self.chain.ports()
         near = (p for p in ports if sources and p.network.id == sources[0].network.id)
@@ -134,7 +142,7 @@ class Layout:
     @cached_property
     def crossings(self) -> list[tuple[Link, str]]:
         """The links that may go through a tunnel, each with the host at its far end."""
-        if not self.function_ports:
+        if not self._anchors:
             return []
         return [
             (link, host)
@@ -145,17 +153,27 @@ class Layout:
 
     @property
     def mac(self) -> str:
-        return f"06:6e:66:70:{self.chain.number.to_bytes(2).hex(':')}"
+        return f"{MAC_PREFIX}:{self.chain.number.to_bytes(2).hex(':')}"
 
     def met(self, direction: Direction) -> list[Group]:
         """Its groups, in the order in which a packet meets them."""
         return [*self.chain.groups[:: 1 if direction is Direction.FORWARD else -1]]
 
     @property
+    def undeclared(self) -> list[Group]:
+        """The groups that may translate, for all that is known of them."""
+        return [
+            each
+            for each in self.chain.groups
+            if not (each.tap or each.n_tuple_mapping)
+            and (not each.profile or each.profile.kind == "opaque")
+        ]
+
+    @property
     def serial_because(self) -> str | None:
         """Copies, and the window's markers, are known only by the port that they return on."""
         for group in self.chain.groups:
-            if group.shared:
+            if group.shared and group.pairs:
                 return f"{group.name} is in another chain too"
             if not group.tap and any(each.ingress.id == each.egress.id for each in group.pairs):
                 return f"a port pair of {group.name} has only one port"
@@ -165,22 +183,19 @@ class Layout:
 
     def document(self) -> dict[str, Any]:
         written = translation.document(self.chain, self._port_name)
+        # At each end there is one, for security groups or else for a tunnel.
+        written["recirculations"] = 1
+        written["tenant"] = f"t{hashed(self.chain.project_id, 16):x}"
         written["ports"] = {SIDES[link.side]: link.name for link in self.links[:2]}
         if self.serial_because:
             written["moves"] = []
-        for function in written["functions"]:
+        for function, group in zip(written["functions"], self.chain.groups, strict=True):
+            if translation.in_switch(group):
+                continue
+            function["readdressed"] = True
+            if group.lb_fields:
+                function["spread_by"] = [*group.lb_fields]
             # It may be a router, which would answer no probe that is meant for a wire.
             if function["kind"] == "opaque":
                 function.setdefault("mode", "routed")
         return written
-
-    def load(self) -> Chain:
-        """With its classifier. This parses a tenant's rules."""
-        chain = translation.load(self.chain, self.document())
-        functions = tuple(
-            replace(each, readdressed=True, spread_by=group.lb_fields)
-            for each, group in zip(chain.policy.functions, self.chain.groups, strict=True)
-        )
-        # At each end there is one, for security groups or else for a tunnel.
-        policy = replace(chain.policy, functions=functions, recirculations=1)
-        return replace(chain, policy=policy)

@@ -4,17 +4,19 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from nfp_analyzer.fields import SOURCE, Direction
+from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Mode
 from nfp_analyzer.notation import joined, spell_matches
 from nfp_analyzer.plan import Claim
-from sfc_nfp.neutron.agent import correlation, traffic
-from sfc_nfp.neutron.agent.layout import Link
+from sfc_nfp.neutron.agent import correlation, neighbours, traffic
+from sfc_nfp.neutron.agent.layout import MAC_PREFIX, Link
+from sfc_nfp.neutron.agent.meters import Limited
 from sfc_nfp.neutron.agent.tables import (
+    GUESSED,
     IP,
     LINK,
-    ON_THE_LINK,
     OWN,
+    RELATED,
     Hook,
     Table,
     Taker,
@@ -25,12 +27,11 @@ from sfc_nfp.neutron.agent.wiring import Wiring
 from sfc_nfp.openflow import probe
 from sfc_nfp.plugin.apps import MARKER_ETH_TYPE
 
-_MULTICAST = "dl_dst=01:00:00:00:00:00/01:00:00:00:00:00"
-_METADATA = ("ip,nw_dst=169.254.169.254", "ipv6,ipv6_dst=fe80::/10")
+_FROM_A_CHAIN = f"dl_src={MAC_PREFIX}:00:00/ff:ff:ff:ff:00:00"
 _PASSED_ON = f"arp,arp_op=1,arp_sha={probe.TOKENS}"
 _AS_AN_ANSWER = "move:arp_sha[]->eth_dst[],move:arp_sha[]->arp_tha[]"
 _NETWORK = Table.LOCAL_SWITCHING.go
-_SPARE, _SOLE = OWN - 50, 100
+_SPARE, _SOLE, _FLOODED = RELATED + 150, RELATED - 100, 950
 
 
 class View(NamedTuple):
@@ -47,6 +48,13 @@ class View(NamedTuple):
     @property
     def claim(self) -> Claim:
         return self.wiring.chain.traffic.inside[self.link.side.opposite]
+
+    @property
+    def guess(self) -> Claim:
+        return self.wiring.chain.traffic.guessed[self.link.side.opposite]
+
+    def taker(self, claim: Claim) -> Taker:
+        return Taker(self.link.name, self.wiring.path(self.link), claim, self.actions)
 
     @property
     def chain(self) -> str:
@@ -79,11 +87,14 @@ def hooks(key: str, views: Sequence[View]) -> Iterator[Hook]:
     if link.pair.correlation:
         yield from _wrapped(key, carrying)
     elif carrying:
-        # Anything else was flooded to a wire, and would go round for ever.
         macs = (f"dl_dst={port.mac}" for port in (link.pair.ingress, link.pair.egress))
-        known = link.group.profile or mode is Mode.BRIDGED
-        for mark in [""] if known else [f"dl_src={link.port.mac}", *macs]:
-            yield from _onward(Table.LEAVING, joined(key, mark), carrying, link.group.shared)
+        marks = [f"dl_src={link.port.mac}", *macs]
+        if link.group.profile or mode is Mode.BRIDGED:
+            marks = [""]
+        else:
+            # It may be a wire, round which what br-int floods would go for ever.
+            yield from (Hook(Table.LEAVING, _FLOODED, joined(key, _FROM_A_CHAIN, ip)) for ip in IP)
+        yield from _onward(Table.LEAVING, key, carrying, link.group.shared, marks)
 
 
 def clashes(views: Sequence[View]) -> Iterator[str]:
@@ -103,39 +114,42 @@ def _signals(key: str, views: Sequence[View]) -> Iterator[Hook]:
         return joined(*dict.fromkeys(f"clone({each.actions})" for each in chosen))
 
     live = [each for each in views if each.actions]
-    yield Hook(Table.LEAVING, 1100, joined(key, f"dl_type={MARKER_ETH_TYPE:#x}"), to_all(live))
+    # A serial chain has no window, and shared wires would multiply a marker at every turn.
+    windowed = to_all([each for each in live if not each.wiring.layout.serial_because])
+    yield Hook(Table.LEAVING, 1100, joined(key, f"dl_type={MARKER_ETH_TYPE:#x}"), windowed)
     # Any chain's program hands an answer to all the probers of its host. The second is for the
     # moment in which the first is being changed.
     hosts: dict[object, list[View]] = {}
     for each in sorted(live, key=lambda each: each.wiring.chain.closed):
         hosts.setdefault(each.wiring.layout.anchor.host, []).append(each)
     probers = to_all([each for its in hosts.values() for each in its[:2]])
+    limit = views[0].wiring.limit(Limited.ANSWERS)
     for match in probe.ANSWERS:
-        yield Hook(Table.LEAVING, 1100, joined(key, match), probers)
+        yield Hook(Table.LEAVING, 1100, joined(key, match), joined(limit, probers))
     # A wire that is taken for a router does not answer ARP, but passes it on.
-    yield Hook(Table.LEAVING, 1100, joined(key, _PASSED_ON), joined(_AS_AN_ANSWER, probers))
+    yield Hook(Table.LEAVING, 1100, joined(key, _PASSED_ON), joined(limit, _AS_AN_ANSWER, probers))
 
 
 def _its_own(key: str, views: Sequence[View], carrying: Sequence[View]) -> Iterator[Hook]:
     """What a router sends as a host goes to the network, unless it may be a chain's."""
-    for match in (_MULTICAST, *ON_THE_LINK, *_METADATA):
+    port = views[0].link.port
+    assert port, "an end has no port of its own"
+    for match in neighbours.as_a_host(port):
         yield Hook(Table.LEAVING, 1000, joined(key, match), _NETWORK)
     if not carrying:
         # It has been sent out of the port that it came in by, and so past the later functions.
-        sources = [port for each in views for port in each.wiring.layout.ends(Direction.FORWARD)]
+        running = (each.wiring.layout for each in views if each.wiring.chain.modes is not None)
+        sources = [port for each in running for port in each.ends(Direction.FORWARD)]
         for match in spell_matches(traffic.having(sources, source=True)):
             yield Hook(Table.LEAVING, 1, joined(key, match))
         return
-    port = views[0].link.port
-    assert port, "an end has no port of its own"
     yield from (Hook(Table.LEAVING, 1, joined(key, each)) for each in IP)
     for match in spell_matches(traffic.having([port], source=True)):
-        yield Hook(Table.LEAVING, 2, joined(key, match), _NETWORK)
-    # It may be a NAT that nobody has declared.
+        yield Hook(Table.LEAVING, 3, joined(key, match), _NETWORK)
+    # It may be a NAT, whatever has been declared.
     forward = (m for each in carrying for m in each.wiring.chain.traffic.inside[0].own)
-    translated = ({f: values for f, values in m.items() if f not in SOURCE} for m in forward)
-    for match in spell_matches(translated):
-        yield Hook(Table.LEAVING, 3, joined(key, match))
+    for match in spell_matches(traffic.from_anywhere(forward)):
+        yield Hook(Table.LEAVING, 4, joined(key, match), Table.STRAY.go)
 
 
 def _wrapped(key: str, views: Sequence[View]) -> Iterator[Hook]:
@@ -152,16 +166,22 @@ def _wrapped(key: str, views: Sequence[View]) -> Iterator[Hook]:
         yield from _onward(Table.UNWRAPPED, f"{LINK}={token:#x}", its, False)
 
 
-def _onward(table: Table, key: str, views: Sequence[View], contended: bool) -> Iterator[Hook]:
+def _onward(
+    table: Table, key: str, views: Sequence[View], contended: bool, marks: Sequence[str] = ("",)
+) -> Iterator[Hook]:
+    """A frame with one of the marks was forwarded by the function, and was not flooded to it."""
     steering = [each for each in views if not each.spare] or views[:1]
-    if len(steering) == 1 and not contended:
-        yield from (Hook(table, _SOLE, joined(key, each), steering[0].actions) for each in IP)
-    else:
-        takers = [
-            Taker(each.link.name, each.wiring.path(each.link), each.claim, each.actions)
-            for each in steering
-        ]
-        yield from shared(table, key, takers)
+    sole = len(steering) == 1 and not contended
+    for match in (joined(key, mark, ip) for mark in marks for ip in IP):
+        if sole:
+            yield Hook(table, _SOLE, match, steering[0].actions)
+        else:
+            yield Hook(table, 2, match, Table.STRAY.go)
+    if not sole and table is Table.LEAVING:
+        yield Hook(Table.STRAY, 0, key)
+    if not (sole and "" in marks):
+        yield from shared(table, key, [e.taker(e.claim) for e in steering], 0, Table.STRAY.go)
+        yield from shared(table, key, [e.taker(e.guess) for e in steering], GUESSED, Table.STRAY.go)
     for each in views:
         if each not in steering:
             for match in spell_matches(each.claim.own):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sfc_nfp.neutron.agent.layout import PREFIX
+from sfc_nfp.plugin import apps
 from sfc_nfp.switch import bridge
 from sfc_nfp.switch.client import Switch
 
@@ -29,6 +30,8 @@ class Ports:
     """The local VLAN of each of Neutron's ports that has been wired."""
     rows: Mapping[str, Any]
     """Our own ports' UUIDs."""
+    ring: bool = False
+    """The switch has the plug-in's port."""
 
 
 def read(switch: Switch) -> Ports:
@@ -51,7 +54,8 @@ def read(switch: Switch) -> Ports:
             plugged[identity] = number
             if tags.get(name, _DEAD_VLAN) != _DEAD_VLAN:
                 vlans[identity] = tags[name]
-    return Ports(named, plugged, vlans, rows)
+    ring = any(each["name"] == apps.PORT for each in interfaces)
+    return Ports(named, plugged, vlans, rows, ring)
 
 
 def add(

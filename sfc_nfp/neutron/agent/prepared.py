@@ -3,40 +3,49 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from nfp_analyzer import planner
 from nfp_analyzer.errors import InputError
-from nfp_analyzer.plan import Host, Move
+from nfp_analyzer.plan import Host, Plan
+from nfp_analyzer.space import Space
 from sfc_nfp.chain import Chain
 from sfc_nfp.cli.plan import document
-from sfc_nfp.neutron import sizing
-from sfc_nfp.neutron.agent import traffic
+from sfc_nfp.neutron import sizing, translation
+from sfc_nfp.neutron.agent import share, traffic
 from sfc_nfp.neutron.agent.layout import Layout
 from sfc_nfp.neutron.agent.wiring import Steered
 from sfc_nfp.neutron.description import PortChain
-from sfc_nfp.openflow import rules
 
 LOG = logging.getLogger(__name__)
 
-MAX_RULE_FLOWS = 50_000
-"""For one chain. Past it, the switch runs none of the chain's rules."""
-MAX_HOOKS = 20_000
-MAX_CONNECTIONS = 131_072
-"""For the functions of one chain that have several pairs, and are not authoritative, together."""
-_TOO_MANY = f"its rules need more than {MAX_RULE_FLOWS:,} flows, so no function is offloaded"
+MAX_HOOKS = 50_000
+
+
+class Order(NamedTuple):
+    chain: PortChain
+    host: Host
+    watched: bool = True
+    """It may have a watcher, if it is in shadow."""
 
 
 @dataclass(frozen=True, slots=True)
 class Prepared:
-    revision: str
     steered: Steered
     problem: str = ""
     """Why it cannot run, if it is `blocked`, and else why it is slower than it might be."""
     chain: Chain | None = None
     """For the anchor's switch. It takes all that the hooks send it, so it has no classifier."""
+    running: Plan | None = None
+    """That chain's plan, made here so that the agent's own process need not make it."""
     plan: Mapping[str, Any] | None = None
     sizing: Mapping[str, Any] | None = None
+    provisional: bool = False
+    """It only keeps the chain's hooks until the chain is ready, so nothing is reported of it."""
+
+    @property
+    def revision(self) -> str:
+        return self.steered.revision
 
     @property
     def layout(self) -> Layout:
@@ -47,59 +56,61 @@ class Prepared:
         return self.layout.chain.id
 
     @property
+    def name(self) -> str:
+        return self.layout.chain.name
+
+    @property
     def blocked(self) -> bool:
         return self.steered.modes is None
+
+    @property
+    def anchored(self) -> bool:
+        return self.steered.anchored
 
 
 def blocked(described: PortChain, problem: str = "") -> Prepared:
     layout = Layout.of(described.with_files({}))
-    return Prepared(described.revision, Steered(layout, traffic.of(layout, None), None), problem)
+    return Prepared(Steered(described.revision, layout, traffic.of(layout, None), None), problem)
 
 
-def prepare(described: Sequence[PortChain], name: str, host: Host) -> list[Prepared]:
+def prepare(orders: Sequence[Order], name: str) -> list[Prepared]:
     """For the host of that name. This parses tenants' rules."""
+    space = Space()
 
-    def one(chain: PortChain) -> Prepared:
+    def one(order: Order) -> Prepared:
         try:
-            return _prepared(chain, name, host)
+            return _prepared(order, name, space)
         except InputError as error:
-            return blocked(chain, str(error))
+            return blocked(order.chain, str(error))
         except Exception:
             # One tenant's chain must not stop the others.
-            LOG.exception("port chain %s: unexpected failure", chain.id)
-            return blocked(chain, "the analysis failed; the agent's log has the cause")
+            LOG.exception("port chain %s: unexpected failure", order.chain.id)
+            return blocked(order.chain, "the analysis failed; the agent's log has the cause")
 
-    return [*map(one, described)]
+    return [*map(one, orders)]
 
 
-def _prepared(described: PortChain, name: str, host: Host) -> Prepared:
+def _prepared(order: Order, name: str, space: Space) -> Prepared:
+    described, host, watched = order
     layout = Layout.of(described)
     layout.check()
-    chain = layout.load()
+    if traffic.address_count(layout.chain) > traffic.MAX_ADDRESSES:
+        raise InputError(f"its ports have more than {traffic.MAX_ADDRESSES:,} addresses")
+    chain = translation.load(layout.chain, layout.document())
     claimed = traffic.of(layout, chain.policy)
-    if claimed.size() > MAX_HOOKS:
+    if claimed.size(layout) > MAX_HOOKS:
         raise InputError(f"steering its flow classifiers takes more than {MAX_HOOKS:,} flows")
     modes = {each.name: each.mode for each in chain.policy.functions}
-    steered = Steered(Layout(layout.chain.with_files({})), claimed, modes)
+    steered = Steered(described.revision, Layout(layout.chain.with_files({})), claimed, modes)
     if layout.anchor.host != name:
-        return Prepared(described.revision, steered)
-    plan, problem = planner.plan(chain.policy, host), ""
-    if sum(map(rules.flow_count, plan.hops[: len(modes)])) > MAX_RULE_FLOWS:
-        moves = chain.policy.moves - {Move.OFFLOAD, Move.SHORTCUT}
-        chain = replace(chain, policy=replace(chain.policy, moves=moves))
-        plan, problem = planner.plan(chain.policy, host), _TOO_MANY
+        return Prepared(steered)
+    given = share.of(chain, host, space, watched=watched)
+    shown = replace(given.chain.policy, classifier=chain.policy.classifier)
     return Prepared(
-        described.revision, steered, problem, _for_switch(chain), document(plan), sizing.of(chain)
+        replace(steered, anchored=True, plugged=given.plugged),
+        "; ".join(given.cuts),
+        given.chain,
+        given.plan,
+        document(planner.plan(shown, host, space=space)),
+        sizing.of(chain),
     )
-
-
-def _for_switch(chain: Chain) -> Chain:
-    """Without its arrival rate, for which `apply` would give it the switch's cores."""
-    tracked = [f.name for f in chain.policy.functions if f.instances > 1 and not f.authoritative]
-    deployments = dict(chain.deployments)
-    for name in tracked:
-        table = deployments[name].conntrack
-        size = min(table.size, MAX_CONNECTIONS // len(tracked))
-        deployments[name] = replace(deployments[name], conntrack=replace(table, size=size))
-    policy = replace(chain.policy, classifier=({},))
-    return replace(chain, policy=policy, deployments=deployments, arrival_rate=None)

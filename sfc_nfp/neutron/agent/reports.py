@@ -13,6 +13,9 @@ from sfc_nfp.switch.client import Switch
 
 _COUNT_SECONDS = 10
 _QUIET_SECONDS = 1
+_ALERTS = 20
+_OPERATORS = ("cause", "pid", "no_clock")
+"""Of what a shadow's watcher says, these are about the host."""
 
 
 class Reports:
@@ -54,9 +57,11 @@ class Reports:
             if not (report.plan and name in counted and name in records):
                 yield report
                 continue
-            functions = {each["name"]: each["packets"] for each in counted[name]["functions"]}
+            listed = counted[name]["functions"]
+            functions = {e["name"]: e["packets"] | e.get("counters", {}) for e in listed}
             counters = {"entered": counted[name]["entered"], "functions": functions}
             if trial := shadow.report(self._switch, records[name]):
-                # Why a watcher has stopped is for the operator to read.
-                counters["shadow"] = {key: each for key, each in trial.items() if key != "cause"}
-            yield replace(report, counters=counters)
+                counters["shadow"] = {k: each for k, each in trial.items() if k not in _OPERATORS}
+            alerts = [{"function": e["name"], **a} for e in listed for a in e.get("alerts", ())]
+            latest = sorted(alerts, key=lambda alert: alert["time"])[-_ALERTS:]
+            yield replace(report, counters=counters, alerts=latest)

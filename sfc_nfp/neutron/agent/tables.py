@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from nfp_analyzer import traffic
 from nfp_analyzer.match import Match, both
 from nfp_analyzer.match_index import MatchIndex, members
 from nfp_analyzer.notation import joined, spell_matches
@@ -20,6 +19,7 @@ class Table(IntEnum):
     LOCAL_SWITCHING = 0
     TRANSIENT = 60
     ACCEPT_OR_INGRESS = 73
+    ACCEPTED_INGRESS = 92
     ACCEPTED_NORMAL = 94
 
     ARRIVED = 120
@@ -36,6 +36,9 @@ class Table(IntEnum):
     INJECT = 128
     BRANCH = 129
     """It has left a chain that others follow."""
+    STRAY = 130
+    """A function has sent it, and it fits no chain or several."""
+    METER = 131  # call
 
     @property
     def go(self) -> str:
@@ -44,14 +47,10 @@ class Table(IntEnum):
 
 SEEN, CALLER, LINK = "reg13", "reg14", "xreg5"
 IP = ("ip", "ipv6")
-ON_THE_LINK = (
-    *spell_matches(traffic.ADDRESS_RESOLUTION + traffic.LINK_NOTICES),
-    *("udp,tp_src=68,tp_dst=67", "udp6,tp_src=546,tp_dst=547"),
-    *("udp,tp_src=67,tp_dst=68", "udp6,tp_src=547,tp_dst=546"),
-)
-"""No chain carries these."""
-OWN, RELATED, CONTESTED = 400, 200, 100
+OWN, RELATED, CONTESTED = 800, 600, 100
 """Priorities. The last is added to the others."""
+GUESSED = -500
+"""Added to them for what a function may have made of a chain's packets, though nobody said so."""
 _FEW_OVERLAPS = 8
 
 
@@ -74,6 +73,8 @@ class Taker(NamedTuple):
     """Equal for takers whose packets meet the same functions, and end in the same place."""
     claim: Claim
     actions: str
+    above: int = 0
+    """Added to its priorities. It takes what it shares with lower takers of its owner."""
 
 
 def hashed(text: str, size: int) -> int:
@@ -81,7 +82,9 @@ def hashed(text: str, size: int) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:size])
 
 
-def shared(table: Table, key: str, takers: Sequence[Taker]) -> Iterator[Hook]:
+def shared(
+    table: Table, key: str, takers: Sequence[Taker], above: int = 0, dropping: str = ""
+) -> Iterator[Hook]:
     """What two chains may own is dropped: through one, it would get past the other's functions.
 
     A fragment or an ICMP error often fits several. Any will do, of those that have one path.
@@ -92,9 +95,9 @@ def shared(table: Table, key: str, takers: Sequence[Taker]) -> Iterator[Hook]:
     ):
         for taker, (_, matches) in zip(takers, claimed, strict=True):
             for match in spell_matches(matches):
-                yield Hook(table, priority, joined(key, match), taker.actions)
+                yield Hook(table, priority + above + taker.above, joined(key, match), taker.actions)
         for match in spell_matches(part for _, _, part in contested(claimed)):
-            yield Hook(table, priority + CONTESTED, joined(key, match))
+            yield Hook(table, priority + above + CONTESTED, joined(key, match), dropping)
 
 
 def contested(

@@ -8,17 +8,19 @@ from typing import Any, NamedTuple
 from nfp_analyzer import traffic
 from nfp_analyzer.claims import claims, replies
 from nfp_analyzer.errors import Origin
-from nfp_analyzer.fields import Direction, Field
+from nfp_analyzer.fields import SOURCE, Direction, Field
 from nfp_analyzer.match import Match, both, ranges
 from nfp_analyzer.match_syntax import parse_match
 from nfp_analyzer.notation import spell_matches
 from nfp_analyzer.plan import Claim, Policy
 from sfc_nfp.neutron import translation
 from sfc_nfp.neutron.agent.layout import Layout
-from sfc_nfp.neutron.description import Classifier, Port
+from sfc_nfp.neutron.description import Classifier, Port, PortChain
 
 ELSEWHERE = "elsewhere"
 """As an entry's MAC: any that no other entry takes."""
+MAX_ADDRESSES = 1024
+_EVERY_PORT = 50
 _RECEIVER = (Field.FAMILY, Field.NW_DST, Field.IPV6_DST)
 _ADDRESSES = (*_RECEIVER, Field.NW_SRC, Field.IPV6_SRC)
 _BLANK_CLASSIFIER = dict.fromkeys(
@@ -43,11 +45,23 @@ class Traffic:
     entries: tuple[Entry, ...]
     inside: tuple[Claim, Claim]
     """By direction, what its packets may look like as they leave any of its functions."""
+    guessed: tuple[Claim, Claim] = (Claim(), Claim())
+    """The same with any source, if one of its functions may be a NAT that nobody has declared."""
 
-    def size(self) -> int:
-        """In flows, roughly."""
-        claimed = (*(each.claim for each in self.entries), *self.inside)
-        return sum(2 * len(spell_matches(each.own + each.related)) for each in claimed)
+    def size(self, layout: Layout) -> int:
+        """About how many hooks it needs, if one host has all its ports."""
+        entering = sum(_count(each.claim) for each in self.entries)
+        leaving = sum(map(_count, (*self.inside, *self.guessed)))
+        leaving += _EVERY_PORT + sum(len(port.addresses) for port in layout.ends(Direction.FORWARD))
+        return 3 * entering + len(layout.links) * leaving + 8 * address_count(layout.chain)
+
+
+def _count(claim: Claim) -> int:
+    return len(spell_matches(claim.own + claim.related))
+
+
+def address_count(chain: PortChain) -> int:
+    return sum(len(port.addresses) + len(port.address_pairs) for port in {*chain.ports()})
 
 
 def of(layout: Layout, policy: Policy | None) -> Traffic:
@@ -64,13 +78,29 @@ def of(layout: Layout, policy: Policy | None) -> Traffic:
             mapped = replies(_mapped(layout, named)) if policy else ()
             claim = Claim(reverse.own + mapped, reverse.related)
             entries += _replies(layout, classifier, claim, translated=policy is not None)
+        if not policy:
+            continue
         if source.port_security and not layout.follows:
             named = both(named, having([source], source=True, pairs=True))
         # Translations count on the way out too, where replies are not steered.
         answers = claims(replace(known, classifier=named, symmetric=True))[Direction.REVERSE]
         inside += replies(_without_fragment(answers.own)) if named else ()
-        inside += _mapped(layout, named) if policy else ()
-    return Traffic(tuple(entries), (_with_companions(inside), _with_companions(replies(inside))))
+        inside += _mapped(layout, named)
+    guessed = from_anywhere(inside) if layout.undeclared else []
+    return Traffic(tuple(entries), _both_ways(inside), _both_ways(guessed))
+
+
+def from_anywhere(matches: Iterable[Match]) -> list[Match]:
+    return _keeping(matches, [each for each in Field if each not in SOURCE])
+
+
+def arriving(claim: Claim) -> tuple[Match, ...]:
+    """The packets that those of an entry answer."""
+    return both(replies(_without_fragment(claim.own)), [traffic.WHOLE])
+
+
+def _both_ways(forward: Sequence[Match]) -> tuple[Claim, Claim]:
+    return _with_companions(forward), _with_companions(replies(forward))
 
 
 def having(ports: Iterable[Port], *, source: bool, pairs: bool = False) -> tuple[Match, ...]:
@@ -137,20 +167,28 @@ def _replies(
     layout: Layout, classifier: Classifier, claim: Claim, *, translated: bool
 ) -> Iterator[Entry]:
     """They are on their way to the source port, or to a function that stands for it."""
-    source, destination = classifier.source, classifier.destination
-    if not (source and destination and destination.host):
+    destination = classifier.destination
+    if not (classifier.source and destination and destination.host):
         return
-    macs = [source.mac, *(mac for mac, _ in source.address_pairs)]
-    macs += (port.mac for port in layout.function_ports if translated)
+    sources = layout.ends(Direction.FORWARD) if layout.follows else [classifier.source]
+    macs = [mac for port in sources for mac in (port.mac, *(m for m, _ in port.address_pairs))]
+    macs += (port.mac for port in layout.passed if translated)
     for mac in dict.fromkeys(macs):
         yield Entry(destination, Direction.REVERSE, claim, mac)
     # A frame for any other MAC may be flooded, and so reach the source all the same.
-    own = having([source], source=False, pairs=True)
+    own = having(sources, source=False, pairs=True)
+    if address_count(layout.chain) > MAX_ADDRESSES:
+        own = ({},)  # It is refused, and dropping its traffic must not take too many flows either.
     named = (each for each in claim.own if each.keys() & _RECEIVER[1:])
-    astray = (*both(claim.own, own), *(() if source.port_security else named))
+    astray = (*both(claim.own, own), *(() if all(p.port_security for p in sources) else named))
     yield Entry(destination, Direction.REVERSE, Claim(astray, both(claim.related, own)), ELSEWHERE)
     # A function without a profile may translate, and what is sent to it is then a reply.
+    guess = _with_companions(replies(from_anywhere(_parsed(classifier.matches))))
     for link in layout.links if translated else ():
-        group = link.group
-        if link.port and group and not (group.profile or group.shared or group.tap):
+        if not (link.port and (group := link.group)):
+            continue
+        if not (group.profile or group.shared or group.tap):
             yield Entry(destination, Direction.REVERSE, Claim(related=({},)), link.port.mac)
+        elif group in layout.undeclared:
+            related = Claim(related=guess.own + guess.related)
+            yield Entry(destination, Direction.REVERSE, related, link.port.mac)

@@ -1,6 +1,6 @@
 """One chain's links, as one host sees them: to the anchor, to a function, and out of the chain."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_interface
 
@@ -9,6 +9,7 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.notation import UNTAGGED, joined, spell_matches
 from sfc_nfp.neutron.agent import correlation, traffic, tunnels
 from sfc_nfp.neutron.agent.layout import Layout, Link
+from sfc_nfp.neutron.agent.meters import Limited
 from sfc_nfp.neutron.agent.ports import OUTLET, TUNNEL, Ports
 from sfc_nfp.neutron.agent.tables import CALLER, IP, LINK, Hook, Table, hashed
 from sfc_nfp.neutron.agent.traffic import Traffic
@@ -20,12 +21,17 @@ TO_THE_NETWORK = joined(Table.ADDRESS.go, Table.INJECT.go)
 
 @dataclass(frozen=True, slots=True)
 class Steered:
+    revision: str
     layout: Layout
     traffic: Traffic
     modes: Mapping[str, Mode] | None
     """Of its functions, by name. None if it cannot run: its traffic is then dropped."""
     closed: bool = False
     """Nothing enters it, but its links stay, so that it can be emptied."""
+    anchored: bool = False
+    """Its program is on this host."""
+    plugged: bool = False
+    """It is, and uses the plug-in."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,11 +39,18 @@ class Wiring:
     host: str
     ports: Ports
     keys: Mapping[str, Mapping[tunnels.Way, int]]
+    meters: Container[int]
     chain: Steered
+    below: Sequence[Layout]
+    """The chains whose replies come back through it."""
 
     @property
     def layout(self) -> Layout:
         return self.chain.layout
+
+    @property
+    def _passed(self) -> list[Port]:
+        return [*self.layout.passed, *(port for e in self.below for port in e.function_ports)]
 
     def mode(self, link: Link) -> Mode:
         assert link.group, "an end has no function"
@@ -48,6 +61,15 @@ class Wiring:
     def token(self, name: str) -> int:
         """For LINK."""
         return hashed(f"{self.layout.chain.id} {name}", 8)
+
+    def limit(self, kind: Limited) -> str:
+        """It must come first in a flow's actions."""
+        meter = kind.meter(self.layout.chain.project_id)
+        return f"meter:{meter}" if meter in self.meters else ""
+
+    @property
+    def _metering(self) -> str:
+        return self.limit(Limited.PLUGIN) if self.chain.plugged else ""
 
     def path(self, link: Link) -> Hashable:
         """What lies ahead of a packet that is sent to the anchor over the link."""
@@ -68,7 +90,9 @@ class Wiring:
             return ""
         if self.layout.anchor.host != self.host:
             return self._tunnel(link, self.layout.anchor, inward=True)
-        return f"output:{self.ports.named[link.peer]}" if link.peer in self.ports.named else ""
+        if not (peer := self.ports.named.get(link.peer)):
+            return ""
+        return joined(f"resubmit({peer},{Table.METER:d})" * bool(self._metering), f"output:{peer}")
 
     def arrivals(self) -> Iterator[Hook]:
         """For what comes from the chain's program, and out of the tunnel."""
@@ -79,6 +103,8 @@ class Wiring:
         for link in layout.links if anchored else ():
             if link.peer in named:
                 yield Hook(Table.ARRIVED, 10, f"in_port={named[link.peer]}", self._outward(link))
+                if self._metering:
+                    yield Hook(Table.METER, 0, f"in_port={named[link.peer]}", self._metering)
         addresses = {port.host: port.tunnel_ip for port in layout.chain.ports()}
         for link, far in layout.crossings if TUNNEL in named else ():
             if anchored or (far == self.host and self.delivers(link)):
@@ -134,7 +160,9 @@ class Wiring:
         if not (layout.outlet and vlan and OUTLET in self.ports.named):
             return
         ahead, behind = layout.ends(side), layout.ends(side.opposite)
-        onward = Table.BRANCH.go if layout.leads and side is Direction.REVERSE else TO_THE_NETWORK
+        if side is Direction.FORWARD:
+            behind += (port for each in self.below for port in each.ends(Direction.REVERSE))
+        onward = Table.BRANCH.go if (layout.follows, layout.leads)[side] else TO_THE_NETWORK
         for source in self._senders(behind, layout.outlet):
             yield Hook(Table.DELIVER, 1, joined(key, UNTAGGED, source), onward)
         # A function has sent it out of the port that it came in by, and so past those beyond.
@@ -151,13 +179,14 @@ class Wiring:
 
     def _addressing(self, key: str, ahead: list[Port], outlet: Port) -> Iterator[Hook]:
         """For a frame that no function has addressed to a neighbour on this network."""
-        for port in self.layout.passed:
+        for port in self._passed:
             yield Hook(Table.ADDRESS, 1, joined(key, f"dl_dst={port.mac}"), Table.DESTINATION.go)
             yield Hook(Table.INJECT, 2, joined(key, f"dl_dst={port.mac}"))
-        away = any(port.network.id != outlet.network.id for port in self.layout.passed)
+        away = any(port.network.id != outlet.network.id for port in self._passed)
         if (
             away
             or self.layout.follows
+            or self.below
             or any(link.pair and link.pair.correlation == "mpls" for link in self.layout.links)
         ):
             yield Hook(Table.ADDRESS, 0, key, Table.DESTINATION.go)
@@ -169,7 +198,7 @@ class Wiring:
 
     def _senders(self, behind: list[Port], outlet: Port) -> list[str]:
         """A function that cannot make up addresses on this network cannot by way of the chain."""
-        functions = self.layout.passed
+        functions = self._passed
         bound = any(p.port_security or p.network.id != outlet.network.id for p in functions)
         if not bound or not all(port.port_security for port in behind):
             return [*IP]
