@@ -1,8 +1,7 @@
 """NAT, firewall and IDS, made and planned with the real `openstack` command."""
 
 import json
-import shlex
-from concurrent.futures import ThreadPoolExecutor
+import re
 
 import pytest
 
@@ -43,43 +42,40 @@ def test_traffic_takes_the_plan(cloud, tmp_path, hosts):
         built = edge.build(tenancy, edge.write_chain(tmp_path), hosts)
         eventually(lambda: built.seen_from(DENIED_PORT) == CLIENT, "the way with no chain")
 
-        def openstack(*lines, project=tenancy.project):
-            with ThreadPoolExecutor(2) as pool:
-                return list(
-                    pool.map(
-                        lambda line: cloud.openstack(*shlex.split(line), project=project), lines
-                    )
-                )
-
-        def create(collection, *lines, **options):
-            command = "sfc " + collection.replace("_", " ").removesuffix("s")
-            answers = openstack(*(f"{command} create -f json {each}" for each in lines), **options)
+        def create(*lines, project=tenancy.project):
+            """In one run of the command, which takes seconds to start."""
+            script = "".join(f"sfc {noun} create -f json {rest}\n" for noun, rest in lines)
+            answers = re.findall(r"(?ms)^\{.*?^\}", cloud.openstack(stdin=script, project=project))
             made = [{key.lower(): value for key, value in json.loads(a).items()} for a in answers]
-            return [tenancy.adopt(f"sfc/{collection}", each) for each in made]
+            return [
+                tenancy.adopt(f"sfc/{noun.replace(' ', '_')}s", each)
+                for (noun, _), each in zip(lines, made, strict=True)
+            ]
 
-        create("port_pairs", *(f"--ingress {n}-in --egress {n}-out {n}" for n in FUNCTIONS))
-        nat, fw, _ = create("port_pair_groups", *(f"--port-pair {n} {n}" for n in FUNCTIONS))
-        create(
-            "flow_classifiers",
-            "--logical-source-port client --logical-destination-port server "
-            f"--source-ip-prefix {CLIENT}/32 --destination-ip-prefix {SERVER}/32 out",
-        )
         groups = " ".join(f"--port-pair-group {each}" for each in FUNCTIONS)
-        [chain] = create(
-            "port_chains", f"{groups} --flow-classifier out --chain-parameters symmetric=true edge"
-        )
-        create("vnf_profiles", f"--port-pair-group ids --profile {tmp_path}/ids.yaml ids")
-        create(
-            "vnf_profiles",
-            *(
-                f"--port-pair-group {each['id']} --profile {tmp_path}/{each['name']}.yaml "
-                f"--authoritative {each['name']}"
-                for each in (nat, fw)
+        *_, nat, fw, _, _, chain, _ = create(
+            *(("port pair", f"--ingress {n}-in --egress {n}-out {n}") for n in FUNCTIONS),
+            *(("port pair group", f"--port-pair {n} {n}") for n in FUNCTIONS),
+            (
+                "flow classifier",
+                "--logical-source-port client --logical-destination-port server "
+                f"--source-ip-prefix {CLIENT}/32 --destination-ip-prefix {SERVER}/32 out",
             ),
+            (
+                "port chain",
+                f"{groups} --flow-classifier out --chain-parameters symmetric=true edge",
+            ),
+            ("vnf profile", f"--port-pair-group ids --profile {tmp_path}/ids.yaml ids"),
+        )
+        vouched = "--port-pair-group {id} --profile {folder}/{name}.yaml --authoritative {name}"
+        create(
+            *(("vnf profile", vouched.format(folder=tmp_path, **each)) for each in (nat, fw)),
             project=cloud.admin,
         )
         tenancy.wait_for_plan(chain)
-        [shown] = openstack("sfc port chain plan show -f json edge")
+        shown = cloud.openstack(
+            "sfc", "port", "chain", "plan", "show", "-f", "json", "edge", project=tenancy.project
+        )
         classes = json.loads(shown)["plan"]["classes"]
         assert all(each["mirrored"] == ["ids"] for each in classes)
         offloaded = {name for each in classes for name in each["offloaded"]}
