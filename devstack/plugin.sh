@@ -25,6 +25,7 @@ function configure_sfc_nfp_server {
     done
     iniset "$NEUTRON_CONF" sfc drivers "$SFC_NFP_DRIVER"
     iniset "$NEUTRON_CONF" flowclassifier drivers "$SFC_NFP_DRIVER"
+    iniset "$NEUTRON_CONF" sfc_nfp in_switch_kinds "$SFC_NFP_IN_SWITCH_KINDS"
 }
 
 function configure_sfc_nfp_agent {

@@ -78,6 +78,11 @@ class Profile:
     files: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Text by name. A name is absolute only where a rule file includes it so."""
 
+    @property
+    def in_switch(self) -> bool:
+        """The server gives every such profile `params`, if only empty ones."""
+        return "params" in self.settings
+
 
 @dataclass(frozen=True, slots=True)
 class Group:
@@ -91,7 +96,12 @@ class Group:
     n_tuple_mapping: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """`ppg_n_tuple_mapping`, less whatever is empty in it."""
     shared: bool = False
-    """More than one chain has it."""
+    """More than one chain has its pairs."""
+
+    @property
+    def in_switch(self) -> bool:
+        """Its function runs inside the switch, so it has no pairs."""
+        return bool(self.profile and self.profile.in_switch)
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +158,10 @@ class PortChain:
     @property
     def hosts(self) -> frozenset[str]:
         return frozenset(port.host for port in self.ports() if port.host)
+
+    @property
+    def matches(self) -> list[str]:
+        return list(dict.fromkeys(text for each in self.classifiers for text in each.matches))
 
     def ports(self) -> Iterator[Port]:
         for classifier in self.classifiers:

@@ -61,7 +61,7 @@ def _faults(
         yield State.ERROR, f"{chain.refusal}, so its traffic is dropped"
     for group in chain.groups:
         bound = [pair for pair in group.pairs if pair.ingress.host and pair.egress.host]
-        if not bound:
+        if not bound and not group.in_switch:
             yield State.ERROR, f"{group.name} has no port pair that is bound to a host"
         elif len(bound) < len(group.pairs):
             yield State.DEGRADED, f"{group.name} has a port pair that is not bound to a host"

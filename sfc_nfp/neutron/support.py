@@ -5,13 +5,13 @@ under another driver or had a port moved, is described with it as its `refusal`.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.chainfile import MAX_FUNCTIONS
 from sfc_nfp.chainfile.wiring import MAX_INSTANCES, MAX_WEIGHT
 from sfc_nfp.neutron import translation
-from sfc_nfp.neutron.description import Classifier, Group, Pair, Port, PortChain
+from sfc_nfp.neutron.description import Classifier, Group, Pair, Port, PortChain, Profile
 
 MECHANISM_DRIVER = "openvswitch"
 MAX_PORTS = 100
@@ -48,7 +48,15 @@ def against_pair(pair: Pair) -> Iterator[str]:
         yield f"a port pair's weight is at most {MAX_WEIGHT}"
 
 
+def against_kind(profile: Profile | None, allowed: Collection[str]) -> Iterator[str]:
+    if profile and profile.in_switch and profile.kind not in allowed:
+        kinds = f"only {', '.join(allowed)}" if allowed else "no function"
+        yield f"this cloud runs {kinds} inside its switches, and not {profile.kind}"
+
+
 def against_group(group: Group) -> Iterator[str]:
+    if group.in_switch and (group.pairs or group.lb_fields or group.n_tuple_mapping):
+        yield "a function inside the switch needs a group with no port pairs and no parameters"
     for pair in group.pairs:
         yield from against_pair(pair)
     if len(group.pairs) > MAX_INSTANCES:
@@ -63,7 +71,7 @@ def against_group(group: Group) -> Iterator[str]:
         yield "a profile with `address: neutron` needs a group with one port pair"
 
 
-def against_chain(chain: PortChain) -> Iterator[str]:
+def against_chain(chain: PortChain, in_switch_kinds: Collection[str]) -> Iterator[str]:
     for classifier in chain.classifiers:
         yield from against_classifier(classifier)
         if chain.symmetric and not classifier.destination:
@@ -73,6 +81,7 @@ def against_chain(chain: PortChain) -> Iterator[str]:
             )
     for group in chain.groups:
         yield from against_group(group)
+        yield from against_kind(group.profile, in_switch_kinds)
     expected = {pair.correlation for group in chain.groups for pair in group.pairs}
     for other in sorted(map(str, expected - {None, chain.correlation})):
         yield f"a port pair expects {other}, and the chain's correlation is {chain.correlation}"

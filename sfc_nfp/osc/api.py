@@ -11,7 +11,7 @@ from sfc_nfp.cli.output import printable
 Resource = dict[str, Any]
 
 PROFILES, PLANS = "sfc/vnf_profiles", "sfc/port_chain_plans"
-CHAINS, GROUPS = "sfc/port_chains", "sfc/port_pair_groups"
+CHAINS, GROUPS, GRAPHS = "sfc/port_chains", "sfc/port_pair_groups", "sfc/service_graphs"
 
 
 class Neutron:

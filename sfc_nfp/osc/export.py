@@ -1,4 +1,7 @@
-"""openstack sfc port chain export. Of the stock driver it needs only the stock API."""
+"""openstack sfc port chain export, and service graph export.
+
+Of the stock driver they need only the stock API.
+"""
 
 import argparse
 import gzip
@@ -10,9 +13,10 @@ from typing import Any
 from osc_lib.command import command
 from osc_lib.exceptions import CommandError
 
+from nfp_analyzer.graph import EGRESS, INGRESS, SINKS
 from sfc_nfp.chainfile.functions import NAME_LENGTH
 from sfc_nfp.cli import output
-from sfc_nfp.neutron import translation
+from sfc_nfp.neutron import pipelet, translation
 from sfc_nfp.neutron.description import (
     Classifier,
     Group,
@@ -23,19 +27,19 @@ from sfc_nfp.neutron.description import (
     PortChain,
     Profile,
 )
-from sfc_nfp.osc.api import CHAINS, GROUPS, PLANS, PROFILES, Neutron, Resource
+from sfc_nfp.osc.api import CHAINS, GRAPHS, GROUPS, PLANS, PROFILES, Neutron, Resource
 from sfc_nfp.remote import bundle
 
 _HINT = "# Give each opaque function its `kind` and `rules`; `sfc-nfp plan` then shows the gain.\n"
 _ANY_PORT = Port("", "", Network(""))
 
 
-class Export(command.Command):
-    """Write a port chain as a chain file, for `sfc-nfp plan`, `verify` and `demo`."""
+class _Export(command.Command):
+    noun: str
 
     def get_parser(self, prog_name: str) -> Any:
         parser = super().get_parser(prog_name)
-        parser.add_argument("port_chain", metavar="<port-chain>", help="Its name or ID")
+        parser.add_argument("resource", metavar=f"<{self.noun}>", help="Its name or ID")
         parser.add_argument(
             "--directory",
             type=Path,
@@ -49,8 +53,8 @@ class Export(command.Command):
         neutron, folder = Neutron(self.app), parsed_args.directory
         if folder and folder.exists() and any(folder.iterdir()):
             raise CommandError(f"{folder} is not empty")
-        chain = _chain(neutron, neutron.find(CHAINS, parsed_args.port_chain))
-        contents = dict(translation.files(chain).contents)
+        chain, written = self.read(neutron, parsed_args.resource)
+        contents = dict(translation.files(chain, written).contents)
         if any(not (each.profile or each.tap) for each in chain.groups):
             contents[bundle.PATH] = _HINT.encode() + contents[bundle.PATH]
         if not folder:
@@ -63,8 +67,40 @@ class Export(command.Command):
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
 
+    def read(self, neutron: Neutron, name: str) -> tuple[PortChain, Resource]:
+        """A chain with all the functions, and the chain file."""
+        raise NotImplementedError
 
-def _chain(neutron: Neutron, chain: Resource) -> PortChain:
+
+class Export(_Export):
+    """Write a port chain as a chain file, for `sfc-nfp plan`, `verify` and `demo`."""
+
+    noun = "port-chain"
+
+    def read(self, neutron: Neutron, name: str) -> tuple[PortChain, Resource]:
+        chain = _chain(neutron, neutron.find(CHAINS, name), set())
+        return chain, translation.document(chain)
+
+
+class ExportGraph(_Export):
+    """Write a service graph as one chain file with edges, for `sfc-nfp plan` and `place`."""
+
+    noun = "service-graph"
+
+    def read(self, neutron: Neutron, name: str) -> tuple[PortChain, Resource]:
+        graph, taken = neutron.find(GRAPHS, name), {INGRESS, EGRESS, *SINKS}
+        links = graph["port_chains"]
+        members = dict.fromkeys((*links, *(each for below in links.values() for each in below)))
+        chains = [_chain(neutron, neutron.show(CHAINS, each), taken) for each in members]
+        if not chains:
+            raise CommandError("The service graph has no port chain")
+        return pipelet.flattened(_name(graph), chains), pipelet.document(
+            _name(graph), chains, links
+        )
+
+
+def _chain(neutron: Neutron, chain: Resource, taken: set[str]) -> PortChain:
+    """Its functions' names are added to `taken`."""
     plan, profiles = PlanSettings(), {}
     if neutron.has_profiles:
         keys = [each.name for each in fields(PlanSettings)]
@@ -75,8 +111,10 @@ def _chain(neutron: Neutron, chain: Resource) -> PortChain:
     groups: list[Group] = []
     for identity in chain["port_pair_groups"]:
         group = _group(neutron, neutron.show(GROUPS, identity), profiles.get(identity))
-        taken = {each.name for each in groups} | {bundle.PATH.name}
-        groups.append(replace(group, name=identity[:8]) if group.name in taken else group)
+        names = (group.name, identity[:8], f"{identity[:8]}-{len(taken)}")
+        name = next(each for each in names if each not in {*taken, bundle.PATH.name})
+        taken.add(name)
+        groups.append(replace(group, name=name))
     classifiers = (neutron.show("sfc/flow_classifiers", each) for each in chain["flow_classifiers"])
     return PortChain(
         id=chain["id"],
@@ -126,10 +164,7 @@ def _profile(neutron: Neutron, profile: Resource) -> Profile:
         bundle.check_name(name)
     if any(name.startswith("/") for name in files):
         output.warn(f"profile {profile['name']} includes files by absolute paths: adjust them")
-    settings = {
-        key: [name.lstrip("/") for name in value] if key in bundle.FILE_KEYS else value
-        for key, value in profile["settings"].items()
-    }
+    settings = bundle.renamed(profile["settings"], lambda name: name.lstrip("/"))
     files = {name.lstrip("/"): text for name, text in files.items()}
     return Profile(profile["kind"], profile["authoritative"], settings, "", files)
 

@@ -10,9 +10,10 @@ from osc_lib.command import command
 from osc_lib.exceptions import CommandError
 
 from nfp_analyzer import formats
-from nfp_analyzer.footprint import ROLES
+from sfc_nfp.neutron.profile import KINDS
 from sfc_nfp.osc import columns, upload
 from sfc_nfp.osc.api import GROUPS, PROFILES, Neutron, Resource
+from sfc_nfp.remote import bundle
 from sfc_nfp.remote.bundle import FILE_KEYS
 
 _LISTED = {
@@ -30,9 +31,9 @@ def _add_content(parser: argparse.ArgumentParser) -> None:
     add("--profile", type=Path, metavar="<file>", help="One function of a chain file, as YAML")
     add(
         "--kind",
-        choices=(*formats.KINDS, *ROLES),
+        choices=KINDS,
         metavar="<kind>",
-        help="A rule language or a role: %(choices)s (default: told from the rules)",
+        help="One of %(choices)s (default: told from the rules)",
     )
     for option, what in (
         ("--rules", "A rule file, sent with all that it includes"),
@@ -41,6 +42,13 @@ def _add_content(parser: argparse.ArgumentParser) -> None:
     ):
         add(option, action="append", metavar="<file>", help=f"{what} (repeat for several)")
     add("--var", dest="vars", action=KeyValueAction, metavar="<name=value>", help="Snort variable")
+    add(
+        "--param",
+        dest="params",
+        action=KeyValueAction,
+        metavar="<name=value>",
+        help="Of a function inside the switch",
+    )
     add("--interfaces", type=_sides, metavar="<in,out>", help="What the rules call each side")
     add("--service-rate", type=int, metavar="<rate>", help="Packets a second for each worker")
     add(
@@ -62,15 +70,17 @@ def _given(args: argparse.Namespace, *names: str) -> Resource:
 
 def _content(args: argparse.Namespace, before: Resource | None = None) -> Resource:
     """What the options say. `before` supplies the rest, unless --profile replaces it."""
-    given = _given(args, "kind", "vars", "interfaces", "service_rate", *FILE_KEYS)
+    given = _given(args, "kind", "vars", "params", "interfaces", "service_rate", *FILE_KEYS)
     content = _given(args, "name", "description", "authoritative")
     if args.profile:
         # Being authoritative was a statement about the rules that are being replaced.
         return {"authoritative": False} | upload.resource(args.profile, given) | content
     kept = before["settings"] if before else {}
-    if "vars" in given:
-        given["vars"] = kept.get("vars", {}) | given["vars"]
     paths = [path for key in FILE_KEYS for path in given.get(key, ())]
+    if bundle.file_params() & given.get("params", {}).keys():
+        raise CommandError("A parameter that names a file needs --profile")
+    for key in given.keys() & {"vars", "params"}:
+        given[key] = kept.get(key, {}) | given[key]
     if not paths:
         if "kind" in given:
             content["kind"] = given.pop("kind")

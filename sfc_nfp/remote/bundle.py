@@ -3,7 +3,8 @@
 import json
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -11,6 +12,7 @@ import yaml
 
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.source import Files
+from sfc_nfp import kinds
 
 ROOT = Path("/port-chain")
 """Where the files seem to lie. Nothing is ever looked for on the disk."""
@@ -59,12 +61,32 @@ def unpack(packed: bytes) -> dict[str, str]:
     return json.loads(zlib.decompress(packed))
 
 
+def renamed(settings: Mapping[str, Any], rename: Callable[[Any], Any]) -> dict[str, Any]:
+    """A function's keys, with `rename` applied to all that stands for a file's name."""
+
+    def within(keys: Mapping[str, Any], naming: Collection[str]) -> dict[str, Any]:
+        return {key: one(value) if key in naming else value for key, value in keys.items()}
+
+    def one(value: Any) -> Any:
+        return list(map(rename, value)) if isinstance(value, list) else rename(value)
+
+    changed = within(settings, FILE_KEYS)
+    if isinstance(params := settings.get("params"), Mapping):
+        changed["params"] = within(params, file_params())
+    return changed
+
+
+@cache
+def file_params() -> frozenset[str]:
+    """The keys of any kind's `params` that name files."""
+    return frozenset(
+        key for each in kinds.names() for key in getattr(kinds.load(each), "FILES", ())
+    )
+
+
 def placed(function: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Checked settings, with each file named as the chain file at PATH must name it."""
-    return {
-        key: [str(Path(function, name)) for name in value] if key in FILE_KEYS else value
-        for key, value in settings.items()
-    }
+    return renamed(settings, lambda name: str(Path(function, name)))
 
 
 def files(document: Mapping[str, Any], bundles: Mapping[str, Mapping[str, str]]) -> Files:

@@ -7,9 +7,10 @@ from typing import Any
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.function import DEFAULT_MAX_LAG
+from nfp_analyzer.native import DEFAULT_MEMORY_MIB
 from sfc_nfp.chain import Chain, Conntrack
 from sfc_nfp.chainfile.document import MAX_DEPTH
-from sfc_nfp.remote.bundle import FILE_KEYS
+from sfc_nfp.remote.bundle import FILE_KEYS, renamed
 
 MAX_SETTINGS = 1 << 16
 """Characters, as JSON."""
@@ -17,7 +18,7 @@ SETTINGS = (
     *FILE_KEYS,
     *("vars", "reads", "writes", "drops", "stateful", "answers", "watches", "mode", "interfaces"),
     *("best_effort", "max_lag", "on_failure", "conntrack"),
-    *("service_rate", "latency", "workers", "variability"),
+    *("service_rate", "latency", "workers", "variability", "params"),
 )
 """A new key of the chain file stays out of the APIs until it is listed here."""
 LOCAL_KEYS = ("log", "lab", "refresh", "scale")
@@ -34,6 +35,8 @@ class Limits:
 
     connections: int
     max_lag: int
+    memory_mib: int = DEFAULT_MEMORY_MIB
+    """Of each state of a function inside the switch."""
 
 
 def check_settings(settings: Mapping[str, Any], files: Mapping[str, str]) -> dict[str, Any]:
@@ -46,13 +49,14 @@ def check_settings(settings: Mapping[str, Any], files: Mapping[str, str]) -> dic
     _check_size(settings)
     if not isinstance(settings.get("interfaces", {}), dict):
         raise InputError("interfaces: expected a mapping with ingress, egress")
-    checked = dict(settings)
-    for key in settings.keys() & FILE_KEYS:
-        checked[key] = settings[key] if isinstance(settings[key], list) else [settings[key]]
-        for name in checked[key]:
-            if not isinstance(name, str) or name not in files:
-                raise InputError(f"{key}: {str(name)[:80]!r} is not among the function's files")
-    return checked
+
+    def known(name: object) -> object:
+        if not isinstance(name, str) or name not in files:
+            raise InputError(f"{str(name)[:80]!r} is not among the function's files")
+        return name
+
+    lone = (key for key in FILE_KEYS if not isinstance(settings.get(key, []), list))
+    return renamed({**settings, **{key: [settings[key]] for key in lone}}, known)
 
 
 def _check_size(settings: Mapping[str, Any]) -> None:
@@ -73,19 +77,21 @@ def _check_size(settings: Mapping[str, Any]) -> None:
 
 
 def check_share(chain: Chain, limits: Limits) -> None:
-    """A default is never refused: see `within`."""
+    """A default max_lag or conntrack.size is never refused: see `within`."""
     for function in chain.policy.functions:
         if function.max_lag != DEFAULT_MAX_LAG and function.max_lag > limits.max_lag:
             raise InputError(f"max_lag: the operator allows at most {limits.max_lag}")
         size = chain.deployments[function.name].conntrack.size
         if size != Conntrack().size and size > limits.connections:
             raise InputError(f"conntrack.size: the operator allows at most {limits.connections}")
+        if function.native and function.native.memory_mib > limits.memory_mib:
+            raise InputError(f"memory_mib: the operator allows at most {limits.memory_mib}")
 
 
 def within(settings: Mapping[str, Any], limits: Limits) -> dict[str, Any]:
     """Checked settings, with the limit in place of each default or older value that passes it."""
     lowered = dict(settings)
-    if int(settings.get("max_lag", DEFAULT_MAX_LAG)) > limits.max_lag:
+    if "params" not in settings and int(settings.get("max_lag", DEFAULT_MAX_LAG)) > limits.max_lag:
         lowered["max_lag"] = limits.max_lag
     table = settings.get("conntrack", {})
     if int(table.get("size", Conntrack().size)) > limits.connections:

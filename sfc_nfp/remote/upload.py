@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,10 +31,19 @@ def from_entry(function: Value, folder: Path) -> Keys:
     for key in keys.keys() & LOCAL_KEYS:
         raise keys[key].error("a key that names a command or a path is never accepted over an API")
     kept = {key: value for key, value in keys.items() if key not in PLACING_KEYS}
-    for key in kept.keys() & FILE_KEYS:
-        paths = [replace(each, content=str(folder / each.text())) for each in kept[key].items()]
-        kept[key] = replace(kept[key], content=paths)
-    return kept
+    if "params" in kept and kept["params"].is_mapping:
+        params = _seen_from(folder, kept["params"].entries(), bundle.file_params())
+        kept["params"] = replace(kept["params"], content=params)
+    return _seen_from(folder, kept, FILE_KEYS)
+
+
+def _seen_from(folder: Path, keys: Keys, naming: Collection[str]) -> Keys:
+    def paths(value: Value) -> Value:
+        if value.is_list:
+            return replace(value, content=list(map(paths, value.items())))
+        return replace(value, content=str(folder / value.text()))
+
+    return {key: paths(value) if key in naming else value for key, value in keys.items()}
 
 
 def from_data(given: Mapping[str, Any]) -> Keys:
@@ -49,18 +58,20 @@ def resource(keys: Keys) -> dict[str, Any]:
     read = reading.files().contents
     texts = {path: _public(source.decode(read[path], path)) for path in deployment.sources}
     settings = {key: plain(keys[key]) for key in keys if key not in ("kind", "authoritative")}
-    listed = {
-        key: [Path(each.text()) for each in keys[key].items()] for key in FILE_KEYS if key in keys
+    settings |= {
+        key: [each.text() for each in keys[key].items()] for key in FILE_KEYS if key in keys
     }
+    listed: list[str] = []
+    bundle.renamed(settings, listed.append)
 
     def named(name: Callable[[Path], str]) -> dict[str, Any]:
-        lists = {key: list(map(name, paths)) for key, paths in listed.items()}
+        stated = bundle.renamed(settings, lambda path: name(Path(str(path))))
         files = {name(path): text for path, text in texts.items()}
-        return {"kind": function.kind, "settings": settings | lists, "files": files}
+        return {"kind": function.kind, "settings": stated, "files": files}
 
     folder = os.path.commonpath([os.path.dirname(os.path.abspath(each)) for each in texts] or ["/"])
     ways = (named(lambda path: os.path.relpath(path, folder)), named(os.path.abspath))
-    has_includes = len(texts) > sum(map(len, listed.values()))
+    has_includes = len(texts) > len(listed)
     for way in ways:
         if not has_includes or _reads_all(way):
             stated = {"authoritative": function.authoritative} if "authoritative" in keys else {}

@@ -10,6 +10,10 @@ from itertools import permutations
 import pytest
 import sqlalchemy as sa
 
+from nfp_analyzer.errors import Origin
+from nfp_analyzer.graph import Outlet
+from nfp_analyzer.match import fits
+from nfp_analyzer.match_syntax import parse_packet
 from nfp_analyzer.plan import Move
 from sfc_nfp import chainfile
 from sfc_nfp.lab.namespace import LabError
@@ -162,6 +166,39 @@ def test_an_id_is_the_same_in_upper_case(api, make, ports, database):
         stored = sa.text(f"update {table} set {column} = upper({column}) where {column} in :ids")
         assert database.execute(stored, {"ids": (ports[4], ports[7], group)}).rowcount
     assert api.show(PLANS, chain)["revision"] == revision
+
+
+def test_a_service_graph_is_exported_with_edges(cloud, tenancy, make, ports, tmp_path):
+    def chain(port, *groups):
+        classifier = make(
+            CLASSIFIERS,
+            logical_source_port=ports[6],
+            protocol="udp",
+            destination_port_range_min=port,
+            destination_port_range_max=port,
+        )
+        return make(CHAINS, port_pair_groups=groups, flow_classifiers=[classifier])
+
+    nat, ids, drop = (make(GROUPS, name=name) for name in ("nat", "ids", "drop"))
+    top, left, right = chain(1, nat), chain(2, ids), chain(3, drop, ids)
+    make(GRAPHS, name="fork", port_chains={top: [left, right]})
+    path = tmp_path / "fork.yaml"
+    path.write_text(
+        cloud.openstack("sfc", "service", "graph", "export", "fork", project=tenancy.project)
+    )
+    graph = chainfile.load(path).policy.graph
+
+    def way(*ports):
+        """Of a packet that has each of these destination ports in turn."""
+        node, met = "ingress", 0
+        for port in ports:
+            packet = parse_packet(f"udp,udp_dst={port}", Origin("test"))
+            edges = graph.outlets[Outlet(node)]
+            node = next(e for e in edges if any(fits(m, packet) for m in e.filter or [{}])).target
+            met += node != "egress"
+        return node, met
+
+    assert [way(2), way(1, 1), way(1, 2, 2), way(1, 3, 3, 3)] == [("egress", n) for n in range(4)]
 
 
 def test_a_chain_in_a_graph_stays_and_a_graph_has_no_loop(api, make):
@@ -384,15 +421,19 @@ def test_the_client_sets_and_exports_a_chain(cloud, tenancy, api, made, tmp_path
     profile = json.loads(openstack("vnf", "profile", *create, "-f", "json"))
     try:
         rules.write_text(FIREWALL.replace("80", "81"))
-        openstack("vnf", "profile", "set", "fw", "--rules", rules, "--service-rate", "9000")
-        openstack("port", "chain", "plan", "set", "web", "--moves", "skip,mirror", "--shadow")
-        openstack("port", "chain", "export", "web", "--directory", folder)
+        script = (
+            f"sfc vnf profile set fw --rules {rules} --service-rate 9000\n"
+            "sfc port chain plan set web --moves skip,mirror --shadow --move-nat\n"
+            f"sfc port chain export web --directory {folder}\n"
+        )
+        cloud.openstack(stdin=script, project=tenancy.project)
+        assert api.show(PLANS, made[PLANS])["move_nat"]
         rules.write_text(FIREWALL.replace("80", "eighty"))
         with pytest.raises(LabError, match=r"fw\.rules:3"):
             openstack("vnf", "profile", "set", "fw", "--rules", rules)
     finally:
         api.delete(PROFILES, profile["id"])
-        api.update(PLANS, made[PLANS], moves=None, shadow=False)
+        api.update(PLANS, made[PLANS], moves=None, shadow=False, move_nat=False)
     policy = chainfile.load(folder / "chain.yaml").policy
     assert (policy.name, policy.shadow, policy.moves) == ("web", True, {Move.SKIP, Move.MIRROR})
     [function] = policy.functions

@@ -26,6 +26,7 @@ from sfc_nfp.neutron.description import (
     Report,
     State,
 )
+from sfc_nfp.neutron.server import definition, options, policies
 from sfc_nfp.osc import upload
 from sfc_nfp.remote import bundle, confine, keys
 
@@ -215,3 +216,11 @@ def test_the_client_keeps_private_keys(tmp_path):
     (tmp_path / "vpn.conf").write_text(text)
     stated = {"kind": "openvpn", "rules": [tmp_path / "vpn.conf"]}
     assert upload.resource(None, stated)["files"] == {"vpn.conf": text.replace("secret", "")}
+
+
+def test_the_manual_names_every_attribute_rule_and_option():
+    manual = (Path(__file__).parents[2] / "docs/openstack-api.md").read_text()
+    names = [name for each in definition.RESOURCE_ATTRIBUTE_MAP.values() for name in each]
+    names += (each.name for each in policies.list_rules())
+    names += (each.name for _, group in options.list_opts() for each in group)
+    assert [name for name in names if f"{name}`" not in manual] == []

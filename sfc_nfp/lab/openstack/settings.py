@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from configparser import ConfigParser
 from pathlib import Path
 
+from sfc_nfp import kinds
 from sfc_nfp.lab.openstack import devstack
 from sfc_nfp.lab.openstack.site import (
     ADDRESS,
@@ -101,6 +102,7 @@ def neutron(site: Site, driver: str, bus_password: str) -> None:
         ENABLED_SERVICES="q-svc",
         NEUTRON_CONF=write_ini(site.folder / "neutron.conf", server),
         Q_SERVICE_PLUGIN_CLASSES="router",
+        SFC_NFP_IN_SWITCH_KINDS=",".join(each for each in kinds.names() if each != "module"),
         SFC_NFP_DRIVER=driver,
     )
     for host, rundir in site.rundirs.items():

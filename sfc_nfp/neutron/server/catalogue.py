@@ -16,6 +16,7 @@ from neutron.db.models import agent, allowed_address_pair, segment
 from neutron.db.port_security import models as portsecurity
 from neutron.plugins.ml2 import models as ml2
 from neutron_lib import constants
+from oslo_config import cfg
 from sqlalchemy.orm import Session
 
 from sfc_nfp.neutron import support, translation
@@ -123,7 +124,7 @@ def chains(session: Session, ids: Ids) -> list[PortChain]:
     described = []
     for chain in filter(None, map(alone.get, sorted({*ids}))):
         placed = replace(chain, graph=_graph(chain, links, alone)) if chain.id in linked else chain
-        refusal = next(support.against_chain(placed), None)
+        refusal = next(support.against_chain(placed, cfg.CONF.sfc_nfp.in_switch_kinds), None)
         described.append(replace(placed.with_files({}), refusal=refusal))
     return described
 
@@ -212,7 +213,7 @@ def groups(session: Session, ids: Ids) -> dict[str, Group]:
             tap=row.tap_enabled,
             lb_fields=tuple(parameters[row.id].get("lb_fields") or ()),
             n_tuple_mapping=_stated(parameters[row.id].get("ppg_n_tuple_mapping")),
-            shared=visits[row.id] > 1,
+            shared=visits[row.id] > 1 and bool(by_group[row.id]),
         )
         for row in rows(session, sfc_db.PortPairGroup.id, ids)
     }

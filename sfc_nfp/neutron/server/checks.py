@@ -12,7 +12,7 @@ from typing import Any
 from oslo_config import cfg
 
 from nfp_analyzer.errors import InputError
-from sfc_nfp.neutron import description, profile
+from sfc_nfp.neutron import description, profile, support
 from sfc_nfp.neutron.server import errors
 from sfc_nfp.neutron.server import options as server_options
 from sfc_nfp.remote import bundle, confine, keys
@@ -29,8 +29,16 @@ def columns(project_id: str, given: Mapping[str, Any], tap: bool) -> dict[str, A
     options, files = cfg.CONF.sfc_nfp, given["files"]
     limits = server_options.limits()
     try:
-        settings = keys.check_settings(given["settings"], files)
+        settings = profile.completed(given["kind"], keys.check_settings(given["settings"], files))
         stated = description.Profile(given["kind"], True, settings, "", files)
+        for reason in support.against_kind(stated, options.in_switch_kinds):
+            raise InputError(reason)
+        if given["kind"] == "module" and not given["authoritative"]:
+            raise InputError(
+                "kind module gives bytes to the switch unread, so it must be authoritative"
+            )
+        if tap and stated.in_switch:
+            raise InputError("a function inside the switch needs a group that is not tap_enabled")
         with ExitStack() as held:
             slight = not files and settings.keys().isdisjoint(_UNBOUNDED)
             if not slight:

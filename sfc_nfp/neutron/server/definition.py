@@ -8,8 +8,7 @@ from neutron_lib import exceptions
 from neutron_lib.api import converters
 from neutron_lib.db import constants
 
-from nfp_analyzer import formats
-from nfp_analyzer.footprint import ROLES
+from sfc_nfp.neutron.profile import KINDS
 
 ALIAS = "sfc-nfp"
 NAME = "Parallel service chains"
@@ -69,9 +68,7 @@ RESOURCE_ATTRIBUTE_MAP: dict[str, dict[str, Any]] = {
         "port_pair_group_id": _FIXED
         | _LISTED
         | {"validate": {"type:uuid": None}, "convert_to": lower_case},
-        "kind": _GIVEN
-        | _LISTED
-        | {"default": "opaque", "validate": {"type:values": [*formats.KINDS, *ROLES]}},
+        "kind": _GIVEN | _LISTED | {"default": "opaque", "validate": {"type:values": [*KINDS]}},
         "authoritative": _GIVEN | _LISTED | _FLAG,
         "settings": _GIVEN | _MAPPING,
         "files": _GIVEN | _MAPPING,

@@ -1,7 +1,8 @@
 """The server's settings, which are read from neutron.conf."""
 
-from oslo_config import cfg
+from oslo_config import cfg, types
 
+from sfc_nfp import kinds
 from sfc_nfp.remote.keys import Limits
 from sfc_nfp.settings import GROUP
 
@@ -15,16 +16,21 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
         ("profile_check_memory", 1024, "MiB of memory in which they must be read."),
         ("profile_max_connections", 262_144, "The largest conntrack.size of a function."),
         ("profile_max_lag", 1024, "The largest max_lag of a function."),
+        ("profile_max_memory", 256, "The largest memory_mib of a function inside the switch."),
+    )
+    allowed = cfg.ListOpt(
+        "in_switch_kinds",
+        default=[],
+        item_type=types.String(choices=kinds.names()),
+        help="The kinds of function that projects may run inside the switches that they share.",
     )
     quota = cfg.IntOpt(
         "quota_vnf_profile",
         default=10,
         help="How many VNF profiles a project may have. A negative value means no limit.",
     )
-    return [
-        (GROUP, [cfg.IntOpt(name, default=most, min=1, help=text) for name, most, text in limits]),
-        ("QUOTAS", [quota]),
-    ]
+    numbers = [cfg.IntOpt(name, default=most, min=1, help=text) for name, most, text in limits]
+    return [(GROUP, [*numbers, allowed]), ("QUOTAS", [quota])]
 
 
 def register() -> None:
@@ -33,4 +39,5 @@ def register() -> None:
 
 
 def limits() -> Limits:
-    return Limits(cfg.CONF.sfc_nfp.profile_max_connections, cfg.CONF.sfc_nfp.profile_max_lag)
+    given = cfg.CONF.sfc_nfp
+    return Limits(given.profile_max_connections, given.profile_max_lag, given.profile_max_memory)
