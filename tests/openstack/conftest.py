@@ -15,8 +15,8 @@ from sfc_nfp.lab.openstack.cloud import attach, control_of
 from sfc_nfp.lab.openstack.site import Options
 from sfc_nfp.lab.openstack.tenancy import Tenancy
 
-LAST = ("test_move.py", "test_lab_command.py")
-"""One leaves the stock driver running, and the other ends the stack."""
+LAST = ("test_move.py", "test_agent_bench.py", "test_lab_command.py")
+"""The first leaves the stock driver running, which the second needs. The last ends the stack."""
 
 
 def pytest_collection_modifyitems(items):

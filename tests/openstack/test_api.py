@@ -426,7 +426,7 @@ def test_the_client_sets_and_exports_a_chain(cloud, tenancy, api, made, tmp_path
             "sfc port chain plan set web --moves skip,mirror --shadow --move-nat\n"
             f"sfc port chain export web --directory {folder}\n"
         )
-        cloud.openstack(stdin=script, project=tenancy.project)
+        cloud.script(script, tenancy.project)
         assert api.show(PLANS, made[PLANS])["move_nat"]
         rules.write_text(FIREWALL.replace("80", "eighty"))
         with pytest.raises(LabError, match=r"fw\.rules:3"):

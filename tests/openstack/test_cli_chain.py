@@ -45,7 +45,7 @@ def test_traffic_takes_the_plan(cloud, tmp_path, hosts):
         def create(*lines, project=tenancy.project):
             """In one run of the command, which takes seconds to start."""
             script = "".join(f"sfc {noun} create -f json {rest}\n" for noun, rest in lines)
-            answers = re.findall(r"(?ms)^\{.*?^\}", cloud.openstack(stdin=script, project=project))
+            answers = re.findall(r"(?ms)^\{.*?^\}", cloud.script(script, project))
             made = [{key.lower(): value for key, value in json.loads(a).items()} for a in answers]
             return [
                 tenancy.adopt(f"sfc/{noun.replace(' ', '_')}s", each)

@@ -61,13 +61,20 @@ class Cloud:
         keystone.request("PUT", f"projects/{project_id}/users/{user['id']}/roles/{granted['id']}")
         return rest.sign_in(self.controller, name, password, project_id)
 
-    def openstack(
-        self, *arguments: str | Path, project: Project | None = None, stdin: str = ""
-    ) -> str:
+    def openstack(self, *arguments: str | Path, project: Project | None = None) -> str:
         """The real command's output, as admin unless told. A failure raises `LabError`."""
         environment = self.site.environment() | (project or self.admin).environment()
         command = (VENV / "bin/openstack", *arguments)
-        return self.controller.run(*command, stdin=stdin, env=environment, timeout=300)
+        return self.controller.run(*command, env=environment, timeout=300)
+
+    def script(self, lines: str, project: Project) -> str:
+        """The output of several commands, in one run of `openstack`. That always exits with 1."""
+        pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        process = self.popen("openstack", env=project.environment(), **pipes)
+        said, errors = process.communicate(lines, timeout=300)
+        if errors.strip():
+            raise LabError(f"openstack failed: {errors.strip()}")
+        return said
 
     def popen(
         self,
