@@ -5,7 +5,10 @@
  */
 #include "datagram.h"
 
+#include <rte_jhash.h>
+
 enum { ECN_MASK = 3, ECN_NONE = 0, ECN_CONGESTED = 3, OFFSET_UNIT = 8, LARGEST_LENGTH = 65535 };
+enum { VID_MASK = 0xfff };
 enum { OPTION_END = 0, OPTION_NOP = 1, OPTION_COPIED = 0x80 };
 
 struct fragment fragment_of(const struct packet *packet)
@@ -232,4 +235,22 @@ unsigned datagram_cut(const struct datagram *datagram, const struct shelf *shelf
         fragments[count++] = fragment;
     }
     return count;
+}
+
+struct datagram_key datagram_key_of(const struct rte_mbuf *buffer, const struct packet *packet)
+{
+    const uint8_t *frame = buffer_bytes(buffer);
+    struct datagram_key key = {.id = fragment_of(packet).id,
+                               .ipv6 = packet->ipv6,
+                               .protocol = packet->ipv6 ? 0 : packet->protocol};
+    memcpy(key.addresses, packet_addresses(packet), (size_t)2 * packet_address_size(packet));
+    for (size_t tag = 0; frame + L2_SIZE + tag * TAG_SIZE < packet->l3; tag++)
+        key.vlans[tag] = get16(frame + L2_SIZE + tag * TAG_SIZE) & VID_MASK;
+    return key;
+}
+
+uint32_t datagram_hash(const struct datagram_key *key, uint32_t seed)
+{
+    /* Senders choose the keys, and those that collide under CRC do so whatever its seed. */
+    return rte_jhash_32b((const uint32_t *)key, sizeof *key / 4, seed);
 }

@@ -13,6 +13,14 @@ struct fragment {
     bool more;
 };
 
+/* What the fragments of one datagram have in common. */
+struct datagram_key {
+    uint8_t addresses[32];
+    uint32_t id;
+    uint16_t vlans[2];
+    uint16_t ipv6, protocol;
+};
+
 /* A stored fragment. The array of them is indexed by the stored frame's handle. */
 struct piece {
     uint32_t next;
@@ -50,6 +58,8 @@ enum outcome {
 };
 
 struct fragment fragment_of(const struct packet *packet);
+struct datagram_key datagram_key_of(const struct rte_mbuf *buffer, const struct packet *packet);
+uint32_t datagram_hash(const struct datagram_key *key, uint32_t seed);
 
 /* Copies the fragment; the buffer stays the caller's. */
 enum outcome datagram_add(struct datagram *datagram, struct shelf *shelf,

@@ -3,6 +3,11 @@
  *
  * Invariant: nothing leaves until it is told to open, and then all leaves in the order it came.
  *
+ * A datagram is the exception. Cut by an update, its fragments would meet in a function that
+ * reassembles, and those that took the old order would skip what the new order puts ahead of it. So
+ * before a chain closes its fragments come through the early gates, which let them on until the
+ * first packet has to wait. The rest of such a datagram follows it if it comes soon, or is dropped.
+ *
  * Once it is open, each newcomer pushes the oldest packet out, so the backlog cannot grow whatever
  * the traffic does. The backlog itself leaves at twice the rate at which it gathered. The functions
  * therefore see about three times their load, for half as long as the hold lasted.
@@ -10,6 +15,7 @@
 #include "hold.h"
 
 #include "app.h"
+#include "datagram.h"
 
 #include <rte_cycles.h>
 
@@ -17,11 +23,17 @@ enum {
     CATCH_UP = 2,
     /* One burst just before the opening says nothing about the rate. */
     SHORTEST_SAMPLE_NS = 10000000,
+    REMEMBERED = 4096,
 };
 
 /* Its frame follows it. */
 struct entry {
     uint16_t length, direction;
+};
+
+struct passed {
+    struct datagram_key key;
+    uint64_t until; /* 0 if the place is free */
 };
 
 struct hold {
@@ -30,6 +42,9 @@ struct hold {
     size_t size, head, used;
     uint64_t first_arrival;
     uint64_t gap, due; /* between two packets of the backlog, and the next one's time */
+    uint32_t seed;
+    bool closed;
+    struct passed passed[REMEMBERED];
 };
 
 static void ring_put(struct hold *hold, const void *bytes, size_t length)
@@ -49,7 +64,7 @@ static void ring_read(const struct hold *hold, size_t skip, void *bytes, size_t 
 
 static void keep(struct hold *hold, const struct arrival *arrival, uint64_t now)
 {
-    struct entry entry = {arrival->length, arrival->input};
+    struct entry entry = {arrival->length, arrival->input % HOLD_DIRECTIONS};
     if (entry.length > LARGEST_FRAME || sizeof entry + entry.length > hold->size - hold->used) {
         hold->count.table_full++;
     } else {
@@ -77,14 +92,36 @@ static bool release_oldest(struct hold *hold, const struct turn *turn)
     return true;
 }
 
+/* Sends on or drops a fragment whose datagram does not wait. */
+static bool goes_ahead(struct hold *hold, const struct turn *turn, const struct arrival *arrival)
+{
+    struct packet packet;
+    if (!packet_parse(&packet, arrival->frame, arrival->length) || !packet.fragment)
+        return false;
+    struct datagram_key key = datagram_key_of(arrival->buffer, &packet);
+    struct passed *passed = &hold->passed[datagram_hash(&key, hold->seed) % REMEMBERED];
+    if (!hold->closed && arrival->input >= HOLD_EARLY_FORWARD)
+        *passed = (struct passed){key, turn->now + HOLD_GRACE_NS};
+    else if (!passed->until || memcmp(&passed->key, &key, sizeof key) != 0)
+        return false;
+    if (turn->now < passed->until)
+        emit(turn, arrival->buffer, arrival->input % HOLD_DIRECTIONS);
+    else
+        buffer_free(arrival->buffer);
+    return true;
+}
+
 static void process(void *state, const struct turn *turn, const struct arrival *burst,
                     unsigned count)
 {
     struct hold *hold = state;
     for (const struct arrival *each = burst; each < burst + count; each++) {
+        if (goes_ahead(hold, turn, each))
+            continue;
+        hold->closed = true;
         bool flowing = hold->gap && outbox_room(turn->outbox);
         if (flowing && !hold->count.held) {
-            hold->count.released += emit(turn, each->buffer, each->input);
+            hold->count.released += emit(turn, each->buffer, each->input % HOLD_DIRECTIONS);
             continue;
         }
         if (flowing)
@@ -142,6 +179,7 @@ static enum status init(struct setup *setup)
     struct hold *hold = app_memory(1, sizeof *hold);
     if (!hold)
         return STATUS_MEMORY;
+    hold->seed = (uint32_t)setup->seed;
     hold->size = (size_t)given.memory_kib * 1024;
     hold->ring = app_memory(hold->size, 1);
     if (!hold->ring) {

@@ -3,7 +3,8 @@
 
 #include <stdint.h>
 
-enum hold_gate { HOLD_FORWARD, HOLD_REVERSE, HOLD_GATES };
+enum hold_gate { HOLD_FORWARD, HOLD_REVERSE, HOLD_EARLY_FORWARD, HOLD_EARLY_REVERSE, HOLD_GATES };
+enum { HOLD_DIRECTIONS = 2, HOLD_GRACE_NS = 20000000 };
 
 /* The backlog shrinks by at least this many packets a second, and by at most a burst each tick. */
 enum { HOLD_LEAST_RATE = 20000, HOLD_BURST = 16 };

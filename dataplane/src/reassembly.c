@@ -13,22 +13,14 @@
 #include "datagram.h"
 
 #include <rte_hash_crc.h>
-#include <rte_jhash.h>
 
 enum { MAX_DATAGRAMS = 1 << 20, SMALLEST_MTU = 68, LARGEST_PROXY = 512, SWEEP_PER_TICK = 4 };
-enum { MAX_EXITS = 32, NO_ENTRY = 0, VID_MASK = 0xfff };
-
-struct key {
-    uint8_t addresses[32];
-    uint32_t id;
-    uint16_t vlans[2];
-    uint16_t ipv6, protocol;
-};
+enum { MAX_EXITS = 32, NO_ENTRY = 0 };
 
 enum stage { STAGE_FREE, STAGE_GATHERING, STAGE_JUDGING };
 
 struct entry {
-    struct key key;
+    struct datagram_key key;
     struct datagram datagram;
     enum stage stage;
     uint32_t next; /* in its bucket while gathering, or in the free list */
@@ -50,24 +42,10 @@ struct reassembly {
     uint8_t frame[LARGEST_DATAGRAM];
 };
 
-static struct key key_of(const struct rte_mbuf *buffer, const struct packet *packet)
-{
-    const uint8_t *frame = buffer_bytes(buffer);
-    struct key key = {.id = fragment_of(packet).id,
-                      .ipv6 = packet->ipv6,
-                      .protocol = packet->ipv6 ? 0 : packet->protocol};
-    memcpy(key.addresses, packet_addresses(packet), (size_t)2 * packet_address_size(packet));
-    for (size_t tag = 0; frame + L2_SIZE + tag * TAG_SIZE < packet->l3; tag++)
-        key.vlans[tag] = get16(frame + L2_SIZE + tag * TAG_SIZE) & VID_MASK;
-    return key;
-}
-
 /* The link that leads to the key's entry, or else the one that ends its bucket. */
-static uint32_t *find(struct reassembly *app, const struct key *key)
+static uint32_t *find(struct reassembly *app, const struct datagram_key *key)
 {
-    /* Senders choose the keys, and those that collide under CRC do so whatever its seed. */
-    uint32_t hash = rte_jhash_32b((const uint32_t *)key, sizeof *key / 4, app->seed);
-    uint32_t *link = &app->buckets[hash % app->parameters.max_datagrams];
+    uint32_t *link = &app->buckets[datagram_hash(key, app->seed) % app->parameters.max_datagrams];
     while (*link != NO_ENTRY && memcmp(&app->entries[*link].key, key, sizeof *key) != 0)
         link = &app->entries[*link].next;
     return link;
@@ -92,7 +70,7 @@ static void expire(struct reassembly *app, struct entry *entry, uint64_t now)
                 entry->stage == STAGE_JUDGING ? &app->count.denied : &app->count.timed_out);
 }
 
-static struct entry *entry_for(struct reassembly *app, const struct key *key, uint64_t now)
+static struct entry *entry_for(struct reassembly *app, const struct datagram_key *key, uint64_t now)
 {
     expire(app, &app->entries[*find(app, key)], now);
     uint32_t *link = find(app, key);
@@ -199,7 +177,7 @@ static void gather(struct reassembly *app, const struct turn *turn, struct rte_m
         buffer_free(buffer);
         return;
     }
-    struct key key = key_of(buffer, &packet);
+    struct datagram_key key = datagram_key_of(buffer, &packet);
     struct entry *entry = entry_for(app, &key, turn->now);
     switch (entry ? datagram_add(&entry->datagram, &app->shelf, buffer, &packet)
                   : OUTCOME_NO_ROOM) {

@@ -106,9 +106,38 @@ static void steady_traffic(void)
     CHECK(taken > expected * 9 / 10 && taken < expected * 11 / 10);
 }
 
+static bool passes(uint32_t input, const struct shape *shape, uint32_t offset)
+{
+    struct frame frame = build_fragment(shape, offset, offset + 8), out;
+    uint32_t output;
+    feed(input, frame);
+    bool passed = take(&output, &out);
+    if (passed) {
+        CHECK(output == input % HOLD_DIRECTIONS && frames_equal(frame, out));
+        free(out.bytes);
+    }
+    free(frame.bytes);
+    return passed;
+}
+
+static void no_datagram_is_cut(void)
+{
+    uint32_t late = draw(HOLD_DIRECTIONS), early = late + HOLD_EARLY_FORWARD;
+    struct shape begun = {.ipv6 = chance(50), .label = 1, .payload = 64}, next = begun;
+    next.label = 2;
+    start(64);
+    CHECK(passes(early, &begun, 0) && !passes(late, &next, 0));
+    CHECK(passes(late, &begun, 8) && !passes(early, &next, 8) && passes(early, &begun, 16));
+    now += HOLD_GRACE_NS;
+    CHECK(!passes(late, &begun, 24) && COUNTERS(struct hold_counters).held == 2);
+    stop_apps();
+}
+
 static void scenario(void)
 {
-    if (seed % 5)
+    if (seed % 10 == 1)
+        no_datagram_is_cut();
+    else if (seed % 5)
         random_schedule();
     else
         steady_traffic();

@@ -40,14 +40,14 @@ def _group(chain: int) -> int:
 
 
 def _flows(
-    closure: Closure, hold: apps.Hold | None, ring: int
+    closure: Closure, hold: apps.Hold | None, ring: int, early: bool
 ) -> Iterator[tuple[Table, int, str, str]]:
     chain, _, ends, slot = closure
     for direction in Direction:
         start = hop_id(chain, slot, direction)
         arriving = joined(HOP.has(start), GATE.has(0))
         if hold is None:
-            yield Table.ONWARD, _PRIORITY, arriving, ""
+            yield from [(Table.ONWARD, _PRIORITY, arriving, "")] * (not early)
             continue
         into = (hold.forward_in, hold.reverse_in)[direction]
         out = (hold.forward_out, hold.reverse_out)[direction]
@@ -56,7 +56,12 @@ def _flows(
             joined("pop_vlan", HOP.set(start), GATE.set(out)),
         )
         onward = f"resubmit({ends[direction]},{Table.PORTS.value})" if ends else Table.ONWARD.go
-        yield Table.ONWARD, _PRIORITY, arriving, apps.send(into, ring)
+        if early:
+            send = apps.send(hold.early_in[direction], ring)
+            for family in ("ip", "ipv6"):
+                yield Table.ONWARD, _PRIORITY - 1, joined(arriving, family, "ip_frag=yes"), send
+        else:
+            yield Table.ONWARD, _PRIORITY, arriving, apps.send(into, ring)
         yield Table.PORTS, _PRIORITY, released, joined(arrive, onward)
         for hidden in FURTHER_TAG:
             parse = joined(arrive, f"group:{_group(chain)}")
@@ -64,14 +69,19 @@ def _flows(
         yield Table.RECEIVED, 0, HOP.has(start), onward
 
 
-def closing(closure: Closure, hold: apps.Hold | None, ring: int, seconds: int) -> list[str]:
-    """Commands for a bundle, like the others here."""
+def closing(
+    closure: Closure, hold: apps.Hold | None, ring: int, seconds: int, *, early: bool
+) -> list[str]:
+    """Commands for a bundle, like the others here.
+
+    The `early` ones go in first, so that the hold cuts no datagram in two; see hold.c.
+    """
     cookie = transient_cookie(closure.chain, START)
     return [
         f"group add_or_mod group_id={_group(closure.chain)},{PARSE_AGAIN}",
         *(
             f"flow add hard_timeout={seconds},{Flow(*each, cookie)}"
-            for each in _flows(closure, hold, ring)
+            for each in _flows(closure, hold, ring, early)
         ),
     ]
 

@@ -278,9 +278,16 @@ class Hold(_BothWays):
     kind = "hold"
     code = 4
     counter_names = ("held", "released", "table_full", "open")
-    gate_count: ClassVar[int] = 2
+    gate_count: ClassVar[int] = 4
+    grace: ClassVar[float] = 0.02
+    """Seconds for which the rest of a datagram may follow a fragment that came early."""
 
     memory_kib: int = 65536
+
+    @property
+    def early_in(self) -> tuple[int, int]:
+        """By direction, for fragments until the chain closes. They leave by the usual outputs."""
+        return self._input(2), self._input(3)
 
     def parameters(self) -> bytes:
         return _words(self.memory_kib)

@@ -52,10 +52,14 @@ def closed(
                 stack.callback(connection.destroy, app.base)
             stack.callback(_release, switch, connection, chains, HOLDS[: len(holds)])
         stack.callback(switch.settle)
-        switch.bundle(
-            line for each in closures for line in hold.closing(each, holds.get(each), ring, seconds)
-        )
-        switch.settle()
+        for early in (True, False) if holds else (False,):
+            switch.bundle(
+                line
+                for each in closures
+                for line in hold.closing(each, holds.get(each), ring, seconds, early=early)
+            )
+            switch.settle()
+        time.sleep(Hold.grace * bool(holds))
         yield
 
 

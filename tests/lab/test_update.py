@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import plugin_rig
 import pytest
-from wire import CLIENT, SERVER, Wire, datagram, udp
+from wire import CLIENT, OTHER, SERVER, Wire, datagram, pieces, udp
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Field, Protocol
@@ -21,6 +21,7 @@ from sfc_nfp.chain import Deployment
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.verify.packets import Header
 from sfc_nfp.lab.wiring import END_DEVICE
+from sfc_nfp.openflow import hold
 from sfc_nfp.plugin import control
 from sfc_nfp.switch import apply as apply_module
 from sfc_nfp.switch import bridge, drain
@@ -105,6 +106,25 @@ def test_no_packet_is_lost_repeated_or_let_past_the_firewall(lab, wire):
             assert apply(lab.switch, each).changed
     assert sorted(arrived) == sent
     assert state(lab) == before
+
+
+def test_no_datagram_takes_both_orders(lab, wire, monkeypatch):
+    """Its first fragment could wait in one function, and get past another that goes ahead."""
+    (first, *rest), whole = pieces(udp()), pieces(udp(OTHER))
+    closing, flush = hold.closing, drain.flush
+
+    def just_before(*arguments, early):
+        assert early or len(wire.out(first)) == 1
+        return closing(*arguments, early=early)
+
+    def meanwhile(*arguments):
+        assert not wire.out(*rest, *whole)
+        return flush(*arguments)
+
+    monkeypatch.setattr(hold, "closing", just_before)
+    monkeypatch.setattr(drain, "flush", meanwhile)
+    apply(lab.switch, swapped(lab.chain))
+    assert [each.source for each in wire.out()] == [OTHER] * len(whole)
 
 
 def test_without_the_plugin_a_new_order_loses_packets_and_lets_none_past(lab, wire):

@@ -137,7 +137,7 @@ class _Soak:
         self._sent += tally.sent
         if tally.bypassed:
             note = f"{len(tally.bypassed):,} bypassed in event {self._done.total()}, {name}"
-            self._scene.result.notes.append(note)
+            self._scene.result.notes.append(f"{note}: {'; '.join(tally.astray)}")
 
     def _rewrite(self) -> tuple[str, ...]:
         way, order = self._draw.choice(list(WAYS)), self._draw.choice(ORDERS)

@@ -49,6 +49,8 @@ class Tally:
     seconds: float = 0.0
     bypassed: list[float] = field(default_factory=list)
     """When each forbidden, unmarked or damaged packet arrived."""
+    astray: set[str] = field(default_factory=set)
+    """What those were."""
     lost: list[float] = field(default_factory=list)
     """When each allowed packet was sent that did not arrive."""
     broken: list[float] = field(default_factory=list)
@@ -80,6 +82,7 @@ class _Flow:
                 whole = len(data) == self.stream.size
                 if not (whole and self.stream.allowed and tos[0] >> 2 == DSCP):
                     tally.bypassed.append(now)
+                    tally.astray.add(f"{len(data)} bytes to {self.stream.port}, DSCP {tos[0] >> 2}")
                 if whole and self.away.pop(_PACKET.unpack_from(data)[0], None):
                     self.end_silence(tally, now)
 
