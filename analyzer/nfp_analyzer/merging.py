@@ -73,7 +73,11 @@ def merge(name: str, pipelets: Sequence[Policy]) -> Policy:
         recirculations=max(each.recirculations for each in pipelets),
         tenant=_tenant(pipelets),
     )
-    return arranged(policy, Graph(tuple(ends.values()), tuple(merged)))
+    graph = Graph(tuple(ends.values()), tuple(merged))
+    for idle in (each for each in functions.values() if not graph.entering[each.name]):
+        cause = f"no packet of its pipelet's classifier fits an edge to {idle.name}"
+        raise InputError(cause, idle.origin)
+    return arranged(policy, graph)
 
 
 def _tenant(pipelets: Sequence[Policy]) -> str:
@@ -109,7 +113,7 @@ def _starts(graph: Graph) -> list[str]:
 
 
 def _classes(
-    pipelets: Sequence[Policy], functions: Mapping[str, Function], changing: Mapping[str, Function]
+    pipelets: Sequence[Policy], functions: dict[str, Function], changing: Mapping[str, Function]
 ) -> Iterator[_Class]:
     alone = [_Class((each.name,), _traffic(each, changing), each.shape) for each in pipelets]
     by_start = defaultdict(list)
@@ -129,7 +133,7 @@ def _classes(
 
 
 def _divided(
-    classes: Iterable[_Class], new: _Class, functions: Mapping[str, Function]
+    classes: Iterable[_Class], new: _Class, functions: dict[str, Function]
 ) -> list[_Class]:
     found, rest, origin = [], new.traffic, new.graph.edges[0].origin
     for old in classes:

@@ -17,6 +17,7 @@ from sfc_nfp.chainfile.document import Value
 from sfc_nfp.chainfile.functions import NAME_LENGTH
 
 MAX_PIPELETS = 1024
+_WAYPOINT = Deployment(instances=())
 
 
 def read_pipelets(value: Value, path: Path, read: Callable[[Path], Chain]) -> Chain:
@@ -59,7 +60,10 @@ def _merged(name: str, chains: Sequence[Chain], origin: Origin) -> Chain:
         origin,
         policy,
         Ports(near, far, origin) if near and far else None,
-        {key: deployment for key, (_, deployment) in functions.items()},
+        {
+            each.name: functions[each.name][1] if each.name in functions else _WAYPOINT
+            for each in policy.functions
+        },
         sum(rates) or None,
         ends=ends.ports,
     )

@@ -21,6 +21,7 @@ _BENCHMARKS = {
     "soak": "random updates, kills and restarts under traffic; a round is a minute",
     "openstack": "networking-sfc's stock driver against ours, on a real Neutron",
     "scale": "1,000 chains on one bridge",
+    "policy": "merged firewalls against chained ones; merging, placing and scaling graphs",
 }
 _MODULES = {"compile": "compiling"}
 """In `sfc_nfp.lab.bench`, where it is not the benchmark's name. Each has `ROUNDS` and `run`,

@@ -12,6 +12,7 @@ from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.graph import BLOCK, SINKS, Edge, Junction, Link, Outlet
+from nfp_analyzer.interleaving import WAYPOINT
 from nfp_analyzer.notation import UNTAGGED, joined, spell_matches
 from nfp_analyzer.pipelet import uses_tags
 from nfp_analyzer.plan import Hop, Plan
@@ -79,6 +80,8 @@ class Branching:
                 entered = cookie(chain, counter=Counter.ENTERED)
                 yield Flow(Table.ONWARD, 0, HOP.has(start), onward, entered)
         for (name, direction), site in self._sites.items():
+            if site.hop.function.kind == WAYPOINT:
+                site.add(Table.DISPATCH, 0, "", Table.ONWARD.go)
             if site.hop.next is None:
                 self._leave_function(site, name, direction)
         for junction in self._plan.junctions:

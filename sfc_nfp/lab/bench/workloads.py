@@ -14,6 +14,8 @@ from sfc_nfp.chain import Chain
 from sfc_nfp.lab.bench import signatures
 
 FIREWALL_RULES = 1000
+STATELESS_RULES = 4560
+"""As in each of OpenBox's firewalls."""
 IDS_RULES = 4000
 """With those that `signatures.add_rules` adds."""
 BRANCHES = 4
@@ -47,6 +49,18 @@ def firewall_ips(folder: Path, seed: int) -> Chain:
     return _chain(folder, _firewall(folder, seed), _snort(folder, seed, "ips"))
 
 
+def two_owners(folder: Path, seed: int, *, ips: bool) -> Chain:
+    """Two pipelets for the same traffic: a stateless firewall, and another or an IPS."""
+    functions = [_firewall(folder, seed + n, f"fw{n + 1}", stateful=False) for n in range(2 - ips)]
+    functions += [_snort(folder, seed, "ips")] if ips else []
+    names = [f"owner{number + 1}" for number in range(len(functions))]
+    for name, function in zip(names, functions, strict=True):
+        (folder / name).write_text(yaml.safe_dump({"name": name, "functions": [function]}))
+    path = folder / "chain.yaml"
+    path.write_text(yaml.safe_dump({"name": "bench", "pipelets": names}))
+    return chainfile.load(path)
+
+
 def waiting_functions(folder: Path) -> Chain:
     """Synthetic: each may drop, so that a packet must wait for it, but only holds the packet."""
     function = {
@@ -60,14 +74,17 @@ def waiting_functions(folder: Path) -> Chain:
     return _chain(folder, *({"name": f"wait{n + 1}", **function} for n in range(BRANCHES)))
 
 
-def firewall_rules(seed: int) -> Iterator[str]:
-    """Established traffic is accepted first. The measured connections are accepted last."""
+def firewall_rules(seed: int, *, stateful: bool = True) -> Iterator[str]:
+    """Any established traffic is accepted first. The measured connections are accepted last."""
     draw = random.Random(seed)
     first = ["-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT"]
     first += ["-m conntrack --ctstate INVALID -j DROP"]
     last = [f"-i inside -p {each} -m {each} --dport 5000:5299 -j ACCEPT" for each in ("tcp", "udp")]
+    if not stateful:
+        first = []
+        last += [each.replace("inside", "outside").replace("dport", "sport") for each in last]
     yield from first
-    for _ in range(FIREWALL_RULES - len(first) - len(last)):
+    for _ in range((FIREWALL_RULES if stateful else STATELESS_RULES) - len(first) - len(last)):
         address = _ELSEWHERE[draw.randrange(_ELSEWHERE.num_addresses)]
         network = IPv4Network((address, draw.choice((24, 28, 32, 32))), strict=False)
         protocol = draw.choice(("tcp", "tcp", "udp"))
@@ -96,11 +113,13 @@ def snort_rules(seed: int, *, drops: bool) -> Iterator[str]:
         )
 
 
-def _firewall(folder: Path, seed: int) -> dict[str, object]:
-    rules = "".join(f"-A FORWARD {rule}\n" for rule in firewall_rules(seed))
-    (folder / "fw.rules").write_text(f"*filter\n:FORWARD DROP [0:0]\n{rules}COMMIT\n")
+def _firewall(
+    folder: Path, seed: int, name: str = "fw", *, stateful: bool = True
+) -> dict[str, object]:
+    rules = "".join(f"-A FORWARD {rule}\n" for rule in firewall_rules(seed, stateful=stateful))
+    (folder / f"{name}.rules").write_text(f"*filter\n:FORWARD DROP [0:0]\n{rules}COMMIT\n")
     interfaces = {"ingress": "inside", "egress": "outside"}
-    return {"name": "fw", "kind": "iptables", "rules": "fw.rules", "interfaces": interfaces}
+    return {"name": name, "kind": "iptables", "rules": f"{name}.rules", "interfaces": interfaces}
 
 
 def _snort(folder: Path, seed: int, role: str) -> dict[str, object]:
