@@ -88,6 +88,25 @@ class Deployment:
 
 
 @dataclass(frozen=True, slots=True)
+class Placement:
+    """Where a chain that spans hosts has its parts."""
+
+    addresses: Mapping[str, str]
+    """Of each host's end of the tunnels."""
+    ends: Mapping[str, str]
+    instances: Mapping[str, tuple[str, ...]]
+    """By function, the host of each. The first is the function's home; it may have no instance."""
+    mtu: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tunnel:
+    peer: str
+    key: int
+    mtu: int
+
+
+@dataclass(frozen=True, slots=True)
 class Chain:
     origin: Origin
     policy: Policy
@@ -100,6 +119,9 @@ class Chain:
     """All that loading it read, from which it can be loaded again."""
     ends: Mapping[str, str] = field(default_factory=dict)
     """The port of each end of a graph. `ports` has those of the first on each side."""
+    placement: Placement | None = None
+    tunnels: Mapping[str, Tunnel] = field(default_factory=dict)
+    """In one host's part of a placed chain, those of its ports that lead to other hosts."""
 
     def having(self, deployments: Mapping[str, Deployment]) -> "Chain":
         """The chain with other instances."""

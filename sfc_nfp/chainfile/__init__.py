@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nfp_analyzer import source
-from nfp_analyzer.errors import InputError, Origin
+from nfp_analyzer.errors import Origin
 from nfp_analyzer.function import Function
 from nfp_analyzer.graph import EGRESS, INGRESS
 from nfp_analyzer.plan import Move, Policy
@@ -38,6 +38,14 @@ def load(
 
 def _read(path: Path) -> Chain:
     value = document.read(path)
+    if value.is_mapping and value.entries().keys() & {"policy", "placement"}:
+        from sfc_nfp.hosts import saved
+
+        return saved.read(value, lambda each: _policy(document.read(each), each))
+    return _policy(value, path)
+
+
+def _policy(value: document.Value, path: Path) -> Chain:
     if not (value.is_mapping and "pipelets" in value.entries()):
         return _chain(value, path)
     merged = read_pipelets(value, path, lambda each: _chain(document.read(each), each))
@@ -66,7 +74,7 @@ def _chain(value: document.Value, path: Path) -> Chain:
         raise entries[most].error(f"a {noun} has at most {most}")
     read = [read_function(entry, path.parent) for entry in entries]
     functions = tuple(function for function, _ in read)
-    _refuse_repeats("function name", ((each.name, each.origin) for each in functions))
+    document.refuse_repeats("function name", ((each.name, each.origin) for each in functions))
     policy = Policy(
         name, functions, classifier, symmetric, moves, speculate, reorder, shadow, spent
     )
@@ -107,14 +115,4 @@ def _refuse_shared_ports(
 ) -> None:
     inner = (use for its in deployments for each in its.instances for use in _uses(each.ports))
     redirects = {f.native.redirect: f.origin for f in functions if f.native and f.native.redirect}
-    _refuse_repeats("port", [*ends, *inner, *redirects.items()])
-
-
-def _refuse_repeats(noun: str, uses: Iterable[tuple[str, Origin]]) -> None:
-    first: dict[str, Origin] = {}
-    for name, origin in uses:
-        if name in first:
-            used = first[name]
-            place = f"on line {used.line}" if used.file == origin.file else f"in {used}"
-            raise InputError(f"the {noun} {name!r} is already used {place}", origin)
-        first[name] = origin
+    document.refuse_repeats("port", [*ends, *inner, *redirects.items()])

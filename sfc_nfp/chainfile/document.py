@@ -7,7 +7,7 @@ address 52:54:00:12:34:56 into a number in base 60.
 import math
 import re
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -145,16 +145,16 @@ class Value:
         return entries
 
 
-def read(path: Path) -> Value:
+def read(path: Path, noun: str = "chain") -> Value:
     text = read_text(path)
     file = str(path)
     if len(text) > MAX_CHARACTERS:
-        raise InputError(f"a chain file holds at most {MAX_CHARACTERS} characters", Origin(file))
+        raise InputError(f"a {noun} file holds at most {MAX_CHARACTERS} characters", Origin(file))
     if pasted := re.search(r"^[^#\n]*\xa0", text, re.MULTILINE):
         line = text.count("\n", 0, pasted.end()) + 1
         raise InputError("replace the no-break space with a plain one", Origin(file, line))
     try:
-        return _Composer(file, yaml.parse(text, yaml.CSafeLoader)).document()
+        return _Composer(file, yaml.parse(text, yaml.CSafeLoader)).document(noun)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 0
         cause = f"not valid YAML: {error.problem}"
@@ -168,6 +168,16 @@ def read(path: Path) -> Value:
         raise InputError(f"not valid YAML: {error.reason}", Origin(file, line)) from error
 
 
+def refuse_repeats(noun: str, uses: Iterable[tuple[str, Origin]]) -> None:
+    first: dict[str, Origin] = {}
+    for name, origin in uses:
+        if name in first:
+            used = first[name]
+            place = f"on line {used.line}" if used.file == origin.file else f"in {used}"
+            raise InputError(f"the {noun} {name!r} is already used {place}", origin)
+        first[name] = origin
+
+
 class _Composer:
     """Builds values from the parser's events, and stops at the first one past a limit."""
 
@@ -177,17 +187,17 @@ class _Composer:
         self._anchors: dict[str | None, tuple[Value, int]] = {}
         self._count = 0
 
-    def document(self) -> Value:
+    def document(self, noun: str) -> Value:
         values = (
-            self._value(next(self._events), "chain", 0)
+            self._value(next(self._events), noun, 0)
             for event in self._events
             if isinstance(event, yaml.DocumentStartEvent)
         )
         documents = [value for value in values if value.content is not None]
         if not documents:
-            raise InputError("the chain file is empty", Origin(self._file))
+            raise InputError(f"the {noun} file is empty", Origin(self._file))
         if len(documents) > 1:
-            raise InputError("a chain file holds one YAML document", documents[1].origin)
+            raise InputError(f"a {noun} file holds one YAML document", documents[1].origin)
         return documents[0]
 
     def _value(self, event: yaml.Event, key: str, depth: int) -> Value:

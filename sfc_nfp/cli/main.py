@@ -29,6 +29,7 @@ COMMANDS = {
     "compile": "show one rule file in OpenFlow form",
     "trace": "follow packets through a chain, rule by rule",
     "size": "size workers and rings with the queue model",
+    "place": "size a policy into instances, and put them on hosts",
     "apply": "program a running switch with a chain",
     "status": "show the chains on a switch, and their counters",
     "delete": "take a chain off a switch",

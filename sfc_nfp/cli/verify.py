@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from nfp_analyzer.capture import read_packets
@@ -9,6 +10,7 @@ from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.match import Packet
 from sfc_nfp import chainfile
 from sfc_nfp.cli import output
+from sfc_nfp.lab.hosts import Cluster
 from sfc_nfp.lab.ids import ENGINES, Alert
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.verify.compare import Difference
@@ -53,15 +55,19 @@ def run(args: argparse.Namespace) -> int:
     options = SwitchOptions(
         plugin=not args.no_plugin, vhost_user=args.vhost_user, hugepages=args.hugepages
     )
-    with Lab(
-        chain,
-        options,
-        client=args.client,
-        server=args.server,
-        ids=args.ids,
-        progress=output.progress,
-    ) as lab:
-        report = verify(lab, packets=packets, seed=args.seed, progress=output.progress)
+    with ExitStack() as stack:
+
+        def start(kind: type[Lab]) -> Lab:
+            ends = {"client": args.client, "server": args.server}
+            made = kind(chain, options, **ends, ids=args.ids, progress=output.progress)
+            return stack.enter_context(made)
+
+        # The serial chain of a placement runs on one switch, and shares no fault of the tunnels.
+        lab = start(Cluster if chain.placement else Lab)
+        reference = start(Lab) if chain.placement else None
+        report = verify(
+            lab, reference=reference, packets=packets, seed=args.seed, progress=output.progress
+        )
     warnings = [*lab.notes, *report.blind_spots()]
     for text in warnings:
         output.warn(text)

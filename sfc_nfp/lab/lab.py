@@ -125,13 +125,25 @@ class Lab:
         """Program the switch afresh with the lab's chain, or with a variant of it."""
         chain = chain or self.chain
         if self._applied:
-            delete(self.switch, self._applied.policy.name)
+            for each in self.vswitches:
+                delete(each.switch, self._applied.policy.name)
             self._applied = None
         self._route(chain.policy.functions)
-        change = apply(self.switch, chain, host=host, explain=True)
+        change = self._program(chain, host)
         self._applied = chain
-        self.vswitch.drop_cached_flows()
+        for each in self.vswitches:
+            each.drop_cached_flows()
         return change
+
+    def _program(self, chain: Chain, host: Host | None) -> Change:
+        return apply(self.switch, replace(chain, placement=None), host=host, explain=True)
+
+    @property
+    def vswitches(self) -> list[VSwitch]:
+        return [self.vswitch]
+
+    def vswitch_of(self, port: str) -> VSwitch:
+        return self.vswitch
 
     def add_instance(self, stack: ExitStack, name: str, ports: Ports) -> Instance:
         """Start one more of a function, until `stack` closes. The program is left as it is."""
@@ -161,7 +173,8 @@ class Lab:
             engine.launch()
         for instance in self.all_instances:
             instance.reset_netfilter()
-        self.switch.appctl("dpctl/flush-conntrack")
+        for each in self.vswitches:
+            each.switch.appctl("dpctl/flush-conntrack")
         for engine in self.engines:
             engine.wait_ready()
 
@@ -184,7 +197,8 @@ class Lab:
 
     def check(self) -> None:
         """Raise if the switch or a function has died."""
-        self.vswitch.daemon.check()
+        for each in self.vswitches:
+            each.daemon.check()
         for instance in self.all_instances:
             instance.check()
 
@@ -203,7 +217,7 @@ class Lab:
 
     def _build(self, stack: ExitStack) -> None:
         self._progress("starting Open vSwitch with DPDK")
-        self.vswitch = stack.enter_context(vswitch(self.options))
+        self.vswitch = self._start_switches(stack)
         self.switch = self.vswitch.switch
         self.client = self._end(stack, CLIENT, (each.client for each in self.endpoints.values()))
         self.server = self._end(stack, SERVER, (each.server for each in self.endpoints.values()))
@@ -224,7 +238,9 @@ class Lab:
             for number, more in enumerate(self.chain.policy.shape.side(way)[1:], 1):
                 device = end.further[more.name] = f"end{number}"
                 cables.append(Cable(self.chain.ends[more.name], end.namespace, device, more.mac))
-        self.vswitch.connect(cables + [cable for each in instances for cable in each.cables()])
+        cables += [cable for each in instances for cable in each.cables()]
+        for switch in self.vswitches:
+            switch.connect(cable for cable in cables if self.vswitch_of(cable.port) is switch)
         for end in ends:
             network.add_addresses(end.namespace, [end.interface])
         for instance in instances:
@@ -238,11 +254,14 @@ class Lab:
             self.ids_name = self.engines[0].version()
             self._progress(f"starting {self.ids_name}")
         for instance in instances:
-            instance.wait_ready(self.vswitch)
+            instance.wait_ready(self.vswitch_of(instance.name))
         for each in self.engines:
             if refused := each.refused_rules():
                 name = each.setup.function
                 self.notes.append(f"{name}: {self.ids_name} could not load {refused} of its rules")
+
+    def _start_switches(self, stack: ExitStack) -> VSwitch:
+        return stack.enter_context(vswitch(self.options))
 
     def _instance(self, stack: ExitStack, function: Function, index: int) -> Instance:
         name = f"{function.name}+{index}" if index else function.name

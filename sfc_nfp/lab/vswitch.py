@@ -19,6 +19,7 @@ from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.sockets import listens
 
 BRIDGE = "br-nfp"
+UNDERLAY_BRIDGE = "br-phy"
 ETHERNET_MTU = 1500
 DPDK_FOLDER = "/usr/lib/openvswitch-switch-dpdk"
 _RING_FRAMES = 2048
@@ -58,6 +59,8 @@ class Cable:
     namespace: Namespace
     device: str
     mac: str | None = None
+    mtu: int | None = None
+    """By default the switch's."""
 
 
 class VSwitch:
@@ -90,7 +93,7 @@ class VSwitch:
             leave.VARIABLE: f"{self.apps}:{leave.default_folder()}"
         }
 
-    def connect(self, cables: Iterable[Cable]) -> None:
+    def connect(self, cables: Iterable[Cable], bridge: str = BRIDGE) -> None:
         """Add ports, in one transaction. Their devices come up with no address."""
         cables = tuple(cables)
         commands: list[str] = []
@@ -98,9 +101,10 @@ class VSwitch:
             offloads = cable.port in self.options.tso_ports
             veth = self._veths[cable.port] = cable.port if offloads else next(self._names)
             self._make_veth(veth, cable, offloads)
-            commands += ["--", "add-port", BRIDGE, cable.port]
+            commands += ["--", "add-port", bridge, cable.port]
             if not offloads:
-                commands += ["--", "set", "Interface", cable.port, *self._port_settings(veth)]
+                settings = self._port_settings(veth, cable.mtu)
+                commands += ["--", "set", "Interface", cable.port, *settings]
         self.switch.vsctl(*commands)
         if self.options.vhost_user:
             self._start_guest(cables)
@@ -108,6 +112,18 @@ class VSwitch:
             error = self.switch.vsctl("get", "Interface", cable.port, "error").strip()
             if error != "[]":
                 raise LabError(f"the lab's switch refused port {cable.port}: {error}")
+
+    def join_underlay(self, cable: Cable, hub: str, address: str) -> None:
+        """Give it an address for tunnels, on a cable to the Linux bridge `hub`."""
+        self.switch.vsctl(
+            *("add-br", UNDERLAY_BRIDGE, "--", "set", "Bridge", UNDERLAY_BRIDGE),
+            "datapath_type=netdev",
+        )
+        self.connect([cable], UNDERLAY_BRIDGE)
+        cable.namespace.ip([f"link set {cable.device} master {hub}"])
+        self.namespace.ip(
+            [f"address add {address} dev {UNDERLAY_BRIDGE}", f"link set {UNDERLAY_BRIDGE} up"]
+        )
 
     def unplug(self, port: str) -> None:
         self.switch.vsctl("--if-exists", "del-port", port)
@@ -131,7 +147,7 @@ class VSwitch:
         self._start_switch()
 
     def _make_veth(self, veth: str, cable: Cable, offloads: bool) -> None:
-        mtu = str(self.options.mtu)
+        mtu = str(cable.mtu or self.options.mtu)
         address = ("address", cable.mac) if cable.mac else ()
         peer = ("name", cable.device, *address, "mtu", mtu, "netns", str(cable.namespace.thread_id))
         self.namespace.run("ip", "link", "add", veth, "mtu", mtu, "type", "veth", "peer", *peer)
@@ -141,15 +157,16 @@ class VSwitch:
                 namespace.run("ethtool", "-K", device, *OFFLOADS_OFF)
             namespace.run("ip", "link", "set", "dev", device, "up")
 
-    def _port_settings(self, veth: str) -> list[str]:
-        kind, option = "dpdk", f"dpdk-devargs={self._driver(veth)}"
+    def _port_settings(self, veth: str, mtu: int | None = None) -> list[str]:
+        mtu = mtu or self.options.mtu
+        kind, option = "dpdk", f"dpdk-devargs={self._driver(veth, mtu)}"
         if self.options.vhost_user:
             path = guest.socket_of(self.folder, veth)
             kind, option = "dpdkvhostuserclient", f"vhost-server-path={path}"
-        return [f"type={kind}", f"options:{option}", f"mtu_request={self.options.mtu}"]
+        return [f"type={kind}", f"options:{option}", f"mtu_request={mtu}"]
 
-    def _driver(self, veth: str) -> str:
-        if self.options.mtu > ETHERNET_MTU:
+    def _driver(self, veth: str, mtu: int | None = None) -> str:
+        if (mtu or self.options.mtu) > ETHERNET_MTU:
             # DPDK's af_packet driver refuses jumbo frames; its pcap driver takes them.
             return f"net_pcap_{veth},rx_iface_in={veth},tx_iface={veth}"
         return f"net_af_packet_{veth},iface={veth},framecnt={_RING_FRAMES}"

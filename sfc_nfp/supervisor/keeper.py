@@ -276,10 +276,11 @@ class Keeper:
     def _prepare(self, chain: Chain, readers: Mapping[str, Reader]) -> Edition:
         """A function whose command fails has its files' rules, and no lease."""
         refuse_shared_files(chain)
-        folder, now = Path(chain.origin.file).absolute().parent, {}
+        now = {}
         live, readings = chain, dict[str, Reading]()
         for function in chain.policy.functions:
             if refresh := chain.deployments[name := function.name].refresh:
+                folder = Path(function.origin.file).absolute().parent
                 old, wanted = readers.get(name), (refresh, function.kind, folder)
                 same = old and (old.refresh, old.kind, old.folder) == wanted
                 reader = now[name] = old if old and same else Reader(*wanted)

@@ -33,6 +33,7 @@ from sfc_nfp.switch import (
     logger,
     natives,
     resources,
+    tunnels,
 )
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch, SwitchError
@@ -109,7 +110,7 @@ def apply_all(
     """
     _refuse_repeats(chains)
     request = _Request(switch, host or Host(), dry_run, force, explain, fresh or {})
-    with only_writer(switch):
+    with only_writer(switch), tunnels.provided(switch, () if dry_run else chains):
         changes = dict(enumerate(_step(request, chains)))
         if dry_run:
             return list(changes.values())
@@ -139,6 +140,7 @@ def delete(switch: Switch, name: str) -> None:
         shadow.stop(switch, old)
         resources.remove(switch, found, old)
         instances.forget(switch, name)
+        tunnels.remove_unused(switch, [name])
         handover.forget(name)
 
 
@@ -151,6 +153,8 @@ def find(found: Bridge, switch: Switch, name: str) -> Record:
 def _refuse_repeats(chains: Iterable[Chain]) -> None:
     first: dict[str, Chain] = {}
     for chain in chains:
+        if chain.placement:
+            raise InputError("this is the whole placement; apply this host's file", chain.origin)
         allocate.wiring(chain)
         name = chain.policy.name
         if name in first:
@@ -162,7 +166,7 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
     if not chains:
         return []
     switch = request.switch
-    found = bridge.read(switch)
+    found = tunnels.imagined(bridge.read(switch), chains if request.dry_run else ())
     updates = list(_updates(request, found, chains))
     differences = flows.differences(switch, {u.new.id: u.program.flows for u in updates})
     updates = [each.given(differences[each.new.id]) for each in updates]

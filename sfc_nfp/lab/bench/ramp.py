@@ -37,9 +37,9 @@ _RULES = """*filter
 -A FORWARD -p tcp --syn -m conntrack --ctstate NEW -j ACCEPT
 COMMIT
 """
-_CALLS_AN_INSTANCE = 300
-_HELD_A_STEP = 20
-_SETTLING, _PLATEAU = 2, 15
+_CALLS_AN_INSTANCE = 200
+_HELD_A_STEP = 10
+_SETTLING, _PLATEAU = 2, 25
 
 
 @dataclass

@@ -95,11 +95,15 @@ def verify(
     lab: Lab,
     chain: Chain | None = None,
     *,
+    reference: Lab | None = None,
     packets: Sequence[Packet] | None = None,
     seed: int = 1,
     progress: Callable[[str], None] = lambda _: None,
 ) -> Report:
-    """`chain` is a variant of the lab's. `packets` take the place of the generated traffic."""
+    """`chain` is a variant of the lab's. `packets` take the place of the generated traffic.
+
+    `reference` is another lab of the same chain, in which the serial chain runs.
+    """
     chain = chain or lab.chain
     policy = chain.policy
     serial_chain = _unsteered(
@@ -111,7 +115,9 @@ def verify(
 
     def through(variant: Chain, name: str, played: Sequence[Conversation]) -> Outcome:
         progress(f"playing {len(played)} conversations through {name}")
-        return _outcome(lab, variant, played)
+        return _outcome(
+            reference if reference and variant is serial_chain else lab, variant, played
+        )
 
     serial = through(serial_chain, "the serial chain", conversations)
     planned = through(chain, "the plan", conversations)
@@ -180,8 +186,8 @@ def _outcome(lab: Lab, chain: Chain, conversations: Sequence[Conversation]) -> O
     plan = lab.apply(chain).plan
     lab.reset()
     run = play(lab, conversations)
-    (state,) = status(lab.switch, chain.policy.name)
-    counters = {each["name"]: dict(each["packets"]) for each in state["functions"]}
+    states = (state for each in lab.vswitches for state in status(each.switch, chain.policy.name))
+    counters = {f["name"]: dict(f["packets"]) for state in states for f in state["functions"]}
     for each in counters.values():
         # The switch judged those that it dropped too.
         each[COUNTERS[Move.OFFLOAD]] += each["denied"]

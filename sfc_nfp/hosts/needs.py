@@ -1,0 +1,90 @@
+"""What each function of a policy takes of a host at a load: instances, cores and flows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from nfp_analyzer import planner
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.function import Function
+from nfp_analyzer.notation import spell_matches
+from nfp_analyzer.pipelet import steered
+from nfp_analyzer.plan import Host
+from nfp_analyzer.space import Space
+from nfp_queueing.models import ModelError
+from nfp_queueing.sizing import size
+from sfc_nfp.chain import Chain, Deployment
+from sfc_nfp.chainfile.wiring import MAX_INSTANCES
+from sfc_nfp.hosts import copies
+from sfc_nfp.openflow import apps
+from sfc_nfp.openflow.emit import emit
+from sfc_nfp.openflow.program import Allocation, Bindings, Member, Pair, Port
+from sfc_nfp.plugin.apps import FIRST_GATE
+from sfc_nfp.sizing import demand
+from sfc_nfp.sizing.demand import Station
+from sfc_nfp.sizing.needs import dispatch_of, instances_for, load_of
+
+
+@dataclass(frozen=True, slots=True)
+class Sized:
+    chain: Chain
+    """With the instances that it needs."""
+    notes: tuple[str, ...]
+
+
+def sized(chain: Chain, rates: Mapping[str, float], wait: float | None) -> Sized:
+    """`rates` are by function. None loses an instance that its file lists."""
+    stations = {each.name: each for each in demand.of(chain).stations}
+    deployments, notes = dict(chain.deployments), []
+    for function in chain.policy.functions:
+        name, listed = function.name, chain.deployments[function.name]
+        if name not in stations:
+            notes += [f"{name} has no `service_rate`, so it is not sized"] * (not function.native)
+            continue
+        why = steered(function, chain.policy.shape)
+        try:
+            its = deployments[name] = _sized(listed, stations[name], rates[name], wait, bool(why))
+        except ModelError as error:
+            raise InputError(f"{name}: {error}", function.origin) from error
+        if its.workers > listed.workers:
+            notes.append(
+                f"{name} runs as one instance, since {why}: give it {its.workers} `workers`"
+            )
+    return Sized(chain.having(deployments), tuple(notes))
+
+
+def _sized(
+    listed: Deployment, station: Station, rate: float, wait: float | None, alone: bool
+) -> Deployment:
+    if alone:
+        workers = size(load_of(station, rate), dispatch_of(station), wait=wait).state.servers
+        return replace(listed, workers=max(workers, listed.workers))
+    count = instances_for(station, rate, wait)
+    standbys = sum(each.standby for each in listed.instances)
+    if count is None or count + standbys > MAX_INSTANCES:
+        raise ModelError(
+            f"{rate:,.0f} packets a second take {count or 'too many'} instances, and a function "
+            f"has at most {MAX_INSTANCES}, standbys included; give it more `workers`"
+        )
+    return copies.numbered(listed, count + standbys)
+
+
+def flows(chain: Chain, host: Host) -> dict[str, int]:
+    """By function: those of a chain of it alone, and two for each match of its edges' filters."""
+    space, graph = Space(), chain.policy.shape
+    return {
+        each.name: _alone(chain, each, host, space)
+        + sum(2 * len(spell_matches(edge.filter or ())) for edge in graph.leaving[each.name])
+        for each in chain.policy.functions
+    }
+
+
+def _alone(chain: Chain, function: Function, host: Host, space: Space) -> int:
+    policy = replace(chain.policy, functions=(replace(function, outputs=()),), graph=None)
+    plan = planner.plan(policy, host, explain=False, space=space)
+    ends, *pairs = (Pair(Port(2 * n + 2), Port(2 * n + 3)) for n in range(function.instances + 1))
+    members = tuple(Member(number, pair) for number, pair in enumerate(pairs, 1))
+    redirect = function.native.redirect if function.native else None
+    others = {redirect: ends.ingress} if redirect else {}
+    bindings = Bindings(ends, {function.name: members}, ring=Port(1), redirects=others)
+    gates = dict.fromkeys(apps.wanted(plan, bindings), FIRST_GATE)
+    return len(emit(plan, bindings, Allocation(1, {function.name: 0}, gates)).flows)

@@ -1,0 +1,150 @@
+"""One policy on several switches, with VXLAN between them."""
+
+import json
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+from instance_scene import Scene, converse, silent, until
+
+from sfc_nfp import chainfile
+from sfc_nfp.cli.main import main
+from sfc_nfp.lab.hosts import Cluster
+from sfc_nfp.lab.lab import Lab
+from sfc_nfp.lab.supervised import command, supervise
+from sfc_nfp.lab.verify.report import verify
+from sfc_nfp.switch import instances
+
+FILES = {
+    "chain.yaml": """
+name: wide
+ports: {ingress: client, egress: server}
+functions:
+  - name: nat
+    kind: iptables
+    rules: nat.rules
+    interfaces:
+      ingress: {name: lan, address: 10.1.0.1/24}
+      egress: {name: wan, address: 192.0.2.1/24}
+    ports: {ingress: nat-in, egress: nat-out}
+  - name: fw
+    kind: iptables
+    mode: bridged
+    rules: fw.rules
+    instances:
+      - ports: {ingress: fw-in, egress: fw-out}
+      - ports: {ingress: fw-in2, egress: fw-out2}
+""",
+    "nat.rules": "*nat\n-A POSTROUTING -o wan -j SNAT --to-source 192.0.2.1\nCOMMIT\n",
+    "fw.rules": """*filter
+:FORWARD DROP [0:0]
+-A FORWARD -m conntrack --ctstate ESTABLISHED,RELATED -j ACCEPT
+-A FORWARD -s 192.0.2.1 -m conntrack --ctstate NEW -j ACCEPT
+COMMIT
+""",
+    "placement.yaml": """
+policy: chain.yaml
+hosts: {a: 198.18.0.1, b: 198.18.0.2, c: 198.18.0.3}
+ends: {ingress: a, egress: b}
+functions: {nat: {nat-in: a}, fw: {fw-in: b, fw-in2: c}}
+""",
+    **{f"{host}.yaml": f"placement: placement.yaml\nhost: {host}\n" for host in "abc"},
+}
+
+
+def test_figure_2_on_two_switches_agrees_with_the_plain_graph_on_one(examples, tmp_path):
+    policy, hosts = (str(examples / "pipelet" / name) for name in ("chain.yaml", "hosts.yaml"))
+    assert main(["place", policy, hosts, "--write", str(tmp_path)]) == 0
+    chain = chainfile.load(tmp_path / "placement.yaml")
+    with Cluster(chain) as lab, Lab(chain) as reference:
+        report = verify(lab, reference=reference)
+        assert [len(each.policy.functions) for each in lab.parts().values()] == [2, 2]
+    assert report.differences == 0 and report.serial.run.alerts
+    assert report.planned.run.delivered > 1000
+    assert all(sum(each.values()) for each in report.planned.counters.values())
+
+
+class Site(Scene):
+    """Its hosts are programmed by the commands, each from its own file."""
+
+    def __init__(self, lab, stack, folder):
+        super().__init__(lab, stack)
+        self.folder = folder
+
+    def run(self, host, *words):
+        line = command(self.lab, *words, vswitch=self.lab.hosts[host])
+        done = subprocess.run(line, capture_output=True, text=True, cwd=self.folder)
+        assert done.returncode == 0, done.stderr
+        self.lab.hosts[host].switch.settle()
+        return done.stdout
+
+    def tunnels(self, host):
+        switch = self.lab.hosts[host].switch
+        return {port for port in switch.vsctl("list-ports", switch.bridge).split() if "@" in port}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hosts")
+    for name, text in FILES.items():
+        (folder / name).write_text(text)
+    chain = chainfile.load(folder / "placement.yaml")
+    with (
+        Cluster(chain, client=["10.1.0.10"], server=["198.51.100.10"]) as lab,
+        ExitStack() as stack,
+    ):
+        yield Site(lab, stack, folder)
+
+
+def test_a_dry_run_makes_no_tunnel(site):
+    assert "dry run" in site.run("a", "apply", "a.yaml", "--dry-run")
+    assert not site.tunnels("a")
+
+
+def test_connections_cross_three_hosts_and_stay_on_their_instance(site):
+    for host in "abc":
+        site.run(host, "apply", f"{host}.yaml")
+    site.lab.forget_neighbours()
+    talks = site.mixed(16)
+    converse(talks)
+    converse(talks[:16], size=4000)
+    near, far = site.holders("fw", talks)
+    assert near and far and len(near) + len(far) == len(talks)
+    assert "unchanged" in site.run("b", "apply", "b.yaml")
+    [state] = json.loads(site.run("c", "status", "--format", "json"))["chains"]
+    assert state["state"] == "active"
+
+
+def test_an_instance_on_a_host_that_dies_is_failed_over_and_comes_back(site):
+    home, away = site.lab.hosts["b"], site.lab.hosts["c"]
+
+    def down():
+        return instances.states(home.switch, "wide")["fw-in2@c"].down
+
+    with ExitStack() as stack:
+        for host, each in (("b", home), ("c", away)):
+            stack.callback(supervise(site.lab, [site.folder / f"{host}.yaml"], each).stop)
+        until(lambda: "sfc-nfp-answered" in home.switch.vsctl("list", "Interface", "fw-in2@c"))
+        away.daemon.stop()
+        until(down)
+        converse(site.mixed(8))
+        away.restart()
+        until(lambda: not down())
+
+
+def test_hosts_that_disagree_about_the_graph_pass_nothing(site):
+    talk, before = site.udp(), site.tunnels("a")
+    policy = site.folder / "chain.yaml"
+    policy.write_text(f"classifier: ip\n{policy.read_text()}")
+    site.run("a", "apply", "a.yaml")
+    assert len(site.tunnels("a")) == len(before) and site.tunnels("a").isdisjoint(before)
+    talk.client.send(b"between generations")
+    site.run("b", "apply", "b.yaml")
+    assert silent(talk.server)
+    converse([talk])
+
+
+def test_delete_takes_the_tunnels_away(site):
+    assert site.tunnels("b")
+    site.run("b", "delete", "wide")
+    assert not site.tunnels("b")

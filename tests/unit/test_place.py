@@ -1,0 +1,166 @@
+"""`place`, and the files that it writes for the hosts."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from nfp_analyzer.errors import InputError
+from sfc_nfp import chainfile
+from sfc_nfp.cli.main import main
+from sfc_nfp.hosts import rates
+
+PIPELET = Path(__file__).parents[2] / "examples/pipelet"
+CHAIN = """name: line
+ports: {ingress: up, egress: down}
+arrival_rate: 1000
+functions:
+  - {name: one, service_rate: 2500, ports: {ingress: one-in, egress: one-out}}
+  - {name: two, service_rate: 1100, ports: {ingress: two-in, egress: two-out}}
+"""
+JOINED = """name: joined
+arrival_rate: 10
+functions:
+  - {name: first}
+  - {name: left, reads: [nw_src], writes: [], stateful: false, answers: false, latency: 0.001}
+  - {name: right, reads: [nw_dst], writes: [], stateful: false, answers: false, latency: 0.001}
+"""
+
+
+def hosts(*more: str) -> str:
+    ends = (", ends: [ingress]", ", ends: [egress]", *[""] * len(more))
+    rows = (
+        f"  - {{name: {'abc'[n]}, address: 192.0.2.{n + 1}, {each}{ends[n]}}}\n"
+        for n, each in enumerate(more)
+    )
+    return "hosts:\n" + "".join(rows)
+
+
+@pytest.fixture
+def place(tmp_path, capsys, monkeypatch):
+    """Gives the JSON report, or else the error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(chain, machines, *options):
+        Path("chain.yaml").write_text(chain)
+        Path("hosts.yaml").write_text(machines)
+        status = main(["place", "chain.yaml", "hosts.yaml", "--format", "json", *options])
+        out, err = capsys.readouterr()
+        assert status in (0, 2) and not (status and out)
+        return err if status else json.loads(out)
+
+    return run
+
+
+def where(report):
+    return {each["name"]: each["host"] for each in report["instances"]}
+
+
+def test_instances_follow_the_queue_model_and_stay_with_their_function(place):
+    report = place(CHAIN, hosts("cores: 2", "cores: 2"))
+    assert where(report) == {"one-in": "a", "two-in": "b", "two-in-2": "b"}
+    assert (report["crossing_rate"], report["optimal"]) == (1000, True)
+    assert len(place(CHAIN, hosts("cores: 9", "cores: 9"), "--wait", "1")["instances"]) == 2
+
+
+def test_more_load_moves_no_instance(place):
+    machines = hosts("cores: 2", "cores: 2", "cores: 9")
+    before = where(place(CHAIN, machines, "--write", "out"))
+    more = ("--write", "out", "--arrival-rate", "2000")
+    after = where(place(CHAIN, machines, *more))
+    assert len(after) == 6 and after.items() > before.items()
+
+    home, away = (chainfile.load(Path(f"out/host-{each}.yaml")) for each in "bc")
+    ports = [each.ports.ingress for each in home.deployments["two"].instances]
+    assert ports == ["two-in", "two-in-2", "two-in-3@c", "two-in-4@c"]
+    legs = {each.key for each in home.tunnels.values() if each.peer == "192.0.2.3"}
+    assert len(legs) == 4 and legs == {each.key for each in away.tunnels.values()}
+    assert not where(place(CHAIN, machines, *more, "--afresh")).items() > before.items()
+
+
+def test_a_join_stays_together_unless_it_cannot(place):
+    found = where(place(JOINED, hosts("cores: 2", "cores: 2")))
+    assert found["left-1"] == found["right-1"] != found["first-1"]
+    [*_, warning] = place(JOINED, hosts("cores: 1", "cores: 1", "cores: 1"))["warnings"]
+    assert warning.startswith("left, right cannot share a host")
+
+
+def test_a_switch_takes_fifteen_functions(place):
+    chain = "name: long\narrival_rate: 1\nmoves: []\nfunctions:\n"
+    chain += "".join(f"  - {{name: f{n}}}\n" for n in range(16))
+    machines = hosts("cores: 99").replace("[ingress]", "[ingress, egress]")
+    assert "room for 15 functions" in place(chain, machines)
+
+
+@pytest.mark.parametrize(
+    ("machines", "message"),
+    [
+        (hosts("cores: 1", "cores: 1"), "hosts.yaml: the policy does not fit: all hosts together"),
+        (
+            hosts("cores: 3, bandwidth: 0.01", "cores: 3"),
+            "hosts.yaml:2: the policy does not fit: host a has room for 0.01 Gb/s",
+        ),
+        (
+            hosts("cores: 3, flows: 50", "cores: 3, flows: 9"),
+            "host a has room for 50 flows, and two",
+        ),
+        (hosts("cores: 3", "cores: -1"), "hosts.yaml:3: cores: expected a whole number"),
+        (hosts("cores: 3", "cores: 3").replace(".2.2", ".2.1"), "hosts.yaml:3: the address"),
+        (hosts("cores: 3").replace("ingress", "top"), "hosts.yaml:2: the policy has no end top"),
+        (hosts("cores: 3").replace("192.0.2.1", "0.0.0.0"), "hosts.yaml:2: address: expected"),
+        ("", "the hosts file is empty"),
+    ],
+)
+def test_what_cannot_be_placed_is_refused_and_nothing_is_written(place, machines, message):
+    assert message in place(CHAIN, machines, "--write", "out")
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("arrival_rate: 1000", "", "the load is not known"),
+        ("1100", "10", "chain.yaml:6: two: 1,000 packets a second take 200 instances"),
+        ("name: two", "name: two, host: z", "chain.yaml:6: two is on host z, which is not in"),
+    ],
+)
+def test_a_policy_that_cannot_be_sized_or_tied(place, old, new, message):
+    assert message in place(CHAIN.replace(old, new), hosts("cores: 9", "cores: 9"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("name: two", "name: three", "the function three has no host"),
+        ("two-in", "other", "the instance other has no host"),
+        ("name: two", "name: two, host: a", "the policy has two on host a, not b"),
+    ],
+)
+def test_a_placement_of_another_policy_is_refused(place, old, new, message):
+    place(CHAIN, hosts("cores: 2", "cores: 2"), "--write", "out")
+    Path("chain.yaml").write_text(CHAIN.replace(old, new))
+    with pytest.raises(InputError, match=rf"placement.yaml:\d+: .*{message}"):
+        chainfile.load(Path("out/host-a.yaml"))
+
+
+def test_edges_without_a_rate_take_what_is_left():
+    rated = rates.of_edges(chainfile.load(PIPELET / "chain.yaml"), 200)
+    found = {str(edge): rate for edge, rate in rated}
+    assert (found["cache -> monitor"], found["monitor -> egress"]) == (120, 200)
+
+
+def test_hosts_work_out_the_same_keys_and_the_picture_has_a_box_for_each(tmp_path, capsys):
+    files = (str(PIPELET / each) for each in ("chain.yaml", "hosts.yaml"))
+    assert main(["place", *files, "--write", str(tmp_path), "--format", "dot"]) == 0
+    assert capsys.readouterr().out.count("subgraph cluster") == 2
+    program = (
+        "import sys, pathlib, sfc_nfp.chainfile as c;"
+        "print(sorted(t.key for t in c.load(pathlib.Path(sys.argv[1])).tunnels.values()))"
+    )
+    words = [sys.executable, "-c", program, tmp_path / "host-b.yaml"]
+    theirs = subprocess.check_output(words, env={**os.environ, "PYTHONHASHSEED": "7"})
+    ours = chainfile.load(tmp_path / "host-a.yaml").tunnels
+    assert len(ours) == 4 and json.loads(theirs) == sorted(each.key for each in ours.values())
