@@ -28,6 +28,7 @@ struct half {
     uint64_t start, next;
     uint64_t taken; /* the receiver has all before this */
     uint64_t kept;  /* from `taken` to here, bytes had to be forgotten */
+    uint64_t high;  /* no byte from here on was ever kept, which spares most lookups */
     uint64_t fin;
     uint32_t epoch;
     uint32_t ack; /* the receiver's latest */
@@ -174,12 +175,14 @@ static void evict_page(struct streams *streams, struct page *page)
     pages_remove(&streams->pages, page);
 }
 
-static enum stream_fault keep(struct streams *streams, const struct stream_view *view,
-                              uint64_t from)
+static enum stream_fault keep(struct streams *streams, struct half *half,
+                              const struct stream_view *view, uint64_t from)
 {
     for (uint64_t at = from, end = 0; at < view->segment.to; at = end) {
         end = RTE_MIN((at | (PAGE_BYTES - 1)) + 1, view->segment.to);
-        struct page *page = pages_find(&streams->pages, view->id, at);
+        bool fresh = at - at % PAGE_BYTES >= half->high;
+        struct page *page = fresh ? NULL : pages_find(&streams->pages, view->id, at);
+        half->high = RTE_MAX(half->high, end);
         if (!page && pages_victim(&streams->pages))
             evict_page(streams, pages_victim(&streams->pages));
         if (!page && !(page = pages_add(&streams->pages, view->id, at)))
@@ -242,12 +245,13 @@ static enum stream_fault take_payload(struct streams *streams, struct half *half
     if (from >= segment.to)
         return STREAM_SOUND;
     half->early |= from < half->start;
-    enum stream_fault fault = from < half->kept ? STREAM_TABLE_FULL : keep(streams, view, from);
+    enum stream_fault fault =
+        from < half->kept ? STREAM_TABLE_FULL : keep(streams, half, view, from);
     if (fault)
         return fault;
     bool in_order = half->start <= from && from <= half->next;
     if (from <= half->next && half->next < segment.to)
-        half->next = run_end(streams, half->id, segment.to, UINT64_MAX);
+        half->next = run_end(streams, half->id, segment.to, half->high);
     bool unsure = half->confirmed ? !in_order && position(half, half->ack) > half->next
                                   : !in_order || half->early;
     if (unsure)
