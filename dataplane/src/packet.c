@@ -57,9 +57,20 @@ bool packet_parse_quote(struct packet *packet, const struct packet *error)
            packet_parse_ipv4(packet, quote, length, true);
 }
 
+/* DPDK adds two bytes at a time, so it gets only the rest. */
 static uint16_t sum_of(const uint8_t *bytes, uint32_t length)
 {
-    return rte_be_to_cpu_16(rte_raw_cksum(bytes, length));
+    __extension__ unsigned __int128 even = 0, odd = 0;
+    uint64_t words[2];
+    for (; length >= sizeof words; length -= sizeof words, bytes += sizeof words) {
+        memcpy(&words[0], bytes, sizeof words[0]);
+        memcpy(&words[1], bytes + sizeof words[0], sizeof words[1]);
+        even += words[0];
+        odd += words[1];
+    }
+    even += odd;
+    uint32_t wide = rte_raw_cksum(&even, sizeof even);
+    return rte_be_to_cpu_16(sum_fold(wide + rte_raw_cksum(bytes, length)));
 }
 
 static uint16_t l4_sum(const struct packet *packet)
