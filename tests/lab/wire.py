@@ -1,4 +1,4 @@
-"""Crafted IPv4 packets between the ends of a lab, one step at a time."""
+"""Crafted IP packets between the ends of a lab, one step at a time."""
 
 import re
 import select
@@ -30,20 +30,21 @@ def rounds(vswitch):
 
 
 class Wire:
-    def __init__(self, lab, stack, patience=0.15):
+    def __init__(self, lab, stack, patience=0.15, ipv6=False):
         """`patience`: the seconds for which a function may hold a packet."""
         self.lab, self.ends, self.patience = lab, (lab.client, lab.server), patience
+        self.type, tables = (0x86DD, "ip6tables") if ipv6 else (0x800, "iptables")
         for end in self.ends:
             # Only the test speaks for the ends.
-            end.namespace.run("iptables", "-t", "raw", "-A", "PREROUTING", "-j", "DROP")
-        kind = socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(0x800)
+            end.namespace.run(tables, "-t", "raw", "-A", "PREROUTING", "-j", "DROP")
+        kind = socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(self.type)
         self.sockets = [stack.enter_context(end.namespace.socket(*kind)) for end in self.ends]
 
     def send(self, side, *datagrams):
         """What then arrives at the client, and at the server."""
         gateway = bytes.fromhex(self.ends[side].gateway.mac.replace(":", ""))
         for each in datagrams:
-            self.sockets[side].sendto(each, (END_DEVICE, 0x800, 0, 0, gateway))
+            self.sockets[side].sendto(each, (END_DEVICE, self.type, 0, 0, gateway))
         arrived = [], []
         while ready := self._next_arrivals():
             for each in ready:

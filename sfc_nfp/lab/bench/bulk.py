@@ -15,10 +15,11 @@ _BLOCK_BYTES = 1 << 16
 _READ_BYTES = 1 << 20
 
 
-def measure(rig: Rig, streams: int, seed: int) -> Sample:
-    """Send every TCP signature once, dealt over `streams` connections."""
+def measure(rig: Rig, streams: int, seed: int, *, doubled: bool = True) -> Sample:
+    """Send every TCP signature, dealt over `streams` connections."""
     filler = random.Random(seed).randbytes(_BLOCK_BYTES // 2)
-    blocks = [filler + signatures.payload(sid) + filler for sid in signatures.TCP_SIDS]
+    tokens = (signatures.token(sid).encode() for sid in signatures.TCP_SIDS)
+    blocks = [filler + token * (1 + doubled) + filler for token in tokens]
     with ExitStack() as stack:
         selector = stack.enter_context(selectors.DefaultSelector())
         unsent: dict[socket.socket, memoryview] = {}

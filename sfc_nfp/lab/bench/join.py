@@ -47,7 +47,7 @@ def _saturate(result: Result, progress: Progress) -> None:
             test: partial(bulk.measure, bench, streams, result.seed)
             for test, streams in _STREAMS.items()
         }
-        _interleave(result, bench, variants, lambda _: tests, progress)
+        interleave(result, bench, variants, lambda _: tests, progress)
     runs = [(test, way) for test in tests for way in (DEFAULT, AUTHORITATIVE)]
     result.figures["saturated_coverage"] = min(min(result.series[run].shares()) for run in runs)
     for figure, way in (("saturated_gain", AUTHORITATIVE), ("saturated_default_gain", DEFAULT)):
@@ -65,7 +65,7 @@ def _wait(result: Result, progress: Progress) -> None:
         def tests(chain: Chain) -> _Tests:
             return {_WAITING: tools.Sockperf(bench, chain, None).measure}
 
-        plans = _interleave(result, bench, variants, tests, progress)
+        plans = interleave(result, bench, variants, tests, progress)
     bare, serial, joined = (result.series[_WAITING, way].median("p50_us") for way in variants)
     result.figures["four_branch_gain"] = (serial - bare) / (joined - bare)
     result.notes.append(
@@ -78,14 +78,14 @@ def _filter(result: Result, progress: Progress) -> None:
     with rig(partial(workloads.firewall_ips, seed=result.seed), progress) as bench:
         variants = {SERIAL: bench.lab.serial(), DEFAULT: bench.lab.chain}
         tests = partial(paced, bench, label=_FILTERING)
-        plans = _interleave(result, bench, variants, tests, progress)
+        plans = interleave(result, bench, variants, tests, progress)
     names = {test for test, _ in result.series if test.startswith(_FILTERING)}
     gains = (result.ratio(test, "p50_us", SERIAL, DEFAULT) for test in names)
     result.figures["real_chain_gain"] = min(gains)
     result.notes.append(f"The firewall and the IPS are the real ones. {_verdict(plans[DEFAULT])}")
 
 
-def _interleave(
+def interleave(
     result: Result,
     bench: Rig,
     variants: Mapping[str, Chain],

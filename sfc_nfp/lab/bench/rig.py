@@ -48,7 +48,7 @@ class Rig:
 
     def use(self, chain: Chain) -> Plan:
         """Program the switch with a variant of the lab's chain."""
-        functions = chain.policy.functions
+        functions = (each for each in chain.policy.functions if not each.native)
         self.target = self.target_of(chain)
         self.has_ids = any(self.lab.functions[each.name].ids for each in functions)
         return self.lab.apply(chain, host=HOST).plan

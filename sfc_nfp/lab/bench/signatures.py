@@ -40,7 +40,7 @@ class Coverage:
 
 
 def payload(sid: int) -> bytes:
-    return 2 * _token(sid).encode()
+    return 2 * token(sid).encode()
 
 
 def found_in(data: bytes | bytearray) -> set[int]:
@@ -83,12 +83,12 @@ def count_matches(lab: Lab, delivered: Iterable[int], ports: Iterable[int]) -> C
     return Coverage(len(planted), matched)
 
 
-def _token(sid: int) -> str:
+def token(sid: int) -> str:
     # An IDS may index a rule by any few bytes of its content, so these must differ too.
     return f"<nfp-{sid}-{blake2b(str(sid).encode(), digest_size=4).hexdigest()}>"
 
 
 def _rule(sid: int) -> str:
     protocol, flow = ("tcp", "flow:to_server,established; ") if sid in TCP_SIDS else ("udp", "")
-    options = f'msg:"planted"; {flow}content:"{_token(sid)}"; sid:{sid}; rev:1;'
+    options = f'msg:"planted"; {flow}content:"{token(sid)}"; sid:{sid}; rev:1;'
     return f"alert {protocol} any any -> any any ({options})\n"

@@ -42,11 +42,11 @@ def nat_firewall_ids(folder: Path, seed: int) -> Chain:
             "egress": {"name": "wan", "address": "192.0.2.1/24"},
         },
     }
-    return _chain(folder, nat, _firewall(folder, seed), _snort(folder, seed, "ids"))
+    return chain_of(folder, nat, _firewall(folder, seed), _snort(folder, seed, "ids"))
 
 
 def firewall_ips(folder: Path, seed: int) -> Chain:
-    return _chain(folder, _firewall(folder, seed), _snort(folder, seed, "ips"))
+    return chain_of(folder, _firewall(folder, seed), _snort(folder, seed, "ips"))
 
 
 def two_owners(folder: Path, seed: int, *, ips: bool) -> Chain:
@@ -71,7 +71,7 @@ def waiting_functions(folder: Path) -> Chain:
         "latency": HOLD,
         "lab": {"command": [sys.executable, "-m", "sfc_nfp.lab.bench.hold", str(HOLD)]},
     }
-    return _chain(folder, *({"name": f"wait{n + 1}", **function} for n in range(BRANCHES)))
+    return chain_of(folder, *({"name": f"wait{n + 1}", **function} for n in range(BRANCHES)))
 
 
 def firewall_rules(seed: int, *, stateful: bool = True) -> Iterator[str]:
@@ -128,7 +128,7 @@ def _snort(folder: Path, seed: int, role: str) -> dict[str, object]:
     return {"name": role, "kind": "snort", "rules": f"{role}.rules"}
 
 
-def _chain(folder: Path, *functions: object) -> Chain:
+def chain_of(folder: Path, *functions: object) -> Chain:
     path = folder / "chain.yaml"
     path.write_text(yaml.safe_dump({"name": "bench", "functions": list(functions)}))
     return chainfile.load(path)
