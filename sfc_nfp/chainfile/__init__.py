@@ -1,6 +1,7 @@
 """Reads a chain file into a `Chain`. Whatever is not understood is an error with its line."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from sfc_nfp.chainfile.traffic import read_matches
 from sfc_nfp.chainfile.wiring import read_ports
 
 MAX_FUNCTIONS = 16
+_BATCH = 25
 MAX_GRAPH_FUNCTIONS = 1024
 _TENANT_LENGTH = 64
 
@@ -34,6 +36,16 @@ def load(
     """From the disk, or from `files` alone. Either way, `replaced` has the last word."""
     with source.reading(files, replaced) as reading:
         return replace(_read(path), files=reading.files())
+
+
+def load_all(paths: Sequence[Path]) -> list[Chain]:
+    """Many are read on every core. It forks, so call it before any thread starts."""
+    if len(paths) < 2 * _BATCH:
+        return [load(path) for path in paths]
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(min(len(os.sched_getaffinity(0)), len(paths) // _BATCH)) as pool:
+        return list(pool.map(load, paths, chunksize=_BATCH))
 
 
 def _read(path: Path) -> Chain:

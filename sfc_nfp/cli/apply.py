@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    chains = [chainfile.load(path) for path in args.chains]
+    chains = chainfile.load_all(args.chains)
     options = settings.load(args)
     switch = bridge.switch(options)
     with only_writer(switch):

@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     options = settings.load(args)
     supervisor = Supervisor(bridge.switch(options), options)
     signal.signal(signal.SIGHUP, lambda *_: supervisor.reload())
-    chains = [chainfile.load(path) for path in args.chains]
+    chains = chainfile.load_all(args.chains)
     LOG.addHandler(_Terminal())
     LOG.setLevel(logging.INFO)
     with supervisor, metrics.serve(supervisor, options.metrics_port) as port:

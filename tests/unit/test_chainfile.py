@@ -269,3 +269,14 @@ def test_a_damaged_file_raises_nothing_but_input_errors(load, start, length, ins
 def test_the_manual_names_every_key():
     manual = (Path(__file__).parents[2] / "docs/chain-file.md").read_text()
     assert [key for key in (*chainfile.KEYS, *functions.KEYS) if f"`{key}`" not in manual] == []
+
+
+def test_many_files_load_as_each_does_alone(tmp_path):
+    paths = [tmp_path / f"{number}.yaml" for number in range(60)]
+    for number, path in enumerate(paths):
+        path.write_text(f"name: c{number}\nfunctions: [{{name: a}}, {{name: b, kind: ids}}]")
+    assert chainfile.load_all(paths) == [chainfile.load(path) for path in paths]
+    for path in paths[40::10]:
+        path.write_text("name: c\nfunction: []")
+    with pytest.raises(InputError, match=r"40\.yaml:2: unknown key"):
+        chainfile.load_all(paths)
