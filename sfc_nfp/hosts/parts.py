@@ -31,7 +31,7 @@ _PATCHED = Entry((), (), routed=False)
 
 class _Leg(NamedTuple):
     function: str
-    index: int
+    instance: int
     side: Direction
     port: str
     wire: Crossing
@@ -104,8 +104,9 @@ def _generation(chain: Chain) -> str:
     """Of where packets go. Rules and instances may change on one host at a time."""
     policy, graph = chain.policy, chain.policy.shape
     edges = sorted((str(edge.link), _in_order(edge.filter)) for edge in graph.edges)
-    hosts = sorted((each.name, each.host) for each in (*graph.ends, *policy.functions))
-    return digest((_in_order(policy.classifier), edges, hosts))
+    hosts = {each.name: each.host for each in graph.ends}
+    hosts |= {each.name: each.host for each in policy.functions}
+    return digest((_in_order(policy.classifier), edges, sorted(hosts.items())))
 
 
 def _in_order(matches: Sequence[Match] | None) -> list[str]:
@@ -128,9 +129,9 @@ def _legs(chain: Chain, placement: Placement) -> Iterator[_Leg]:
 def _reaching(home: Chain, leg: _Leg, tunnel: str) -> Chain:
     deployment = home.deployments[leg.function]
     instances = list(deployment.instances)
-    if ports := instances[leg.index].ports:
+    if ports := instances[leg.instance].ports:
         ports = replace(ports, egress=tunnel) if leg.side else replace(ports, ingress=tunnel)
-        instances[leg.index] = replace(instances[leg.index], ports=ports)
+        instances[leg.instance] = replace(instances[leg.instance], ports=ports)
     return replace(
         home,
         # What comes back from the instance is taken out of a tunnel too.

@@ -79,11 +79,10 @@ def place(
     homes = {each.function or each.name: at for at, each in reversed(list(enumerate(items)))}
     links = list(_links(items, homes, rated))
     pins = _pins(chain, inventory, items, homes, before, notes)
-    flows = needs.flows(chain, switch)
+    flows = {homes[name]: count for name, count in needs.flows(chain, switch).items()}
     nodes = [
-        problem.Node(each.cores, flows[each.function] if home else 0, int(home), pins.get(at))
+        problem.Node(each.cores, flows.get(at, 0), int(at in flows), pins.get(at))
         for at, each in enumerate(items)
-        for home in [each.function is not None and homes[each.function] == at]
     ]
     hosts = [
         problem.Host(each.cores, each.bandwidth / inventory.gigabits(1), each.flows, MAX_FUNCTIONS)
@@ -136,7 +135,7 @@ def _pins(
 ) -> dict[int, int]:
     """The operator's word comes before an earlier placement."""
     numbers = {each.name: at for at, each in enumerate(inventory.hosts)}
-    graph, pins = chain.policy.shape, {}
+    graph, pins = chain.policy.shape, dict[int, int]()
     said = [(each.name, each.host, chain.origin) for each in graph.ends if each.host]
     said += [(each.name, each.host, each.origin) for each in chain.policy.functions if each.host]
     for machine in inventory.hosts:

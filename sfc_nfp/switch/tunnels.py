@@ -83,7 +83,7 @@ def remove_unused(switch: Switch, chains: Container[str]) -> None:
         and (chain not in found.records or name not in found.records[chain].numbers)
     ]
     if going:
-        bridge.configure(switch, [_mutation(switch, "delete", going)])
+        bridge.configure(switch, [ports_mutation(switch.bridge, "delete", going)])
 
 
 def _present(switch: Switch) -> dict[str, tuple[str, Any]]:
@@ -112,7 +112,7 @@ def _add(switch: Switch, tunnels: Mapping[str, tuple[Chain, Tunnel]]) -> None:
             for t, row in rows.items()
         )
     added = [["named-uuid", f"Port{number}"] for number in range(len(tunnels))]
-    bridge.configure(switch, [*operations, _mutation(switch, "insert", added)])
+    bridge.configure(switch, [*operations, ports_mutation(switch.bridge, "insert", added)])
     working = bridge.read(switch).ports
     for name in (each for each in tunnels if each not in working):
         said = switch.vsctl("get", "Interface", name, "error").strip().strip('"')
@@ -130,6 +130,6 @@ def _setting(name: str, tunnel: Tunnel) -> Operation:
     return {"op": "update", "table": "Interface", "where": where, "row": _interface(tunnel)}
 
 
-def _mutation(switch: Switch, how: str, rows: list[Any]) -> Operation:
-    where, mutations = [["name", "==", switch.bridge]], [["ports", how, ["set", rows]]]
+def ports_mutation(name: str, how: str, rows: list[Any]) -> Operation:
+    where, mutations = [["name", "==", name]], [["ports", how, ["set", rows]]]
     return {"op": "mutate", "table": "Bridge", "where": where, "mutations": mutations}

@@ -70,7 +70,8 @@ def optimum(problem: Problem) -> float:
     for host, limits in enumerate(problem.hosts):
         cores, flows, slots = needs @ (at == host)
         at = at[:, (cores <= limits.cores) & (flows <= limits.flows) & (slots <= limits.slots)]
-    sources, targets = (at[[each[end] for each in problem.edges]] for end in (0, 1))
+    sources = at[[each.source for each in problem.edges]]
+    targets = at[[each.target for each in problem.edges]]
     rates, cut = np.array([each.rate for each in problem.edges]), sources != targets
     fits = np.ones(at.shape[1], bool)
     for host, limits in enumerate(problem.hosts):
