@@ -19,6 +19,7 @@ apps = files(
   'src/alert.c',
   'src/control.c',
   'src/datagram.c',
+  'src/gather.c',
   'src/hold.c',
   'src/host.c',
   'src/join.c',

@@ -36,7 +36,7 @@ static void announce(const struct turn *turn, const struct alert *alert)
 }
 
 void alert_raise(const struct step *step, const struct turn *turn, enum direction direction,
-                 const struct packet *packet, const char *reason, uint64_t value)
+                 const struct packet *packet, const char *reason, uint64_t value, uint8_t verdict)
 {
     struct tally *tally = step->tally;
     tally->count.detected++;
@@ -49,7 +49,7 @@ void alert_raise(const struct step *step, const struct turn *turn, enum directio
         .number = tally->count.alerts,
         .time = (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec,
         .value = value,
-        .verdict = step->header.policy,
+        .verdict = verdict,
         .direction = (uint8_t)direction,
         .quoted_size = (uint16_t)RTE_MIN(packet->l3_length, (uint32_t)QUOTED_SIZE),
     };

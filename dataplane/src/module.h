@@ -82,7 +82,7 @@ struct module {
     uint32_t version;     /* MODULE_VERSION */
     const char *counters; /* the names of the turn's counters, with a space between them */
 
-    /* A fragmented datagram comes as one packet, which the module must not rewrite. */
+    /* A fragmented datagram comes as one packet. In the pass of such a module, it may for any. */
     bool reassembled;
 
     /* The state, or NULL to refuse the setup. */

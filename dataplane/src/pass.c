@@ -4,18 +4,26 @@
  * Invariant: a packet goes on only if every step of its direction has let it. A redirect or a drop
  * ends its way. So does a discard, except that steps which may redirect it still see it, and so do
  * the other clusters of the function that discarded it.
+ *
+ * Where a step wants whole datagrams, a pass that guards holds fragments back. Every step then sees
+ * the datagram, which is cut again as it leaves. Any other pass must lose nothing, so its fragments
+ * go on at once, and a copy of the datagram goes to the steps that want it.
  */
 #include "pass_state.h"
 
 enum { MAX_MADE = 256 };
 
+/* The modules that an item is for, as a bit for each value of `reassembled`. */
+enum audience { FOR_NONE, FOR_FRAGMENTS, FOR_DATAGRAMS, FOR_ALL };
+
 struct item {
     struct visit visit;
-    struct rte_mbuf *buffer;
-    const struct step *judge; /* the step that gave it its fate */
-    uint8_t fate;             /* a verdict, but never VERDICT_ALERT */
+    struct rte_mbuf *buffer;      /* NULL for a datagram */
+    const struct gathered *entry; /* a datagram's */
+    const struct step *judge;     /* the step that gave it its fate */
+    uint8_t fate;                 /* a verdict, but never VERDICT_ALERT */
+    uint8_t audience;
     bool final;
-    bool is_ip;
 };
 
 /* Packets of one direction that have yet to meet the steps from `place` on, in their order. */
@@ -52,7 +60,8 @@ static void detect(struct module_turn *given, struct visit *visit, const char *r
     if (call->step->header.policy == VERDICT_PASS)
         return;
     visit->verdict = RTE_MAX(visit->verdict, call->step->header.policy);
-    alert_raise(call->step, call->turn, given->direction, &visit->packet, reason, value);
+    alert_raise(call->step, call->turn, given->direction, &visit->packet, reason, value,
+                call->step->header.policy);
 }
 
 static uint8_t *send_frame(struct module_turn *given, enum direction direction, uint32_t length)
@@ -92,7 +101,7 @@ static struct call call_to(struct pass *pass, const struct turn *turn, const str
 static bool meets(const struct item *item, const struct step *step)
 {
     if (likely(item->fate == VERDICT_PASS))
-        return item->is_ip;
+        return item->audience >> step->module->reassembled & 1;
     return item->fate == VERDICT_DISCARD && (step->header.policy == VERDICT_REDIRECT ||
                                              step->header.function == item->judge->header.function);
 }
@@ -130,6 +139,20 @@ static void meet(struct pass *pass, const struct turn *turn, struct batch *batch
         take_verdict(container_of(burst[at], struct item, visit), step);
 }
 
+static void release_fragments(struct pass *pass, const struct turn *turn, const struct item *item,
+                              uint32_t output)
+{
+    const struct visit *visit = &item->visit;
+    struct cut cut = {visit->frame,        (uint32_t)(visit->packet.l3 - visit->frame),
+                      &visit->packet,      LARGEST_FRAME,
+                      item->entry->key.id, .keeps_df = true};
+    struct rte_mbuf *fragments[MAX_PIECES];
+    unsigned count = datagram_cut(&item->entry->datagram, &pass->gatherer.shelf, &cut, fragments);
+    pass->count.no_room += !count;
+    for (unsigned at = 0; at < count; at++)
+        pass->count.no_room += !emit(turn, fragments[at], output);
+}
+
 static void finish(struct pass *pass, const struct turn *turn, enum direction direction,
                    const struct item *item)
 {
@@ -143,10 +166,15 @@ static void finish(struct pass *pass, const struct turn *turn, enum direction di
     }
     /* A dropped packet leaves only to tell the flows that its connection is blocked. */
     bool final = item->final && item->fate != VERDICT_CONSUMED;
-    if (exit == drops && !final)
+    uint32_t output = pass_output(&pass->parameters, exit, final, direction);
+    if (unlikely(!item->buffer)) {
+        if (exit != drops && pass->parameters.guards)
+            release_fragments(pass, turn, item, output);
+    } else if (exit == drops && !final) {
         buffer_free(item->buffer);
-    else if (!emit(turn, item->buffer, pass_output(&pass->parameters, exit, final, direction)))
+    } else if (!emit(turn, item->buffer, output)) {
         pass->count.no_room++;
+    }
 }
 
 static void run(struct pass *pass, const struct turn *turn, struct batch *batch)
@@ -169,6 +197,64 @@ static bool may_be_ip(const uint8_t *frame, uint32_t length)
            type == ETH_TYPE_SERVICE_TAG;
 }
 
+/* The visit's packet is parsed already, unless the item is for none. */
+static void add_item(struct batch *batch, uint8_t *frame, uint32_t length, enum audience audience)
+{
+    struct item *item = &batch->items[batch->count++];
+    struct visit *visit = &item->visit;
+    visit->frame = frame;
+    visit->length = length;
+    visit->header = audience && !visit->packet.fragment ? packet_l4_header(&visit->packet) : 0;
+    visit->stream = NULL;
+    visit->verdict = visit->final = 0;
+    item->buffer = NULL;
+    item->fate = VERDICT_PASS;
+    item->audience = audience;
+    item->final = false;
+}
+
+/* False if the fragments make no packet. */
+static bool run_datagram(struct pass *pass, const struct turn *turn, enum direction direction,
+                         const struct gathered *entry)
+{
+    static uint8_t frame[LARGEST_DATAGRAM];
+    struct batch batch = {.direction = direction};
+    struct packet *whole = &batch.items->visit.packet;
+    uint32_t length = datagram_assemble(&entry->datagram, &pass->gatherer.shelf, frame);
+    if (!length || !packet_parse(whole, frame, length) || whole->fragment)
+        return false;
+    if (!whole->ipv6)
+        ipv4_set_checksum(whole->l3);
+    add_item(&batch, frame, length, pass->parameters.guards ? FOR_ALL : FOR_DATAGRAMS);
+    batch.items->entry = entry;
+    run(pass, turn, &batch);
+    return true;
+}
+
+/* Fragments that no step could judge are a known way past a detector, so they raise an alert. */
+static void gather(struct pass *pass, const struct turn *turn, struct batch *batch,
+                   const struct rte_mbuf *buffer, struct packet fragment)
+{
+    struct gathered *entry = NULL;
+    enum direction direction = batch->direction;
+    enum outcome outcome = OUTCOME_BAD_FRAGMENT;
+    if (fragment.ipv6 || ipv4_checksum_right(fragment.l3))
+        outcome = gather_add(&pass->gatherer, buffer, &fragment, direction, turn->now, &entry);
+    bool judged = outcome == OUTCOME_KEPT || outcome == OUTCOME_DUPLICATE;
+    if (outcome == OUTCOME_COMPLETE) {
+        run(pass, turn, batch);
+        judged = run_datagram(pass, turn, direction, entry);
+    }
+    if (outcome == OUTCOME_COMPLETE || outcome >= OUTCOME_BAD_DATAGRAM)
+        gather_discard(&pass->gatherer, entry);
+    if (!judged) {
+        const char *reason = outcome == OUTCOME_NO_ROOM ? "too many fragments" : "bad fragments";
+        pass->count.fragments_refused++;
+        alert_raise(pass->gathering[direction], turn, direction, &fragment, reason, 0,
+                    pass->parameters.guards ? VERDICT_DISCARD : VERDICT_ALERT);
+    }
+}
+
 static void admit(struct pass *pass, const struct turn *turn, struct batch *batch,
                   const struct arrival *arrival, unsigned place)
 {
@@ -178,25 +264,28 @@ static void admit(struct pass *pass, const struct turn *turn, struct batch *batc
     batch->direction = direction;
     batch->place = place;
 
-    struct item *item = &batch->items[batch->count];
-    struct visit *visit = &item->visit;
-    item->is_ip = packet_parse(&visit->packet, arrival->frame, arrival->length);
-    if (unlikely(!item->is_ip) && may_be_ip(arrival->frame, arrival->length)) {
-        pass->count.malformed++;
-        if (pass->parameters.guards) {
-            buffer_free(arrival->buffer);
-            return;
-        }
+    struct packet *packet = &batch->items[batch->count].visit.packet;
+    enum audience audience = FOR_ALL;
+    bool unjudged = false;
+    if (unlikely(!packet_parse(packet, arrival->frame, arrival->length))) {
+        audience = FOR_NONE;
+        unjudged = may_be_ip(arrival->frame, arrival->length);
+        pass->count.malformed += unjudged;
+    } else if (unlikely(packet->fragment) && pass->gathering[direction] && !place) {
+        struct packet fragment = *packet;
+        gather(pass, turn, batch, arrival->buffer, fragment);
+        batch->items[batch->count].visit.packet = fragment;
+        audience = FOR_FRAGMENTS;
+        unjudged = true;
     }
-    visit->frame = arrival->frame;
-    visit->length = arrival->length;
-    visit->header = item->is_ip && !visit->packet.fragment ? packet_l4_header(&visit->packet) : 0;
-    visit->stream = NULL;
-    visit->verdict = visit->final = 0;
+    if (unjudged && pass->parameters.guards) {
+        buffer_free(arrival->buffer);
+        return;
+    }
+    add_item(batch, arrival->frame, arrival->length, audience);
+    struct item *item = &batch->items[batch->count - 1];
     item->buffer = arrival->buffer;
-    item->fate = VERDICT_PASS;
-    item->final = pass->parameters.settles && visit->header && !place;
-    batch->count++;
+    item->final = pass->parameters.settles && item->visit.header && !place;
 }
 
 /* They may lead to more, up to MAX_MADE in all. */
@@ -232,8 +321,9 @@ static void process(void *state, const struct turn *turn, const struct arrival *
 static bool tick(void *state, const struct turn *turn)
 {
     struct pass *pass = state;
+    bool gathering = pass->count.steps && gather_sweep(&pass->gatherer, turn->now);
     if (!pass->ticks || turn->now < pass->next_tick)
-        return pass->ticks;
+        return pass->ticks || gathering;
     pass->next_tick = turn->now + MODULE_TICK_NS;
     for (const struct step *step = pass->steps; step < pass->steps + pass->step_count; step++) {
         struct call call = call_to(pass, turn, step, FORWARD);
@@ -268,7 +358,11 @@ void pass_start(void *state)
 static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
 {
     (void)request;
-    const struct pass *pass = state;
+    struct pass *pass = state;
+    if (pass->count.steps) {
+        pass->count.datagrams_held = pass->gatherer.held;
+        pass->count.datagrams_timed_out = pass->gatherer.timed_out;
+    }
     memcpy(counters, &pass->count, sizeof pass->count);
     return sizeof pass->count / sizeof *counters;
 }

@@ -25,6 +25,7 @@ struct pass_parameters {
     uint32_t script_size, redirects;
     uint32_t settles; /* the flows want to know of final verdicts */
     uint32_t guards;  /* some function may drop or rewrite, so what cannot be judged is dropped */
+    uint32_t memory_kib; /* for fragments */
     uint8_t digest[KEY_SIZE];
 };
 
@@ -46,7 +47,7 @@ struct step_header {
 
 struct pass_counters {
     uint64_t steps; /* 0 until it is loaded */
-    uint64_t malformed, no_room, fragments_held, fragments_lost;
+    uint64_t malformed, no_room, fragments_refused, datagrams_held, datagrams_timed_out;
 };
 
 /* A function's. Its module's own follow them. */

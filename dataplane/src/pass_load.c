@@ -10,7 +10,8 @@
 #include <search.h>
 #include <sys/random.h>
 
-enum { MAX_BLOCKS = 64 };
+enum { MAX_BLOCKS = 64, KIB_PER_DATAGRAM = 4 };
+enum { IPV4_TIMEOUT_US = 30000000, IPV6_TIMEOUT_US = 60000000 };
 
 struct keeper {
     struct shared shared;
@@ -145,6 +146,26 @@ static enum status load_step(struct step *step, const struct step_header *header
     return status;
 }
 
+static enum status prepare_gathering(struct pass *pass)
+{
+    for (const struct step *step = pass->steps; step < pass->steps + pass->step_count; step++)
+        for (enum direction way = FORWARD; way <= REVERSE; way++)
+            if (step->module->reassembled && !step->header.serves &&
+                step->header.directions >> way & 1 && (way == REVERSE || !pass->gathering[way]))
+                pass->gathering[way] = step;
+    if (!pass->gathering[FORWARD] && !pass->gathering[REVERSE])
+        return STATUS_OK;
+    uint32_t kib = pass->parameters.memory_kib;
+    if (!within(kib, KIB_PER_DATAGRAM, MAX_MEMORY_KIB))
+        return STATUS_RANGE;
+    struct gatherer *gatherer = &pass->gatherer;
+    *gatherer = (struct gatherer){kib / KIB_PER_DATAGRAM,
+                                  .timeouts_us = {IPV4_TIMEOUT_US, IPV6_TIMEOUT_US}};
+    if (getrandom(&gatherer->seed, sizeof gatherer->seed, 0) != sizeof gatherer->seed)
+        return STATUS_MEMORY;
+    return gather_init(gatherer, kib) ? STATUS_OK : STATUS_MEMORY;
+}
+
 enum status pass_load(void *state, uint16_t *step)
 {
     struct pass *pass = state;
@@ -159,6 +180,8 @@ enum status pass_load(void *state, uint16_t *step)
         status = load_step(&pass->steps[*step], header);
         at += step_size(header);
     }
+    if (status == STATUS_OK)
+        status = prepare_gathering(pass);
     if (status != STATUS_OK) {
         pass_unload(pass);
         return status;
@@ -181,4 +204,7 @@ void pass_unload(struct pass *pass)
     }
     app_free(pass->steps);
     pass->steps = NULL;
+    pass->gathering[FORWARD] = pass->gathering[REVERSE] = NULL;
+    gather_destroy(&pass->gatherer);
+    pass->gatherer = (struct gatherer){0};
 }

@@ -1,6 +1,7 @@
 /* What the parts of the pass share. */
 #pragma once
 
+#include "gather.h"
 #include "pass.h"
 
 enum { KEPT_ALERTS = 16 };
@@ -36,6 +37,9 @@ struct pass {
     uint8_t *script; /* until it is loaded */
     struct step *steps;
     unsigned step_count;
+    /* In each direction, the first step that wants whole datagrams, if any does. */
+    const struct step *gathering[2];
+    struct gatherer gatherer;
     bool ticks;
     uint64_t next_tick;
 };
@@ -47,4 +51,4 @@ void pass_refresh(struct pass *pass, const struct turn *turn, const struct step 
 
 /* Records an alert and sends it to the controllers, unless there have been too many. */
 void alert_raise(const struct step *step, const struct turn *turn, enum direction direction,
-                 const struct packet *packet, const char *reason, uint64_t value);
+                 const struct packet *packet, const char *reason, uint64_t value, uint8_t verdict);

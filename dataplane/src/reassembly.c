@@ -10,23 +10,12 @@
 #include "reassembly.h"
 
 #include "app.h"
-#include "datagram.h"
+#include "gather.h"
 
 #include <rte_hash_crc.h>
 
-enum { MAX_DATAGRAMS = 1 << 20, SMALLEST_MTU = 68, LARGEST_PROXY = 512, SWEEP_PER_TICK = 4 };
-enum { MAX_EXITS = 32, NO_ENTRY = 0 };
-
-enum stage { STAGE_FREE, STAGE_GATHERING, STAGE_JUDGING };
-
-struct entry {
-    struct datagram_key key;
-    struct datagram datagram;
-    enum stage stage;
-    uint32_t next; /* in its bucket while gathering, or in the free list */
-    uint32_t serial;
-    uint64_t deadline;
-};
+enum { MAX_DATAGRAMS = 1 << 20, SMALLEST_MTU = 68, LARGEST_PROXY = 512 };
+enum { MAX_EXITS = 32 };
 
 struct ticket {
     uint32_t entry, serial;
@@ -35,67 +24,22 @@ struct ticket {
 struct reassembly {
     struct reassembly_parameters parameters;
     struct reassembly_counters count;
-    struct shelf shelf;
-    struct entry *entries; /* from 1 */
-    uint32_t *buckets;
-    uint32_t first_free, ever_used, swept, seed, serial;
+    struct gatherer gatherer;
+    uint32_t serial;
     uint8_t frame[LARGEST_DATAGRAM];
 };
 
-/* The link that leads to the key's entry, or else the one that ends its bucket. */
-static uint32_t *find(struct reassembly *app, const struct datagram_key *key)
+static void discard(struct reassembly *app, struct gathered *entry, uint64_t *counter)
 {
-    uint32_t *link = &app->buckets[datagram_hash(key, app->seed) % app->parameters.max_datagrams];
-    while (*link != NO_ENTRY && memcmp(&app->entries[*link].key, key, sizeof *key) != 0)
-        link = &app->entries[*link].next;
-    return link;
-}
-
-static void discard(struct reassembly *app, struct entry *entry, uint64_t *counter)
-{
-    if (entry->stage == STAGE_GATHERING)
-        *find(app, &entry->key) = entry->next;
-    datagram_clear(&entry->datagram, &app->shelf);
-    entry->stage = STAGE_FREE;
-    entry->next = app->first_free;
-    app->first_free = (uint32_t)(entry - app->entries);
-    app->count.held--;
+    gather_discard(&app->gatherer, entry);
     ++*counter;
 }
 
-static void expire(struct reassembly *app, struct entry *entry, uint64_t now)
-{
-    if (entry->stage != STAGE_FREE && now >= entry->deadline)
-        discard(app, entry,
-                entry->stage == STAGE_JUDGING ? &app->count.denied : &app->count.timed_out);
-}
-
-static struct entry *entry_for(struct reassembly *app, const struct datagram_key *key, uint64_t now)
-{
-    expire(app, &app->entries[*find(app, key)], now);
-    uint32_t *link = find(app, key);
-    if (*link != NO_ENTRY)
-        return &app->entries[*link];
-    if (app->first_free == NO_ENTRY && app->ever_used == app->parameters.max_datagrams)
-        return NULL;
-    if (app->first_free == NO_ENTRY)
-        app->first_free = ++app->ever_used;
-    struct entry *entry = &app->entries[app->first_free];
-    uint64_t timeout =
-        key->ipv6 ? app->parameters.ipv6_timeout_us : app->parameters.ipv4_timeout_us;
-    *link = app->first_free;
-    app->first_free = entry->next;
-    *entry = (struct entry){
-        .key = *key, .stage = STAGE_GATHERING, .deadline = now + timeout * NS_PER_US};
-    app->count.held++;
-    return entry;
-}
-
-static void pass_unchanged(struct reassembly *app, const struct turn *turn, struct entry *entry)
+static void pass_unchanged(struct reassembly *app, const struct turn *turn, struct gathered *entry)
 {
     bool sent = outbox_room(turn->outbox) >= entry->datagram.piece_count;
-    for (uint32_t at = entry->datagram.first; sent && at; at = app->shelf.pieces[at].next)
-        sent = emit(turn, store_load(&app->shelf.store, at), REASSEMBLY_TO_FUNCTION);
+    for (uint32_t at = entry->datagram.first; sent && at; at = app->gatherer.shelf.pieces[at].next)
+        sent = emit(turn, store_load(&app->gatherer.shelf.store, at), REASSEMBLY_TO_FUNCTION);
     discard(app, entry, sent ? &app->count.passed : &app->count.table_full);
 }
 
@@ -113,7 +57,7 @@ static uint32_t proxy_headers(const struct reassembly *app, const struct datagra
     if (datagram->largest > app->parameters.mtu && !datagram_may_be_cut_smaller(datagram))
         return 0;
     /* RFC 8200 wants every header in the first fragment. */
-    const struct piece *first = &app->shelf.pieces[datagram->first];
+    const struct piece *first = &app->gatherer.shelf.pieces[datagram->first];
     uint32_t in_first = first->data - datagram->l3 - IPV6_FRAGMENT_SIZE + first->end;
     return whole->ipv6 && headers > in_first ? 0 : headers;
 }
@@ -143,9 +87,9 @@ static struct rte_mbuf *make_proxy(const uint8_t *frame, const struct packet *wh
     return buffer;
 }
 
-static void complete(struct reassembly *app, const struct turn *turn, struct entry *entry)
+static void complete(struct reassembly *app, const struct turn *turn, struct gathered *entry)
 {
-    uint32_t length = datagram_assemble(&entry->datagram, &app->shelf, app->frame);
+    uint32_t length = datagram_assemble(&entry->datagram, &app->gatherer.shelf, app->frame);
     if (!length) {
         discard(app, entry, &app->count.invalid);
         return;
@@ -157,11 +101,10 @@ static void complete(struct reassembly *app, const struct turn *turn, struct ent
         pass_unchanged(app, turn, entry);
         return;
     }
-    *find(app, &entry->key) = entry->next;
-    entry->stage = STAGE_JUDGING;
+    gather_close(&app->gatherer, entry,
+                 turn->now + (uint64_t)app->parameters.ticket_timeout_us * NS_PER_US);
     entry->serial = ++app->serial;
-    entry->deadline = turn->now + (uint64_t)app->parameters.ticket_timeout_us * NS_PER_US;
-    struct ticket ticket = {(uint32_t)(entry - app->entries), entry->serial};
+    struct ticket ticket = {(uint32_t)(entry - app->gatherer.entries), entry->serial};
     if (emit(turn, make_proxy(app->frame, &whole, headers, ticket), REASSEMBLY_PROXY))
         app->count.proxied++;
     else
@@ -177,10 +120,8 @@ static void gather(struct reassembly *app, const struct turn *turn, struct rte_m
         buffer_free(buffer);
         return;
     }
-    struct datagram_key key = datagram_key_of(buffer, &packet);
-    struct entry *entry = entry_for(app, &key, turn->now);
-    switch (entry ? datagram_add(&entry->datagram, &app->shelf, buffer, &packet)
-                  : OUTCOME_NO_ROOM) {
+    struct gathered *entry = NULL;
+    switch (gather_add(&app->gatherer, buffer, &packet, 0, turn->now, &entry)) {
     case OUTCOME_KEPT:
         break;
     case OUTCOME_COMPLETE:
@@ -206,7 +147,7 @@ static void gather(struct reassembly *app, const struct turn *turn, struct rte_m
     buffer_free(buffer);
 }
 
-static struct entry *redeem(struct reassembly *app, const struct packet *proxy)
+static struct gathered *redeem(struct reassembly *app, const struct packet *proxy)
 {
     struct ticket ticket;
     uint32_t header = proxy->fragment ? 0 : packet_l4_header(proxy);
@@ -215,7 +156,7 @@ static struct entry *redeem(struct reassembly *app, const struct packet *proxy)
     memcpy(&ticket, proxy->l4 + header, sizeof ticket);
     if (ticket.entry > app->parameters.max_datagrams)
         return NULL;
-    struct entry *entry = &app->entries[ticket.entry];
+    struct gathered *entry = &app->gatherer.entries[ticket.entry];
     bool valid = entry->stage == STAGE_JUDGING && entry->serial == ticket.serial &&
                  entry->datagram.ipv6 == proxy->ipv6;
     return valid ? entry : NULL;
@@ -238,9 +179,10 @@ static void resume(struct reassembly *app, const struct turn *turn, const struct
                    uint16_t gate)
 {
     struct packet proxy, whole;
-    struct entry *entry = packet_parse_buffer(&proxy, buffer) ? redeem(app, &proxy) : NULL;
-    if (!entry || !packet_parse(&whole, app->frame,
-                                datagram_assemble(&entry->datagram, &app->shelf, app->frame))) {
+    struct gathered *entry = packet_parse_buffer(&proxy, buffer) ? redeem(app, &proxy) : NULL;
+    if (!entry ||
+        !packet_parse(&whole, app->frame,
+                      datagram_assemble(&entry->datagram, &app->gatherer.shelf, app->frame))) {
         app->count.unmatched++;
         return;
     }
@@ -252,11 +194,11 @@ static void resume(struct reassembly *app, const struct turn *turn, const struct
         .whole = &whole,
         .mtu = onward ? app->parameters.mtu : LARGEST_FRAME,
         /* Linux picks a new one too. Behind a NAT, two senders' own could collide. */
-        .ipv6_id = onward ? rte_hash_crc_4byte(entry->serial, app->seed) : entry->key.id,
+        .ipv6_id = onward ? rte_hash_crc_4byte(entry->serial, app->gatherer.seed) : entry->key.id,
         .keeps_df = !onward,
     };
     struct rte_mbuf *fragments[MAX_PIECES];
-    unsigned count = datagram_cut(&entry->datagram, &app->shelf, &cut, fragments);
+    unsigned count = datagram_cut(&entry->datagram, &app->gatherer.shelf, &cut, fragments);
     bool fits = count && count <= outbox_room(turn->outbox);
     for (unsigned at = 0; at < count; at++) {
         if (fits)
@@ -283,17 +225,16 @@ static void process(void *state, const struct turn *turn, const struct arrival *
 static bool tick(void *state, const struct turn *turn)
 {
     struct reassembly *app = state;
-    for (unsigned left = SWEEP_PER_TICK; left && app->count.held; left--) {
-        app->swept = app->swept % app->ever_used + 1;
-        expire(app, &app->entries[app->swept], turn->now);
-    }
-    return app->count.held;
+    return gather_sweep(&app->gatherer, turn->now);
 }
 
 static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
 {
     (void)request;
-    const struct reassembly *app = state;
+    struct reassembly *app = state;
+    app->count.held = app->gatherer.held;
+    app->count.timed_out = app->gatherer.timed_out;
+    app->count.denied = app->gatherer.unclaimed;
     memcpy(counters, &app->count, sizeof app->count);
     return sizeof app->count / sizeof *counters;
 }
@@ -301,10 +242,7 @@ static unsigned message(void *state, enum request request, uint64_t counters[MAX
 static void destroy(void *state)
 {
     struct reassembly *app = state;
-    store_destroy(&app->shelf.store);
-    app_free(app->shelf.pieces);
-    app_free(app->entries);
-    app_free(app->buckets);
+    gather_destroy(&app->gatherer);
     app_free(app);
 }
 
@@ -324,13 +262,12 @@ static enum status init(struct setup *setup)
     if (!app)
         return STATUS_MEMORY;
     app->parameters = given;
-    app->seed = (uint32_t)setup->seed;
     app->serial = (uint32_t)(setup->seed >> 32);
-    app->entries = app_memory(given.max_datagrams + 1, sizeof *app->entries);
-    app->buckets = app_memory(given.max_datagrams, sizeof *app->buckets);
-    if (store_init(&app->shelf.store, given.memory_kib))
-        app->shelf.pieces = app_memory(app->shelf.store.cell_count + 1, sizeof(struct piece));
-    if (!app->entries || !app->buckets || !app->shelf.pieces) {
+    app->gatherer =
+        (struct gatherer){.capacity = given.max_datagrams,
+                          .seed = (uint32_t)setup->seed,
+                          .timeouts_us = {given.ipv4_timeout_us, given.ipv6_timeout_us}};
+    if (!gather_init(&app->gatherer, given.memory_kib)) {
         destroy(app);
         return STATUS_MEMORY;
     }

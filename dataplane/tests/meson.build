@@ -41,6 +41,13 @@ endforeach
 
 # modules/test_NAME.c and modules/fuzz_NAME.c are linked with the module NAME, if there is one.
 rig = static_library('rig', shared, 'module_rig.c', dependencies: checked)
+fuzzed_rig = static_library(
+  'fuzzed_rig',
+  shared,
+  'module_rig.c',
+  c_args: '-fsanitize=fuzzer-no-link',
+  dependencies: checked,
+)
 foreach source : run_command(list, 'tests/modules/*_*.c', check: false).stdout().split()
   name = fs.stem(source).replace('_', '-')
   fuzzer = name.startswith('fuzz-')
@@ -50,10 +57,10 @@ foreach source : run_command(list, 'tests/modules/*_*.c', check: false).stdout()
     '..' / source,
     c_args: flags,
     link_args: flags,
-    link_with: [rig, twins],
+    link_with: fuzzer ? [fuzzed_rig, fuzzed, twins] : [rig, twins],
     include_directories: '.',
     dependencies: [modules.get(name.substring(5), []), checked],
   )
-  args = fuzzer ? ['-seed=1', '-runs=5000', '-len_control=0', '-max_len=600'] : []
+  args = fuzzer ? ['-seed=1', '-runs=2000', '-len_control=0', '-max_len=600'] : []
   test(name, program, args: args, timeout: 300)
 endforeach

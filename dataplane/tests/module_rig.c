@@ -4,7 +4,7 @@
 #include "pass_state.h"
 #include "script.h"
 
-enum { MAX_FUZZ_STEPS = 200 };
+enum { MAX_FUZZ_STEPS = 200, FRAGMENTS_KIB = 96 };
 
 static struct queue sent;
 
@@ -27,6 +27,7 @@ size_t write_step(uint8_t *script, struct step_header header, const void *setup,
 bool start_pass(struct pass_parameters parameters, const uint8_t *script)
 {
     uint16_t failed = 0;
+    parameters.memory_kib = FRAGMENTS_KIB;
     queue_free(&sent);
     start_app(&pass_app, &parameters, sizeof parameters);
     memcpy(the_pass()->script, script, parameters.script_size);
@@ -78,13 +79,14 @@ struct judgement judge(enum direction direction, struct frame frame)
 {
     const struct function_counters *count = &the_pass()->steps->tally->count;
     struct function_counters before = *count;
-    uint64_t malformed = the_pass()->count.malformed;
+    uint64_t refused = the_pass()->count.malformed + the_pass()->count.fragments_refused;
     feed(direction, frame);
     tick();
     struct judgement judgement = {.final = collect()};
     if (count->redirected > before.redirected)
         judgement.verdict = VERDICT_REDIRECT;
-    else if (count->discarded > before.discarded || the_pass()->count.malformed > malformed)
+    else if (count->discarded > before.discarded ||
+             the_pass()->count.malformed + the_pass()->count.fragments_refused > refused)
         judgement.verdict = VERDICT_DISCARD;
     else if (count->detected > before.detected)
         judgement.verdict = VERDICT_ALERT;

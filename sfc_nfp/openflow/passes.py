@@ -15,15 +15,13 @@ from nfp_analyzer.native import Code
 from nfp_analyzer.notation import joined, protocol_text, spell_matches
 from nfp_analyzer.passes import Members
 from nfp_analyzer.plan import Policy
-from sfc_nfp.openflow.pipeline import FURTHER_TAG, GATE, MARK, Counter, Table
+from sfc_nfp.openflow.pipeline import GATE, MARK, Counter, Table
 from sfc_nfp.openflow.place import Place
 from sfc_nfp.openflow.program import Port
 from sfc_nfp.openflow.site import Site, at
 from sfc_nfp.plugin.apps import Pass
 from sfc_nfp.plugin.script import Label, Step
 
-_IP = spell_matches([{}])
-_MAY_BE_IP = (*_IP, *FURTHER_TAG)
 _TRACKED = spell_matches({**each, Field.FRAGMENT: one_of(0)} for each in traffic.TRANSPORT)
 _OPENS_OR_CLOSES = [
     f"{protocol_text(family, Protocol.TCP)},tcp_flags=+{flag}"
@@ -120,8 +118,7 @@ def write(
         send = first.send(app.input(way))
         # Only during an update can a packet reach any but the first. It then takes the whole pass.
         for site in line:
-            site.add(Table.DISPATCH, 10, _MAY_BE_IP * inspected, send)
-            site.add(Table.DISPATCH, 0, "", onward)
+            site.add(Table.DISPATCH, 0, "", send if inspected else onward)
         if way in settled:
             _fast_path(first, app, zone, send, exits)
         elif settled:

@@ -299,13 +299,17 @@ class Pass(_App):
 
     kind = "pass"
     code = 5
-    counter_names = ("steps", "malformed", "no_room", "fragments_held", "fragments_lost")
+    counter_names = (
+        *("steps", "malformed", "no_room"),
+        *("fragments_refused", "datagrams_held", "datagrams_timed_out"),
+    )
 
     steps: tuple[Step, ...]
     settles: bool = False
     """Final verdicts have outputs of their own, and blocked connections a last exit."""
     guards: bool = True
     """A function may drop or rewrite, so what cannot be judged is dropped."""
+    memory_kib: int = 4096
 
     @cached_property
     def script(self) -> bytes:
@@ -333,7 +337,8 @@ class Pass(_App):
         return 2 * (2 * exit + final if self.settles else exit)
 
     def parameters(self) -> bytes:
-        return _words(len(self.script), self.redirects, self.settles, self.guards) + self.digest
+        flags = self.settles, self.guards
+        return _words(len(self.script), self.redirects, *flags, self.memory_kib) + self.digest
 
 
 App: TypeAlias = Window | Join | Reassembly | Hold | Pass

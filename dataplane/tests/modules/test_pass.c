@@ -52,8 +52,8 @@ static void process(void *state, struct module_turn *turn, struct visit *const *
     }
 }
 
-const struct module sfc_nfp_module = {MODULE_VERSION, .init = init, .process = process,
-                                      .destroy = destroy};
+const struct module sfc_nfp_module = {MODULE_VERSION, .reassembled = true, .init = init,
+                                      .process = process, .destroy = destroy};
 
 static struct step_header headers[FUNCTIONS];
 static struct rule rules[FUNCTIONS];
@@ -180,8 +180,49 @@ static void refusals(void)
     stop_apps();
 }
 
+/* A datagram in three fragments, in any order, meets the module once and leaves as it came. */
+static void fragments(void)
+{
+    bool guards = chance(50), detects = chance(50);
+    struct rule rule = {{detects ? DETECT : NOTHING}};
+    uint8_t script[sizeof(struct step_header) + SCRIPT_ALIGN] = {0};
+    struct step_header header = {.rule_size = sizeof rule,
+                                 .directions = 1,
+                                 .policy = guards ? VERDICT_DISCARD : VERDICT_ALERT,
+                                 .memory_mib = 1};
+    uint32_t size = write_step(script, header, NULL, &rule), first = draw(3);
+    CHECK(start_pass((struct pass_parameters){size, .guards = guards}, script));
+    struct shape shape = {.ipv6 = chance(50), .ttl = 64, .payload = 2392, .label = 5};
+    struct frame pieces[3], frame;
+    for (unsigned at = 0; at < 3; at++)
+        pieces[at] = build_fragment(&shape, 800 * at, 800 * (at + 1));
+    for (unsigned at = 0; at < 3; at++)
+        feed(FORWARD, pieces[(first + at) % 3]);
+    CHECK(*(uint64_t *)module_state() == 1);
+    unsigned left = 0;
+    for (uint32_t output = 0; take(&output, &frame); free(frame.bytes))
+        if (output == FORWARD)
+            CHECK(frames_equal(frame, pieces[((guards ? 0 : first) + left++) % 3]));
+    CHECK(left == (guards && detects ? 0 : 3));
+
+    struct frame overlapping = build_fragment(&shape, 400, 1200);
+    feed(FORWARD, pieces[0]);
+    now += (uint64_t)1000 * MS;
+    CHECK(judge(FORWARD, overlapping).verdict == VERDICT_DISCARD);
+    CHECK(!strcmp(last_reason(), "bad fragments"));
+    enum direction direction = FORWARD;
+    for (left = 0; take_sent(&direction, &frame); left++)
+        free(frame.bytes);
+    CHECK(left == (guards ? 0 : 2));
+    free(overlapping.bytes);
+    for (unsigned at = 0; at < 3; at++)
+        free(pieces[at].bytes);
+    stop_apps();
+}
+
 int main(int argc, char **argv)
 {
     refusals();
+    run_seeds(argc, argv, fragments, 40);
     return run_seeds(argc, argv, random_pass, 300);
 }
