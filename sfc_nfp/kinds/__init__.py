@@ -4,7 +4,8 @@
 
 - `KEYS`, the keys of its `params`, and perhaps `REQUIRED`;
 - `read(params: Params) -> Spec`, which raises `Value.error` for whatever is wrong;
-- `write(place: Place, settings)`, if it gives `Spec.settings`.
+- `write(place: Place, settings)`, if it gives `Spec.settings`;
+- perhaps `check(function, policy)`, which raises if the function cannot be in that chain.
 
 A detector also sets `POLICY`, its default `Response`. Its `params` then take `policy`, `redirect`
 and `cluster`. One that sets `DIRECTIONS`, its default, takes `direction`.

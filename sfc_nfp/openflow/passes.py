@@ -32,7 +32,7 @@ _SETTLED = 0x80
 
 
 def name(members: Members) -> str:
-    return f"{members[0][0].name}/pass"
+    return f"{members[0][0].name}/pass/{members[-1][0].name}"
 
 
 def wanted(policy: Policy) -> dict[str, Pass]:
@@ -102,6 +102,9 @@ def write(
     for way in Direction:
         line = [places[each.name, way].site for each, _ in members][:: -1 if way else 1]
         first, last = line[0], line[-1]
+        # Packets go on only from the last, so a pass takes as many flows whatever its length.
+        for inner in line[:-1]:
+            inner.flows.clear()
         onward = joined(at(last.id), Table.ONWARD.go)
         exits = [onward, *(f"output:{ports[each].number}" for each in _redirects(members)), ""]
         for exit, actions in enumerate(exits[:-1]):
@@ -116,9 +119,7 @@ def write(
             continue
         inspected = any(way in step.directions for step in app.steps)
         send = first.send(app.input(way))
-        # Only during an update can a packet reach any but the first. It then takes the whole pass.
-        for site in line:
-            site.add(Table.DISPATCH, 0, "", send if inspected else onward)
+        first.add(Table.DISPATCH, 0, "", send if inspected else onward)
         if way in settled:
             _fast_path(first, app, zone, send, exits)
         elif settled:

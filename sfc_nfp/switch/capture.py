@@ -13,7 +13,7 @@ from nfp_analyzer.fields import Direction
 from sfc_nfp.openflow.pipeline import Counter, cookie, hop_id
 from sfc_nfp.openflow.tap import Gate, Point, Side
 from sfc_nfp.plugin.apps import OUTPUT
-from sfc_nfp.switch import bridge
+from sfc_nfp.switch import bridge, natives
 from sfc_nfp.switch.apply import find
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.record import Record
@@ -55,7 +55,11 @@ def locate(switch: Switch, request: Request) -> tuple[int, list[Point]]:
         known = ", ".join(record.functions)
         raise SwitchError(f"chain {record.name} has no function {request.function}; it has {known}")
     slot = record.functions[request.function].slot
-    points = [Point(hop_id(record.id, slot, way), side) for way, side in product(Direction, Side)]
+    ends = [record.functions[each].slot for each in natives.pass_ends(record, request.function)]
+    points = [
+        Point(hop_id(record.id, ends[way ^ (side is Side.LEAVING)], way), side)
+        for way, side in product(Direction, Side)
+    ]
     points += _joined(switch, record, slot)
     return record.id, [
         point._replace(match=match)

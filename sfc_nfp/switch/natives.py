@@ -31,7 +31,16 @@ def refuse_split_clusters(policies: Iterable[Policy], records: Mapping[str, Reco
 
 
 def passes_of(record: Record) -> list[int]:
-    return [app.base for name, app in record.apps.items() if name.endswith("/pass")]
+    return [app.base for name, app in record.apps.items() if "/pass/" in name]
+
+
+def pass_ends(record: Record, function: str) -> tuple[str, str]:
+    """The first and the last function of its pass; or itself twice."""
+    order = list(record.functions)
+    for first, _, last in (name.partition("/pass/") for name in record.apps):
+        if last and function in order[order.index(first) : order.index(last) + 1]:
+            return first, last
+    return function, function
 
 
 def running(plugin: Control, records: Iterable[Record]) -> dict[tuple[str, str], list[Running]]:

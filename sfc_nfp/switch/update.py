@@ -146,6 +146,13 @@ def _for_proxies(flow: str) -> bool:
     return any(int(found.get(register.name, "0"), 16) & bit for register, bit in _PROXY_BITS)
 
 
+def _leads_on(flow: str) -> bool:
+    """It is a hop's default way in or out. A hop loses those as it moves into a pass."""
+    return flows.place(flow)[0] in (Table.DISPATCH, Table.ONWARD) and "priority=0," in flows.key(
+        flow
+    )
+
+
 def _by_slot(record: Record) -> dict[int, FunctionRecord]:
     return {function.slot: function for function in record.functions.values()}
 

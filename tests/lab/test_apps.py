@@ -144,7 +144,7 @@ def test_a_refused_update_leaves_the_chain_as_it_was(site):
 
 def test_a_drop_ends_the_pass_but_a_redirect_overrides_a_discard(site):
     three = signal("a"), signal("b", policy="discard"), signal("c")
-    assert [*site.apply(*three).program.apps] == ["a/pass"]
+    assert [*site.apply(*three).program.apps] == ["a/pass/c"]
     assert len(site.wire.out(says(b"D"), says(b"x"))) == 1
     assert [site.function(each)["counters"]["packets"] for each in "abc"] == [2, 2, 1]
 
@@ -189,6 +189,15 @@ def test_a_connection_that_closes_or_reopens_is_judged_anew(site, flag):
     assert passes(ACK, 100, b"F") and passes(ACK, 101, b"D")
     assert passes(flag, 900_000_000)
     assert not passes(ACK, 102, b"D")
+
+
+def test_fragments_are_judged_as_their_datagram(site):
+    site.apply(signal("a", policy="discard"))
+    flow = udp()
+    good, bad = (packets.fragments(flow, packets.udp(flow, w * 3000), 7, 800) for w in (b"x", b"D"))
+    assert len(site.wire.out(*reversed(good))) == len(good)
+    assert not site.wire.out(*reversed(bad))
+    assert site.function("a")["counters"]["longest"] == 3000
 
 
 def test_clusters_span_chains_of_one_tenant(site):
