@@ -30,7 +30,8 @@ def with_graph(
     )
     numbers = {chain.ends[name]: port.number for name, port in bindings.graph_ends.items()}
     for name, members in bindings.functions.items():
-        further = zip(record.functions[name].outputs, members[0].outputs, strict=True)
+        ports = members[0].outputs if members else ()
+        further = zip(record.functions[name].outputs, ports, strict=True)
         numbers |= {output: port.number for output, port in further}
     wiring = (
         sorted(allocation.stations.items()),

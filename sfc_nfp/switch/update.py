@@ -106,8 +106,7 @@ class Update:
             flow
             for flow in self.difference.removed
             for place in [flows.place(flow)]
-            if flows.key(flow) not in replaced
-            and (place not in used or place[0] in _KEYED_BY_ARRIVAL or _for_proxies(flow))
+            if flows.key(flow) not in replaced and (place not in used or _on_the_way(flow))
         ]
 
     def transient_commands(self, fresh: Collection[str]) -> Iterator[str]:
@@ -144,6 +143,10 @@ def _for_proxies(flow: str) -> bool:
     """Without such a flow, a proxy would leave the switch in the place of its datagram."""
     found = dict(_REGISTER.findall(flows.key(flow)))
     return any(int(found.get(register.name, "0"), 16) & bit for register, bit in _PROXY_BITS)
+
+
+def _on_the_way(flow: str) -> bool:
+    return flows.place(flow)[0] in _KEYED_BY_ARRIVAL or _for_proxies(flow) or _leads_on(flow)
 
 
 def _leads_on(flow: str) -> bool:

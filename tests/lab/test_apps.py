@@ -200,6 +200,19 @@ def test_fragments_are_judged_as_their_datagram(site):
     assert site.function("a")["counters"]["longest"] == 3000
 
 
+def test_they_run_in_a_graph_too(site):
+    hops = ("ingress", "a", "udp"), ("ingress", "c", None), ("a", "b", None), ("b", "c", None)
+    edges = [{"from": a, "to": b} | ({"filter": f} if f else {}) for a, b, f in hops]
+    functions = signal("a"), signal("b", policy="discard"), signal("c")
+    change = site.apply(*functions, edges=[*edges, {"from": "c", "to": "egress"}])
+    assert {"a/pass/b", "c/pass/c"} <= change.program.apps.keys()
+    tcp = replace(udp(), protocol=Protocol.TCP)
+    segment = packets.whole(tcp, packets.tcp(tcp, ACK, 1, 1, b"D"), 1)
+    assert len(site.wire.out(says(b"D"), says(b"x"), segment)) == 2
+    assert site.wire.back(says(b"x", udp().answer()))
+    assert [site.function(each)["counters"]["packets"] for each in "abc"] == [3, 3, 3]
+
+
 def test_clusters_span_chains_of_one_tenant(site):
     def member(port, tenant="t", **params):
         keys = {"name": f"c{port}", "classifier": f"udp,tp_dst={port}", "tenant": tenant}
