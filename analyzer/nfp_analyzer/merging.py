@@ -17,7 +17,7 @@ from nfp_analyzer.claims import claims
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Function
-from nfp_analyzer.graph import Edge, End, Graph, Outlet
+from nfp_analyzer.graph import DROP, Edge, End, Graph, Outlet
 from nfp_analyzer.interleaving import interleaved
 from nfp_analyzer.match import both, without
 from nfp_analyzer.overlaps import overlaps
@@ -169,7 +169,9 @@ def _leaving(of: _Class, changing: Mapping[str, Function]) -> dict[str, Matches]
 def _from_end(end: End, uses: Sequence[_Use]) -> Iterator[Edge]:
     """Each class has edges of its own here, and so its own counters."""
     for use in uses:
-        yield from _shared([use], use.traffic)
+        last = use.edges[-1]
+        rest = [] if last.filter is None else [Edge(last.source, DROP, last.origin)]
+        yield from _shared([use._replace(edges=[*use.edges, *rest])], use.traffic)
     # A fragment or a reply may enter that turns out to be no pipelet's.
     if end.opposite and all(use.traffic != ({},) for use in uses):
         yield Edge(Outlet(end.name), end.opposite, uses[0].edges[0].origin, text="unclassified")

@@ -18,19 +18,20 @@ from sfc_nfp import chainfile
 from sfc_nfp.chainfile.functions import NAME_LENGTH
 from sfc_nfp.neutron import translation
 from sfc_nfp.neutron.description import Group, PlanSettings, PortChain
+from sfc_nfp.remote import bundle
 
 Branches: TypeAlias = Mapping[str, Sequence[str]]
 """A service graph's `port_chains`: the ids of the chains below each."""
 
 
 def files(name: str, branches: Branches, chains: Sequence[PortChain]) -> Files:
-    """The chain file, at `translation.PATH`, and all that it names.
+    """The chain file, at `bundle.PATH`, and all that it names.
 
     A group that several chains have is listed for each, under names of its own.
     """
     if not (chains := _reached(branches, chains)):
         raise InputError("no chain at the top of the service graph has a flow classifier")
-    taken = {INGRESS, EGRESS, *SINKS, translation.PATH.name}
+    taken = {INGRESS, EGRESS, *SINKS, bundle.PATH.name}
     named = {
         chain.id: replace(chain, groups=tuple(_named(each, taken) for each in chain.groups))
         for chain in chains
@@ -69,7 +70,7 @@ def refusal(branches: Branches, chains: Sequence[PortChain]) -> str | None:
         return None
     bare = [replace(each, groups=(Group(each.id, each.name, ()),)) for each in chains]
     try:
-        chainfile.load(translation.PATH, files=files("graph", branches, bare))
+        chainfile.load(bundle.PATH, files=files("graph", branches, bare))
     except InputError as error:
         return re.sub(r" on line \d+", "", error.cause)
     return None

@@ -84,11 +84,11 @@ class Update:
         for start in dict.fromkeys(each.start for each in (*before, *after)):
             old, new = ([each for each in ends if each.start == start] for ends in (before, after))
             # A hold does not note a packet's port, so it could hand one tenant's to another.
-            stay = [(e.port, e.direction) for e in old] == [(e.port, e.direction) for e in new]
+            stay = {(e.port, e.direction) for e in old} <= {(e.port, e.direction) for e in new}
             ends: tuple[int, ...] = ()
             if new and [each.claim for each in old] != [each.claim for each in new]:
                 ends = self.new.numbers[new[0].port], self.new.numbers[new[-1].port]
-            yield Closure(self.new.id, self.plan.host.plugin and (stay or not old), ends, start)
+            yield Closure(self.new.id, self.plan.host.plugin and stay, ends, start)
 
     def _rules_changed(self) -> set[int]:
         """The slots of the offloaded functions whose rules' flows differ."""

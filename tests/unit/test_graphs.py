@@ -1,0 +1,348 @@
+"""Pipelets: reading, planning, tracing, merging and cutting them."""
+
+import ctypes
+import json
+import re
+from dataclasses import replace
+from ipaddress import ip_address
+from itertools import pairwise
+from pathlib import Path
+from random import Random
+
+import pytest
+import yaml
+
+from nfp_analyzer.errors import InputError, Origin
+from nfp_analyzer.fields import Direction, Family, Field
+from nfp_analyzer.match import fits
+from nfp_analyzer.match_syntax import parse_packet
+from nfp_analyzer.pcap_syntax import parse_filter
+from nfp_analyzer.plan import Move
+from nfp_analyzer.planner import plan
+from nfp_analyzer.trace import trace
+from sfc_nfp import chainfile
+from sfc_nfp.cli.main import main
+from sfc_nfp.cut import cut
+from sfc_nfp.lab.verify import packets
+from sfc_nfp.neutron import service_graph
+from sfc_nfp.neutron.description import Classifier, Group, PortChain
+from sfc_nfp.openflow import stations
+from sfc_nfp.remote import bundle
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+HERE = Origin("here")
+STATEFUL = "*filter\n:FORWARD DROP\n-A FORWARD -m state --state ESTABLISHED -j ACCEPT\n"
+STATEFUL += "-A FORWARD -s 10.0.0.0/8 -j ACCEPT\nCOMMIT\n"
+FILTER = {"reads": "header", "writes": [], "drops": True, "stateful": False, "latency": 1e-3}
+FIREWALL = {"kind": "iptables", "rules": "fw.rules", "mode": "bridged", "authoritative": True}
+
+
+def edge(text):
+    """`a b` or `a b: FILTER`."""
+    ends, _, words = text.partition(": ")
+    return dict(zip(("from", "to"), ends.split(), strict=True)) | (
+        {"filter": words} if words else {}
+    )
+
+
+@pytest.fixture
+def write(tmp_path):
+    (tmp_path / "fw.rules").write_text(STATEFUL)
+
+    def write(name, functions, edges=None, **keys):
+        """Each edge and function is on a line of its own, the edges from line 3."""
+        listed = {"edges": [e if isinstance(e, dict) else edge(e) for e in edges]} if edges else {}
+        kinds = functions if isinstance(functions, dict) else dict.fromkeys(functions)
+        listed["functions"] = [{"name": k, **(v or {"kind": "ids"})} for k, v in kinds.items()]
+        lines = [f"name: {name}"]
+        for key, items in listed.items():
+            lines += [f"{key}:", *(f"  - {json.dumps(each)}" for each in items)]
+        lines += [f"{key}: {json.dumps(value)}" for key, value in keys.items()]
+        (tmp_path / name).write_text("\n".join(lines))
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def load(write):
+    return lambda *given, **keys: chainfile.load(write("g", *given, **keys))
+
+
+def merged(*paths):
+    whole = paths[0].with_name("merged")
+    whole.write_text(yaml.safe_dump({"name": "m", "pipelets": [each.name for each in paths]}))
+    return chainfile.load(whole)
+
+
+def met(policy, packet):
+    """The functions that `trace` takes a packet through."""
+    packet = parse_packet(packet, HERE) if isinstance(packet, str) else packet
+    steps = trace(policy, packet).steps
+    return [each.function for each in steps if each.function and each.action == "accept"]
+
+
+@pytest.mark.parametrize(
+    ("edges", "line", "cause"),
+    [
+        (["ingress a", "a b", "b a: tcp", "b egress"], 5, "form a cycle: "),
+        (["ingress a", "a bb", "b egress"], 4, "no function or end 'bb'; the nearest is 'b'"),
+        (["ingress a", "a b", "b egress", "egress a"], 6, "packets end at egress"),
+        (["ingress a", "a b", "b ingress"], 5, "packets start at ingress"),
+        (["ingress a", "a egress", "b egress"], 8, "no edge leads to b"),
+        (["ingress a", "a egress", "a b: tcp"], 8, "no edge leaves b"),
+        (
+            ["ingress a", "a b", "a egress", "b egress"],
+            5,
+            "a -> b on line 4 already takes the rest",
+        ),
+        (["ingress a", "a/x b", "b egress"], 4, "a has no `outputs`"),
+        (["ingress a", "a b", "b block: tcp", "b egress"], 5, "only one of a function's `outputs`"),
+        (["ingress a", "a b: tcp and udp", "b egress"], 4, "no packet fits its filter"),
+        (["ingress a", "a b: tcp[13] = 2", "b egress"], 4, "is none of"),
+        (["ingress a", "a b: port http", "b egress"], 4, "expected a number"),
+        (["ingress a", "a b", "b drop"], 3, "no edge starts or stops at the end egress"),
+        (
+            ["ingress a", {**edge("a b"), "match": "tcp,tcp_flags=+syn"}, "b egress"],
+            4,
+            "tcp_flags differs among a connection's packets",
+        ),
+        (
+            ["ingress a", "a b: tcp dst port 80", "a egress: dst net 10.1.0.0/16", "b egress"],
+            5,
+            "overlaps that of a -> b on line 4: both take tcp,nw_dst=10.1.0.0,tp_dst=80",
+        ),
+    ],
+)
+def test_an_unsound_graph_is_refused_at_its_line(load, edges, line, cause):
+    with pytest.raises(InputError, match=re.escape(cause)) as raised:
+        load("ab", edges)
+    assert raised.value.origin.line == line
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ({"kind": "nat"}, "may rewrite addresses"),
+        ({"kind": "ids", "instances": [{}, {}]}, "cannot have several instances"),
+        ({"kind": "ids", "on_failure": "bypass"}, "cannot be bypassed"),
+    ],
+)
+def test_what_a_function_with_outputs_cannot_be(load, keys, cause):
+    with pytest.raises(InputError, match=cause):
+        load({"a": {**keys, "outputs": ["x", "y"]}}, ["ingress a", "a/x egress", "a/y block"])
+
+
+def test_filters_take_what_libpcap_takes():
+    pcap, draw = ctypes.CDLL("libpcap.so.0.8"), Random(1)
+    pcap.pcap_open_dead.restype = ctypes.c_void_p
+    handle = ctypes.c_void_p(pcap.pcap_open_dead(1, 2048))
+    hosts = [ip_address(each) for each in ("10.0.0.1", "10.1.0.2", "fd00::1", "fd01::2")]
+    frames = []
+    for _ in range(60):
+        source, destination = draw.choices(draw.choice([hosts[:2], hosts[2:]]), k=2)
+        protocol, ports = draw.choice([1, 6, 17, 58, 132]), draw.choices([53, 80, 443], k=2)
+        flow = packets.Flow(source, destination, protocol, *ports)
+        header = {Field.FAMILY: flow.family, Field.NW_PROTO: protocol}
+        header |= {flow.family.source: int(source), flow.family.destination: int(destination)}
+        header |= {Field.TP_SRC: ports[0], Field.TP_DST: ports[1]}
+        body = packets.udp(flow, b"", checksum=False)
+        kind = b"\x08\x00" if flow.family is Family.IPV4 else b"\x86\xdd"
+        frames.append((header, bytes(12) + kind + packets.whole(flow, body, 1)))
+    words = ["tcp", "udp", "sctp", "icmp", "icmp6", "ip", "ip6", "ip proto 6", "proto 17"]
+    words += ["port 80", "tcp dst port 80", "udp src port 53", "portrange 50-100", "port 53 or 443"]
+    words += ["host 10.0.0.1", "src fd00::1", "dst net 10.1.0.0/16", "src and dst net fd00::/16"]
+
+    def expression(depth):
+        if not depth or draw.random() < 0.2:
+            return draw.choice(["", "", "not ", "! "]) + draw.choice(words)
+        text = f" {draw.choice(['and', 'or', '&&', '||'])} ".join(
+            expression(depth - 1) for _ in "ab"
+        )
+        return draw.choice(["{}", "({})", "not ({})"]).format(text)
+
+    taken = 0
+    for text in (expression(2) for _ in range(120)):
+        program, matches = (ctypes.c_void_p * 2)(), parse_filter(text, HERE)
+        assert pcap.pcap_compile(handle, program, text.encode(), 0, 0) == 0, text
+        for header, frame in frames:
+            about = (ctypes.c_uint32 * 6)(0, 0, 0, 0, len(frame), len(frame))
+            takes = bool(pcap.pcap_offline_filter(program, about, frame))
+            assert any(fits(each, header) for each in matches) == takes, (text, header)
+            taken += takes
+    assert 1000 < taken < 6000
+
+
+def test_a_chain_written_as_a_graph_has_the_same_plan(load):
+    functions = {"fw": FIREWALL, "a": FILTER, "b": FILTER, "ids": {}}
+    chain = plan(load(functions).policy)
+    graph = plan(load(functions, ["ingress fw", "fw a", "a b", "b ids", "ids egress"]).policy)
+
+    def moves(planned):
+        hops = [replace(each, function=each.function.name) for each in planned.hops]
+        return hops, [replace(each, way=()) for each in planned.classes], planned.dependencies
+
+    assert moves(graph) == moves(chain)
+    assert {Move.OFFLOAD, Move.JOIN, Move.MIRROR} <= set().union(*(h.used for h in graph.hops))
+    assert not graph.junctions
+
+
+def test_a_chains_functions_may_have_the_names_that_a_graph_keeps(load):
+    planned = plan(load(["egress", "drop", "ingress"]).policy)
+    assert [hop.next for hop in planned.hops[:3]] == ["drop", "ingress", None]
+
+
+def test_functions_join_and_depend_only_along_a_path(load):
+    edges = ["ingress a", "a b: tcp", "b c", "c egress", "a d", "d egress"]
+    planned = plan(load(dict.fromkeys("abcd", FILTER), edges).policy)
+    joins = {tuple(each.function for each in hop.branches) for hop in planned.hops}
+    assert joins == {(), ("b", "c"), ("c", "b")}
+    assert {e.first + e.second for e in planned.dependencies} == {"ab", "ac", "ad", "bc"}
+
+
+def test_reorder_moves_an_ids_within_its_run(load):
+    edges = ["ingress ids: tcp", "ids fw", "fw egress", "ingress egress"]
+    planned = plan(load({"ids": {}, "fw": FIREWALL}, edges, reorder=True).policy)
+    ways = {each.way for each in planned.classes if each.direction is Direction.FORWARD}
+    assert ways == {("ingress", "fw", "ids", "egress"), ("ingress", "egress")}
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "recalls", "reassembles"),
+    [
+        ("ids", "dst net 10.1.0.0/16", False, False),
+        ("ids", "tcp dst port 80", False, True),
+        ("nat", "tcp dst port 80", True, True),
+    ],
+)
+def test_replies_are_recalled_only_where_headers_cannot_tell(
+    load, kind, words, recalls, reassembles
+):
+    edges = [f"ingress a: {words}", "ingress b", "a egress", "b egress"]
+    split, merge = plan(load({"a": {"kind": kind}, "b": {}}, edges).policy).junctions
+    assert (split.doubtful, merge.doubtful, merge.reassembles) == (False, recalls, reassembles)
+
+
+def test_junctions_count_against_the_recirculations(load):
+    names = [f"f{n}" for n in range(5)]
+    edges = [f"{a} {b}: port 80" for a, b in pairwise(["ingress", *names, "egress"])]
+    hops = plan(load(dict.fromkeys(names, FIREWALL), edges).policy).hops[:5]
+    assert [bool(hop.offload) for hop in hops] == [True, True, False, True, True]
+
+
+def test_trace_follows_filters_both_ways(load):
+    edges = ["ingress a: tcp dst port 80", "ingress b: udp", "a egress", "b egress"]
+    policy = load("ab", edges).policy
+    assert met(policy, "tcp,tp_dst=80") == met(policy, "direction=reverse,tcp,tp_src=80") == ["a"]
+    assert met(policy, "udp") == ["b"]
+    for packet in ("tcp,tp_dst=81", "direction=reverse,tcp,tp_dst=80"):
+        assert trace(policy, parse_packet(packet, HERE)).verdict == "drop"
+
+
+@pytest.mark.parametrize("example", ["pipelet", "tenants"])
+@pytest.mark.parametrize("form", ["table", "json", "dot", "html"])
+def test_plan_shows_every_edge(capsys, example, form):
+    assert main(["plan", str(EXAMPLES / example / "chain.yaml"), "--format", form]) == 0
+    shown = capsys.readouterr().out
+    assert {"pipelet": "tcp dst port 80", "tenants": "unclassified"}[example] in shown
+
+
+def random_pipelet(write, draw, name, classifier):
+    """Shared functions in one order, with branches of its own between them."""
+    count = 3 if name == "c" else draw.randint(1, 3)
+    hubs = ["ingress", *sorted(draw.sample(["s1", "s2", "s3"], count)), "egress"]
+    functions, edges = hubs[1:-1], []
+    for near, far in pairwise(hubs):
+        ports = draw.sample([22, 53, 80, 443], draw.choice([0, 0, 1, 3]))
+        for port in ports:
+            functions.append(own := f"{name}-{near}-{port}")
+            edges += [f"{near} {own}: dst port {port}", f"{own} {far}"]
+        edges += [f"{near} {far}"] * (not ports or draw.random() < 0.8)
+    return write(name, functions, edges, classifier=classifier)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_merged_graph_takes_a_packet_through_each_owners_functions_once(write, seed):
+    draw = Random(seed)
+    classifiers = {"a": "ip,nw_src=10.1.0.0/16", "b": "ip,nw_src=10.2.0.0/16", "c": "udp"}
+    paths = [random_pipelet(write, draw, *each) for each in classifiers.items()]
+    alone, whole = [chainfile.load(each).policy for each in paths], merged(*paths).policy
+    for source in ("10.1.0.1", "10.2.0.1", "10.3.0.1"):
+        for text in (
+            f"{p},nw_src={source},tp_dst={n}" for p in ("tcp", "udp") for n in (22, 80, 9)
+        ):
+            packet = parse_packet(text, HERE)
+            dropped = any(trace(each, packet).verdict == "drop" for each in alone)
+            assert (trace(whole, packet).verdict == "drop") == dropped, text
+            way = [name for name in met(whole, packet) if not name.startswith("+")]
+            for own in () if dropped else (met(each, packet) for each in alone):
+                assert [name for name in way if name in own] == own, text
+            assert dropped or set(way) == {name for each in alone for name in met(each, packet)}
+
+
+def test_owners_that_agree_share_their_edges_and_add_their_rates(write):
+    edges = ["ingress s", {**edge("s t: port 80"), "rate": 5}, "s egress", "t egress"]
+    paths = [write(f"p{n}", "st", edges, classifier=f"ip,nw_src=10.{n}.0.0/16") for n in range(3)]
+    first, rest = merged(*paths).policy.graph.leaving["s"]
+    assert (first.owners, first.rate, len(first.filter)) == (("p0", "p1", "p2"), 15, 2)
+    assert rest.filter is None
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "classifier", "cause"),
+    [
+        ("ab", "ba", "ip,nw_src=10.2.0.0/16", "the edges of . and . form a cycle"),
+        ("ab", "ba", "tcp", "x and y both take tcp,nw_src=10.1.0.0, and not every path passes"),
+        ({"n": {"kind": "nat"}, "a": {}}, "ba", "tcp", "n may rewrite it ahead"),
+        ({"a": FILTER}, "a", "ipv6", "a is another function in .*x:3"),
+        (
+            {"n": {"kind": "nat"}, "a": {}},
+            {"n": {"kind": "nat"}, "b": {}},
+            "ip,nw_src=10.2.0.0/16",
+            "x and y part after n, where ip could be either's",
+        ),
+    ],
+)
+def test_pipelets_that_cannot_be_merged_safely_are_refused(write, one, other, classifier, cause):
+    first = write("x", one, classifier="ip,nw_src=10.1.0.0/16")
+    with pytest.raises(InputError, match=cause):
+        merged(first, write("y", other, classifier=classifier))
+
+
+def test_a_cut_keeps_what_a_junction_knows_of_its_links(load):
+    hosts = {"a": {"kind": "ids", "host": "one"}, "b": {"kind": "ids", "host": "one"}}
+    edges = ["ingress a: port 80", "ingress b", "a egress", "b egress"]
+    chain = load(hosts, edges, ends={"ingress": {"host": "one"}, "egress": {"host": "two"}})
+    parts = cut(chain, lambda host, crossing: crossing.name)
+    assert set(parts["one"].ends) == set(parts["two"].ends)
+    assert [len(each.policy.functions) for each in parts.values()] == [2, 0]
+    (there,), (_, whole) = plan(parts["two"].policy).junctions, plan(chain.policy).junctions
+    assert (there.choice, there.doubtful) == (whole.choice, False)
+
+
+def test_links_keep_their_numbers_through_an_update(load):
+    edges = ["ingress a: tcp", "ingress b", "a egress", "b egress"]
+    old = stations.number(load("ab", edges).policy.graph, {}, HERE)
+    new = stations.number(load("cb", [e.replace("a", "c") for e in edges]).policy.graph, old, HERE)
+    assert {key for key in new if new[key] in old.values()} == old.keys() & new.keys() != set()
+    assert all(new[key] == old[key] for key in old.keys() & new.keys())
+
+
+def port_chain(name, match):
+    groups = (Group(f"{name}1", "fw", ()), Group(f"{name}2", name, ()))
+    return PortChain(name, name, "", 1, (Classifier(name, (match,), None),), groups)
+
+
+def test_a_service_graph_is_a_pipelet():
+    chains = [port_chain("top", "ip"), port_chain("web", "tcp,tp_dst=80"), port_chain("dns", "udp")]
+    branches = {"top": ["web", "dns"]}
+    loaded = chainfile.load(bundle.PATH, files=service_graph.files("g", branches, chains))
+    assert [[each.target for each in path] for path in loaded.policy.graph.paths()] == [
+        ["fw", "top", "fw-2", "web", "egress"],
+        ["fw", "top", "fw-3", "dns", "egress"],
+        ["fw", "top", "egress"],
+    ]
+    assert service_graph.refusal(branches, chains) is None
+    assert service_graph.refusal(branches, [*chains[:2], port_chain("dns", "tcp")]) == (
+        "edge top -> dns: its filter overlaps that of top -> web: both take tcp,tp_dst=80"
+    )
