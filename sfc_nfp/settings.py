@@ -3,7 +3,7 @@
 import argparse
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from oslo_config import cfg, types
@@ -34,6 +34,12 @@ class Settings:
     metrics_port: int
     backend: str
     plugin_packet_rate: int
+    odl_url: str
+    odl_username: str
+    odl_password: str = field(repr=False)
+    odl_ca_file: str
+    odl_switch: str
+    odl_controller: str
 
     def host(self, *, plugin: bool = True) -> Host:
         return Host(
@@ -134,6 +140,26 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
             max=1_000_000_000,
             help="In OpenStack, the packets a second that a project may send into the chains that "
             "use a host's plug-in, counting those that its functions return. 0: no limit.",
+        ),
+        cfg.StrOpt("odl_url", default="", help="OpenDaylight, for `backend = odl`."),
+        cfg.StrOpt("odl_username", default="admin", help="Its RESTCONF user."),
+        cfg.StrOpt("odl_password", default="", secret=True, help="That user's password."),
+        cfg.StrOpt(
+            "odl_ca_file",
+            default="",
+            help="The authority that has signed its certificate, in PEM. Default: the system's.",
+        ),
+        cfg.StrOpt(
+            "odl_switch",
+            default="",
+            regex=r"\A(\w[\w.-]{0,254})?\Z",
+            help="What OpenDaylight calls this bridge. Default: the host's name.",
+        ),
+        cfg.StrOpt(
+            "odl_controller",
+            default="",
+            help="Its OpenFlow port as a controller's target, such as ssl:192.0.2.1:6653. "
+            "Default: the URL's host, with the port that OpenDaylight names.",
         ),
     ]
     return [(GROUP, options)]

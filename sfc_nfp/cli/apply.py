@@ -23,10 +23,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="go on where open connections may break, or a function does not answer",
     )
+    bridge.add_odl(parser)
+    add(
+        "--switch",
+        action="append",
+        metavar="NAME",
+        help="with --odl, a switch that runs them; default: all",
+    )
     bridge.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.odl is not None or args.switch:
+        from sfc_nfp.cli import through_odl
+
+        return through_odl.apply(args)
     chains = chainfile.load_all(args.chains)
     options = settings.load(args)
     switch = bridge.switch(options)

@@ -12,5 +12,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     output.add_format(parser)
 
 
+def add_odl(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--odl", metavar="URL", help="go through the OpenDaylight at this URL")
+
+
 def switch(settings: Settings) -> Switch:
     return Switch(settings.ovs_rundir, settings.bridge, settings.ovs_timeout)

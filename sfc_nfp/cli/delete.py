@@ -11,10 +11,15 @@ from sfc_nfp.switch.lock import only_writer
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the chain's name")
+    bridge.add_odl(parser)
     bridge.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.odl is not None:
+        from sfc_nfp.cli import through_odl
+
+        return through_odl.delete(args)
     options = settings.load(args)
     switch = bridge.switch(options)
     with only_writer(switch):

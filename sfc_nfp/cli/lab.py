@@ -8,6 +8,7 @@ from sfc_nfp import chainfile
 from sfc_nfp.cli import output
 from sfc_nfp.lab import shell
 from sfc_nfp.lab.lab import Lab
+from sfc_nfp.lab.odl import managed
 from sfc_nfp.lab.openstack import devstack, keeper
 from sfc_nfp.lab.openstack.cloud import attach, control_of
 from sfc_nfp.lab.openstack.site import CONTROLLER, DRIVERS, HOSTS, NFP, Options
@@ -15,9 +16,13 @@ from sfc_nfp.lab.openstack.site import CONTROLLER, DRIVERS, HOSTS, NFP, Options
 
 def configure(parser: argparse.ArgumentParser) -> None:
     labs = parser.add_subparsers(dest="lab", required=True)
-    chain = labs.add_parser("shell", help="a shell beside a chain's functions and an empty switch")
-    chain.add_argument("chain", type=Path, metavar="CHAIN", help="a chain file")
-    chain.add_argument("command", nargs="*", help="in place of $SHELL; put -- before it")
+    for name, summary in (
+        ("shell", "a shell beside a chain's functions and an empty switch"),
+        ("odl", "the same, with OpenDaylight on its loopback and the switch connected to it"),
+    ):
+        chain = labs.add_parser(name, help=summary)
+        chain.add_argument("chain", type=Path, metavar="CHAIN", help="a chain file")
+        chain.add_argument("command", nargs="*", help="in place of $SHELL; put -- before it")
     openstack = labs.add_parser("openstack", help="Keystone, Neutron and ML2/OVS on OVS-DPDK")
     actions = openstack.add_subparsers(dest="action", metavar="ACTION", required=True)
     actions.add_parser("install", help="only install OpenStack; needs no root")
@@ -43,10 +48,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.lab == "shell":
+    if args.lab in ("shell", "odl"):
         with Lab(chainfile.load(args.chain), progress=output.progress) as lab:
             for note in lab.notes:
                 output.warn(note)
+            if args.lab == "odl":
+                return managed.start(lab, output.progress).shell(args.command)
             return shell.run(lab, args.command)
     if args.action == "install":
         devstack.install(output.progress)

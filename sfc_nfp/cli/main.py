@@ -44,6 +44,7 @@ COMMANDS = {
     "bench": "measure in the lab",
     "lab": "try things by hand: a chain's lab, or a real controller",
     "plugin": "build the switch's plug-in and set it up",
+    "odl": "build and run OpenDaylight with the sfc-nfp feature",
     "doctor": "check this host, and say what to fix",
     "completion": "print a script that completes these commands in a shell",
 }

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from nfp_analyzer.errors import InputError
 from sfc_nfp import chainfile, settings
 from sfc_nfp.cli import bridge, output
 from sfc_nfp.cli.apply import report
@@ -23,18 +24,25 @@ class _Terminal(logging.Handler):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("chains", type=Path, nargs="+", metavar="CHAIN", help="a chain file")
+    parser.add_argument("chains", type=Path, nargs="*", metavar="CHAIN", help="a chain file")
+    bridge.add_odl(parser)
     parser.set_defaults(dry_run=False)
     bridge.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if bool(args.chains) == (args.odl is not None):
+        raise InputError("give either chain files or --odl (see `sfc-nfp run --help`)")
+    LOG.addHandler(_Terminal())
+    LOG.setLevel(logging.INFO)
+    if args.odl is not None:
+        from sfc_nfp.cli import through_odl
+
+        return through_odl.run(args)
     options = settings.load(args)
     supervisor = Supervisor(bridge.switch(options), options)
     signal.signal(signal.SIGHUP, lambda *_: supervisor.reload())
     chains = chainfile.load_all(args.chains)
-    LOG.addHandler(_Terminal())
-    LOG.setLevel(logging.INFO)
     with supervisor, metrics.serve(supervisor, options.metrics_port) as port:
         url = f"http://{metrics.LOOPBACK}:{port}/metrics"
         report(supervisor.add(chains), options.bridge, args, {"metrics": url})

@@ -38,10 +38,15 @@ class _Screen(io.StringIO):
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", metavar="NAME", help="default: every chain")
     parser.add_argument("--watch", action="store_true", help="show it anew each second")
+    bridge.add_odl(parser)
     bridge.add_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.odl is not None:
+        from sfc_nfp.cli import through_odl
+
+        return through_odl.status(args)
     options = settings.load(args)
     if args.watch:
         with suppress(KeyboardInterrupt):

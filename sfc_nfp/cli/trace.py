@@ -3,6 +3,7 @@
 import argparse
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from nfp_analyzer.capture import read_packets
 from nfp_analyzer.claims import claims
@@ -90,12 +91,16 @@ def _line(verdict: Verdict, changes: dict[str, str]) -> str:
     return " ".join([verdict, *(f"{field}={value}" for field, value in changes.items())])
 
 
-def _one(packet: Packet, traced: Trace, form: str) -> None:
+def document(packet: Packet, traced: Trace) -> dict[str, Any]:
     verdict, changes = _result(packet, traced)
+    return {"verdict": verdict, "changes": changes, "steps": [*map(_step_json, traced.steps)]}
+
+
+def _one(packet: Packet, traced: Trace, form: str) -> None:
     if form == "json":
-        steps = [_step_json(step) for step in traced.steps]
-        output.print_json({"verdict": verdict, "changes": changes, "steps": steps})
+        output.print_json(document(packet, traced))
         return
+    verdict, changes = _result(packet, traced)
     observers = [step for step in traced.steps if step.action == "observe" and not step.sure]
     hidden = set(observers[_SHOWN_OBSERVERS:])
     if rows := [_row(step) for step in traced.steps if step not in hidden]:

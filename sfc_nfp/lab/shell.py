@@ -4,14 +4,14 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.supervised import environment
 
 
-def run(lab: Lab, command: Sequence[str]) -> int:
+def run(lab: Lab, command: Sequence[str], more: Mapping[str, str] | None = None) -> int:
     """`inside NAME COMMAND...` runs a command in the client, the server or a function."""
     folder = lab.vswitch.folder / "bin"
     folder.mkdir()
@@ -30,9 +30,14 @@ def run(lab: Lab, command: Sequence[str]) -> int:
         "OVS_RUNDIR": str(lab.switch.rundir),
         "CLIENT": str(lab.client.address()),
         "SERVER": str(lab.target()),
+        **(more or {}),
     }
-    words = command or [os.environ.get("SHELL", "sh")]
+    words = command or [default()]
     return subprocess.call(words, env={**os.environ, **environment(lab), **variables})
+
+
+def default() -> str:
+    return os.environ.get("SHELL", "sh")
 
 
 def _script(path: Path, *lines: str) -> None:

@@ -5,13 +5,16 @@ import io
 import os
 import pickle
 import resource
+import select
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar, cast
 
 from nfp_analyzer.errors import InputError
 
@@ -57,26 +60,56 @@ class Child:
                 answer = _wait(child, seconds, memory)
             finally:
                 child.kill()
-        if child.returncode or not answer:
-            raise Failed("the analysis failed; the service's log has the cause")
-        result: T
-        result, error = pickle.loads(answer)
-        if error:
-            raise InputError(*error)
-        return result
+        return cast(T, _outcome(b"" if child.returncode else answer))
+
+
+def forked(function: Callable[[], T], *, seconds: float, memory: int) -> T:
+    """As `call`, with nothing to import. Only for a process with one thread and no BDDs."""
+    ours, theirs = os.pipe()
+    if not (pid := os.fork()):
+        try:
+            _limit(int(seconds) + 1)
+            _answer(function, (), os.fdopen(theirs, "wb"))
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    os.close(theirs)
+    deadline = time.monotonic() + seconds
+    try:
+        with open(ours, "rb") as answers:
+            while not select.select([answers], [], [], _POLL)[0]:
+                _check(pid, deadline, seconds, memory)
+            return cast(T, _outcome(answers.read()))
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+
+
+def _outcome(answer: bytes) -> object:
+    if not answer:
+        raise Failed("the analysis failed; the service's log has the cause")
+    result, error = pickle.loads(answer)
+    if error:
+        raise InputError(*error)
+    return result
 
 
 def _wait(child: subprocess.Popen[bytes], seconds: float, memory: int) -> bytes:
-    # RLIMIT_AS will not do: the BDD library reserves far more than it uses.
     deadline = time.monotonic() + seconds
     while True:
         with suppress(subprocess.TimeoutExpired):
             return child.communicate(timeout=_POLL)[0]
-        if time.monotonic() > deadline:
-            raise Failed(f"the analysis takes longer than the limit of {seconds:g} s")
-        pages = int(Path(f"/proc/{child.pid}/statm").read_text().split()[1])
-        if pages * resource.getpagesize() > memory << 20:
-            raise Failed(f"the analysis needs more than the limit of {memory} MiB of memory")
+        _check(child.pid, deadline, seconds, memory)
+
+
+def _check(pid: int, deadline: float, seconds: float, memory: int) -> None:
+    if time.monotonic() > deadline:
+        raise Failed(f"the analysis takes longer than the limit of {seconds:g} s")
+    # RLIMIT_AS will not do: the BDD library reserves far more than it uses.
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    if pages * resource.getpagesize() > memory << 20:
+        raise Failed(f"the analysis needs more than the limit of {memory} MiB of memory")
 
 
 def _python() -> str:
@@ -93,13 +126,23 @@ def _serve(request: int, modules: list[str]) -> None:
     given = io.BytesIO(os.pread(request, os.fstat(request).st_size, 0))
     if not given.getvalue():
         return
-    seconds = pickle.load(given)
-    # These hold even if the parent dies.
+    answers = sys.stdout.buffer
+    _limit(pickle.load(given))
+    function, arguments = pickle.load(given)
+    _answer(function, arguments, answers)
+
+
+def _limit(seconds: int) -> None:
+    """These hold even if the parent dies."""
     resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     Path("/proc/self/oom_score_adj").write_text("1000")
-    answers, sys.stdout = sys.stdout.buffer, sys.stderr
-    function, arguments = pickle.load(given)
+    sys.stdout = sys.stderr
+
+
+def _answer(
+    function: Callable[..., object], arguments: Sequence[object], answers: BinaryIO
+) -> None:
     try:
         pickle.dump((function(*arguments), None), answers)
     except InputError as error:

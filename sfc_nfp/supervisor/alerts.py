@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from sfc_nfp.plugin import control, functions
-from sfc_nfp.supervisor.events import LOG
+from sfc_nfp.supervisor.events import Events
 from sfc_nfp.switch import natives
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.record import Record
@@ -17,8 +17,8 @@ _SHARE = 0.1
 
 
 class AlertLog:
-    def __init__(self, switch: Switch) -> None:
-        self._switch = switch
+    def __init__(self, switch: Switch, events: Events) -> None:
+        self._switch, self._events = switch, events
         self._due = 0.0
         self._since = time.time_ns()
         self._logged: dict[tuple[str, str], int] = {}
@@ -39,5 +39,5 @@ class AlertLog:
     def _log(self, plugin: control.Control, key: tuple[str, str], step: functions.Running) -> None:
         for alert in functions.recent_alerts(plugin, step):
             if alert.time_ns > self._logged[key]:
-                LOG.warning("%s: alert from %s", key[0], alert)
+                self._events.tell(key[0], "alert", f"alert from {alert}", noted=True)
                 self._logged[key] = alert.time_ns

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections import Counter
+from collections.abc import Callable
 
 from sfc_nfp.switch.history import History
 
@@ -13,6 +14,8 @@ _ORDINARY = ("apply", "reload", "refresh", "return", "recovery", "follow", "scal
 class Events:
     def __init__(self, history: History) -> None:
         self.history = history
+        self.listeners: list[Callable[[str, str, str], None]] = []
+        """Each is given the chain, the kind and the text, and must not wait."""
         self._lock = threading.Lock()
         self._counts: Counter[tuple[str, str]] = Counter()
 
@@ -21,6 +24,8 @@ class Events:
         LOG.log(logging.INFO if kind in _ORDINARY else logging.WARNING, "%s: %s", chain, text)
         with self._lock:
             self._counts[chain, kind] += 1
+        for listener in self.listeners:
+            listener(chain, kind, text)
         if not noted:
             self.history.event(chain, kind, text)
 

@@ -52,8 +52,8 @@ class Supervisor:
         self._settings = settings
         history = History(switch, settings.state_path, who="supervisor", warn=LOG.warning)
         self.events = Events(history)
+        self._alerts = AlertLog(switch, self.events)
         self._around = Surroundings(switch, settings.host(), history, self.events)
-        self._alerts = AlertLog(switch)
         self._keepers: Mapping[str, Keeper] = {}
         self._changing = threading.Lock()
         self._wake, self._stopped = threading.Event(), threading.Event()

@@ -1,0 +1,1 @@
+"""A real OpenDaylight in the lab."""

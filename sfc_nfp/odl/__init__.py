@@ -1,0 +1,1 @@
+"""OpenDaylight: its RESTCONF client, its planner, and the supervisor that follows it."""

@@ -1,0 +1,136 @@
+"""Builds the Karaf distribution from `odl-plugin/`, with a toolchain that it finds or installs."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nfp_analyzer.errors import InputError
+from sfc_nfp.plugin.build import default_folder
+
+SOURCE = Path(__file__).resolve().parents[2] / "odl-plugin"
+_JAVA, _OLDEST_MAVEN = 21, (3, 9, 5)
+_NEEDS = (
+    "OpenDaylight needs JDK 21 and Maven 3.9.5 or later. Put that `mvn` on PATH and set JAVA_HOME, "
+    "or install micromamba (https://mamba.readthedocs.io), which then gets both from conda-forge"
+)
+_SYSTEM_TRUST = Path("/etc/ssl/certs/java/cacerts")
+_SHOWN_ERRORS = 12
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Toolchain:
+    java_home: Path
+    maven: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Distribution:
+    folder: Path
+    """Named for its source."""
+    java_home: Path
+
+
+def build(progress: Progress, *, checks: bool = False) -> Distribution:
+    """With `checks` it always builds, and runs Checkstyle, SpotBugs and JUnit."""
+    if not SOURCE.is_dir():
+        raise InputError("OpenDaylight is built from a checkout of sfc-nfp; run `make odl` in one")
+    folder = default_folder().with_name("odl")
+    target = folder / _digest()
+    with _locked(folder):
+        tools = _toolchain(folder / "toolchain", progress)
+        if checks or not target.exists():
+            progress("building OpenDaylight; the first time, Maven downloads about 300 MB")
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                copy = shutil.copytree(
+                    SOURCE, Path(scratch, "source"), ignore=shutil.ignore_patterns("target")
+                )
+                _maven(tools, copy, ["package"] if checks else ["--activate-profiles=q", "package"])
+                if not target.exists():
+                    (copy / "karaf/target/assembly").rename(target)
+    return Distribution(target, tools.java_home)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _digest() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(each.relative_to(SOURCE) for each in SOURCE.rglob("*") if each.is_file()):
+        if not {"target", "test"} & {*path.parts}:
+            digest.update(f"{path}\0".encode() + (SOURCE / path).read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def _toolchain(prefix: Path, progress: Progress) -> Toolchain:
+    own, whole = Toolchain(prefix / "lib/jvm", prefix / "bin/mvn"), prefix / ".whole"
+    if whole.exists():
+        return own
+    if found := _on_path():
+        return found
+    if not shutil.which("micromamba"):
+        raise InputError(_NEEDS)
+    progress(f"installing JDK {_JAVA} and Maven in {prefix}")
+    shutil.rmtree(prefix, ignore_errors=True)
+    packages = "--override-channels", "--channel=conda-forge", f"openjdk={_JAVA}", "maven>=3.9.5,<4"
+    _run(["micromamba", "create", "--yes", "--quiet", f"--prefix={prefix}", *packages])
+    whole.touch()
+    return own
+
+
+def _on_path() -> Toolchain | None:
+    maven = shutil.which("mvn")
+    with suppress(InputError):
+        said = _run([maven, "--batch-mode", "--version"]) if maven else ""
+        found = re.search(r"(?s)Maven (\d+)\.(\d+)\.(\d+).*Java version: (\d+).*?runtime: ", said)
+        if maven and found:
+            *release, java = map(int, found.groups())
+            if tuple(release) >= _OLDEST_MAVEN and java == _JAVA:
+                return Toolchain(Path(said[found.end() :].splitlines()[0]), Path(maven))
+    return None
+
+
+def _maven(tools: Toolchain, folder: Path, words: Sequence[str]) -> None:
+    options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+    if _SYSTEM_TRUST.exists():
+        # conda-forge's JDK does not know the authorities that this host has been told to trust.
+        options.append(f"-Djavax.net.ssl.trustStore={_SYSTEM_TRUST}")
+    given = os.environ.get("MAVEN_OPTS", "")
+    environment = {"JAVA_HOME": str(tools.java_home), "MAVEN_OPTS": " ".join([*options, given])}
+    _run([str(tools.maven), *words], folder, environment)
+
+
+def _run(
+    command: Sequence[str], folder: Path | None = None, environment: dict[str, str] | None = None
+) -> str:
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env={**os.environ, **(environment or {})},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        check=False,
+    )
+    if done.returncode:
+        lines = done.stdout.splitlines()
+        errors = [each for each in lines if each.startswith(("[ERROR]", "[WARN]"))]
+        shown = errors[:_SHOWN_ERRORS] or lines[-_SHOWN_ERRORS:]
+        raise InputError("\n".join([f"{Path(command[0]).name} failed:", *shown]))
+    return done.stdout

@@ -1,0 +1,197 @@
+"""A chain between the chain file's form and the JSON of the YANG model.
+
+The two have the same names. They differ where YANG has no map, no empty list and no float, and
+where the model holds a file's text.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from nfp_analyzer.errors import InputError
+from sfc_nfp import chainfile
+from sfc_nfp.chain import Chain
+from sfc_nfp.chainfile import document as yaml_document
+from sfc_nfp.remote import bundle, keys, upload
+
+DELIVERY = ("switches", "revision", "sequence", "force")
+"""The leaves of a chain that are not keys of its file."""
+MAX_BYTES = 64 << 20
+"""Of a function's files."""
+
+_WORDS = ("moves", "reads", "writes")
+_LISTS = ("classifier", "watches", "spread_by", "address", "match")
+_MAPS = ("vars", "params", "timeouts")
+_DECIMALS = {"arrival_rate": 3, "rate": 3, "service_rate": 3, "variability": 6, "latency": 9}
+_JSON = ("[", "{", '"')
+_OWN = (*keys.PLACING_KEYS, "kind", "authoritative", "outputs", "host", *keys.WIRING_KEYS)
+_SIDES = ("ingress", "egress")
+
+Data = dict[str, Any]
+Texts = Mapping[str, Mapping[str, str]]
+"""By function, and then by the file's name."""
+
+
+def read(path: Path, **delivery: Any) -> Data:
+    """A chain file, with every file that it reads."""
+    chainfile.load(path)
+    entries = yaml_document.read(path).entries()
+    if "pipelets" in entries:
+        raise entries["pipelets"].error("OpenDaylight takes one chain or graph, not a merge of them")
+    document = {key: upload.plain(value) for key, value in entries.items()}
+    document["name"], document["functions"], texts = entries["name"].text(), [], {}
+    for entry in entries["functions"].items():
+        made, name = upload.resource(upload.from_entry(entry, path.parent)), entry.entries()["name"]
+        given = {key: upload.plain(value) for key, value in entry.entries().items()}
+        document["functions"].append(given | made["settings"] | {"name": name.text()})
+        texts[name.text()] = made["files"]
+    return encode(document, texts, **delivery)
+
+
+def encode(
+    document: Mapping[str, Any],
+    texts: Texts,
+    *,
+    switches: Sequence[str] = (),
+    revision: str = "",
+    sequence: int | None = None,
+    force: bool = False,
+) -> Data:
+    """From a chain file as data, whose functions name files in their `texts`."""
+    chain = _encoded(_without(document, "functions"))
+    chain["functions"] = [
+        _with_files(each, texts.get(each["name"], {})) for each in document["functions"]
+    ]
+    given = list(switches), revision, "" if sequence is None else str(sequence), force
+    return chain | {key: each for key, each in zip(DELIVERY, given, strict=True) if each}
+
+
+def load(chain: Mapping[str, Any]) -> Chain:
+    """It opens no file. This parses rules, so confine it unless that has been done before."""
+    document = _decoded(_without(chain, *DELIVERY, "functions"))
+    document["functions"], texts = [], {}
+    for each in chain.get("functions", ()):
+        try:
+            function, texts[each["name"]] = _function(each)
+        except InputError as error:
+            raise InputError(f"{each['name']}: {error.cause}") from None
+        document["functions"].append(function)
+    try:
+        return chainfile.load(bundle.PATH, files=bundle.files(document, texts))
+    except InputError as error:
+        raise bundle.as_uploaded(error) from None
+
+
+def _with_files(function: Mapping[str, Any], texts: Mapping[str, str]) -> Data:
+    uses = {name: key for key in bundle.FILE_KEYS for name in _items(function.get(key, []))}
+    files = [{"name": name, "use": use, "text": texts[name]} for name, use in uses.items()]
+    files += [{"name": name, "text": text} for name, text in texts.items() if name not in uses]
+    rest = _encoded(_without(function, *bundle.FILE_KEYS))
+    return rest | ({"files": files} if files else {})
+
+
+def _function(given: Mapping[str, Any]) -> tuple[Data, dict[str, str]]:
+    inline = [{"name": k, "use": k, "text": given[k]} for k in bundle.FILE_KEYS if k in given]
+    files = [*inline, *given.get("files", ())]
+    texts = {each["name"]: each["text"] for each in files}
+    if len(texts) < len(files):
+        raise InputError("one of `files` has the name of the leaf `rules` or `ipsets`")
+    bundle.check(texts, MAX_BYTES)
+    function = _decoded(_without(given, "files", *bundle.FILE_KEYS))
+    for each in files:
+        if "use" in each:
+            function.setdefault(each["use"], []).append(each["name"])
+    settings = keys.check_settings(_without(function, *_OWN), texts)
+    return function | bundle.placed(given["name"], settings), texts
+
+
+def _items(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _mappings(value: Any, key: str) -> list[Data]:
+    """Of a list in which a bare value stands for a mapping with that key alone."""
+    given = (each if isinstance(each, Mapping) else {key: each} for each in _items(value))
+    return [_encoded({key: "", **each}) for each in given]
+
+
+def _encoded(mapping: Mapping[str, Any]) -> Data:
+    return {key: _encode(key, value) for key, value in mapping.items()}
+
+
+def _encode(key: str, value: Any) -> Any:
+    if key in _WORDS:
+        return " ".join(dict.fromkeys(_items(value)))
+    if key in _LISTS:
+        return list(dict.fromkeys(_items(value)))
+    if key in _DECIMALS:
+        return f"{Decimal(str(value)):.{_DECIMALS[key]}f}"
+    if key in _MAPS:
+        return [{"name": name, "value": _text(key, each)} for name, each in value.items()]
+    if key == "interfaces":
+        return {side: _mappings(each, "name") for side, each in value.items()}
+    if key == "routes":
+        return _mappings(value, "to")
+    if key == "outputs":
+        return _mappings(value, "name")
+    if key == "ends":
+        return [{"name": name, **each} for name, each in value.items()]
+    if key == "edges":
+        return [{"id": number, **_encoded(each)} for number, each in enumerate(value, 1)]
+    if key == "ports":
+        ports = dict(value) if isinstance(value, Mapping) else {"ingress": value}
+        sides: Data = {side: str(ports.pop(side)) for side in _SIDES if side in ports}
+        return sides | ({"outputs": _encode("vars", ports)} if ports else {})
+    if key == "instances":
+        return [made.pop("ports", {}) | made for made in map(_encoded, value)]
+    return _encoded(value) if isinstance(value, Mapping) else value
+
+
+def _text(key: str, value: Any) -> str:
+    if key == "vars" and isinstance(value, list):
+        return f"[{','.join(_text(key, each) for each in value)}]"
+    plain = isinstance(value, str) and not (key == "params" and value.startswith(_JSON))
+    return value if plain else json.dumps(value)
+
+
+def _decoded(mapping: Mapping[str, Any]) -> Data:
+    return {k: _decode(k, v) for k, v in mapping.items() if v != {} and (k, v) != ("name", "")}
+
+
+def _decode(key: str, value: Any) -> Any:
+    if key in _WORDS:
+        return value.split()
+    if key in _MAPS:
+        return {each["name"]: _setting(key, each["name"], each["value"]) for each in value}
+    if key == "instances":
+        return [_instance(each) for each in value]
+    if key == "ports":
+        sides = {side: value[side] for side in _SIDES if side in value}
+        return sides | _decode("vars", value.get("outputs", ()))
+    if key == "ends":
+        return {each["name"]: _without(each, "name") for each in value}
+    if key == "edges":
+        return [_without(each, "id") for each in value]
+    if isinstance(value, list):
+        return [_decoded(each) if isinstance(each, Mapping) else each for each in value]
+    return _decoded(value) if isinstance(value, Mapping) else value
+
+
+def _instance(given: Mapping[str, Any]) -> Data:
+    rest = {key: given[key] for key in ("weight", "standby") if key in given}
+    return {"ports": _decode("ports", given), **rest}
+
+
+def _without(mapping: Mapping[str, Any], *names: str) -> Data:
+    return {key: each for key, each in mapping.items() if key not in names}
+
+
+def _setting(key: str, name: str, text: str) -> Any:
+    if key != "params" or not text.startswith(_JSON):
+        return text
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"params: the value of {name[:60]!r} is not JSON: {error}") from None

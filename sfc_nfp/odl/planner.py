@@ -1,0 +1,39 @@
+"""The process that OpenDaylight keeps, and asks with one line of JSON at a time."""
+
+import importlib
+import json
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from nfp_analyzer import formats
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.plan import Host
+from sfc_nfp.odl import answers, model
+from sfc_nfp.remote import bundle, confine
+
+
+def answer(request: Mapping[str, Any]) -> model.Data:
+    chain = request["chain"]
+    questions: dict[str, Callable[[], model.Data]] = {
+        "hello": dict,
+        "check": lambda: answers.check(chain),
+        "plan": lambda: answers.plan(chain, Host()),
+        "trace": lambda: answers.trace(chain, request["packet"], request.get("idle", False)),
+    }
+    try:
+        work = questions[request["question"]]
+        return confine.forked(work, seconds=answers.SECONDS, memory=answers.MEMORY_MIB)
+    except InputError as error:
+        return {"error": str(bundle.as_uploaded(error))}
+
+
+def serve() -> None:
+    for kind in formats.KINDS:
+        importlib.import_module(f"{formats.__name__}.{kind}")
+    for line in sys.stdin.buffer:
+        print(json.dumps(answer(json.loads(line))), flush=True)
+
+
+if __name__ == "__main__":
+    serve()
