@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nfp_analyzer import planner
-from nfp_analyzer.errors import Origin
+from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.match_syntax import parse_packet
 from nfp_analyzer.plan import Host
 from nfp_analyzer.trace import trace as follow
@@ -55,6 +55,8 @@ def plan(text: str, host: Host) -> model.Data:
 
 
 def trace(text: str, packet: str, idle: bool) -> model.Data:
+    if not packet:
+        raise InputError("give a packet, such as tcp,nw_dst=10.1.0.5,tp_dst=80")
     chain = model.load(json.loads(text))
     ports = (chain.ports.ingress, chain.ports.egress) if chain.ports else ()
     parsed = parse_packet(packet, Origin("packet"), ports)

@@ -16,6 +16,7 @@ _HELLO = _HEADER.pack(4, 0, _HEADER.size, 0)
 _EXPERIMENTER, _BARRIER = 4, 20
 _CONTROL, _ADD = (struct.pack("!II", 0x4F4E4600, kind) for kind in (2300, 2301))
 _REQUEST, _ENVELOPE = 21, 24
+_LONGEST_QUOTE = 300
 
 
 def encode(text: str, timeout: int) -> bytes:
@@ -44,7 +45,8 @@ def describe(error: bytes) -> str:
         text=True,
         check=False,
     ).stdout
-    return "; ".join(line.partition("): ")[2] or line for line in said.splitlines()[:2])
+    code, *quoted = (line.partition("): ")[2] or line for line in said.splitlines() or [""])
+    return f"{code} for {quoted[-1][:_LONGEST_QUOTE]}" if quoted else code
 
 
 def _hear(listener: socket.socket) -> bytes:

@@ -27,7 +27,7 @@ from sfc_nfp.settings import Settings
 from sfc_nfp.supervisor.events import LOG
 from sfc_nfp.supervisor.supervisor import Supervisor
 from sfc_nfp.switch import bridge
-from sfc_nfp.switch.apply import delete
+from sfc_nfp.switch.apply import Change, delete
 from sfc_nfp.switch.client import Switch
 
 _TICK = 0.25
@@ -51,14 +51,23 @@ class _Orders:
 class Follower:
     """Use as a context manager. It makes OpenDaylight a controller of the bridge."""
 
-    def __init__(self, switch: Switch, settings: Settings, client: Client) -> None:
+    def __init__(
+        self,
+        switch: Switch,
+        settings: Settings,
+        client: Client,
+        *,
+        changing: "threading.Lock | None" = None,
+        applied: Callable[[Change], None] = lambda _: None,
+    ) -> None:
+        """`changing` is held while the switch is changed or counted, and during `applied`."""
         self.name = settings.odl_switch or socket.gethostname()
         self._direct, self._settings, self._restconf = switch, settings, client.restconf
         self._switch = Relayed(
             switch.rundir, switch.bridge, switch.timeout, restconf=client.restconf
         )
         self.supervisor = Supervisor(self._switch, settings)
-        self._changing = threading.Lock()
+        self._changing, self._tell = changing or threading.Lock(), applied
         self._reporter = Reporter(switch, self.supervisor, self._call, self._changing)
         self._wake, self._stopped = threading.Event(), threading.Event()
         self._orders: _Orders | None = None
@@ -164,6 +173,8 @@ class Follower:
                 link.mark(self._direct, dict.fromkeys(new))
                 changes = self.supervisor.add(chains, watch=False, force=any(forced))
                 self._supervised.update(each.name for each in orders)
+                for change in changes:
+                    self._tell(change)
                 link.mark(self._direct, {e["name"]: e.get("revision", "") for e in documents})
         except (InputError, OSError) as error:
             if len(orders) == 1:

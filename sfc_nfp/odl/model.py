@@ -39,7 +39,9 @@ def read(path: Path, **delivery: Any) -> Data:
     chainfile.load(path)
     entries = yaml_document.read(path).entries()
     if "pipelets" in entries:
-        raise entries["pipelets"].error("OpenDaylight takes one chain or graph, not a merge of them")
+        raise entries["pipelets"].error(
+            "OpenDaylight takes one chain or graph, not a merge of them"
+        )
     document = {key: upload.plain(value) for key, value in entries.items()}
     document["name"], document["functions"], texts = entries["name"].text(), [], {}
     for entry in entries["functions"].items():
@@ -114,7 +116,11 @@ def _items(value: Any) -> list[Any]:
 def _mappings(value: Any, key: str) -> list[Data]:
     """Of a list in which a bare value stands for a mapping with that key alone."""
     given = (each if isinstance(each, Mapping) else {key: each} for each in _items(value))
-    return [_encoded({key: "", **each}) for each in given]
+    made = [_encoded({key: "", **each}) for each in given]
+    # OpenDaylight would keep the last, and say nothing.
+    if len({each[key] for each in made}) < len(made):
+        raise InputError(f"for OpenDaylight, each in a list needs its own `{key}`: {value}")
+    return made
 
 
 def _encoded(mapping: Mapping[str, Any]) -> Data:

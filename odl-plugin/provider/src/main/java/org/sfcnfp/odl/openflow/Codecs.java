@@ -2,22 +2,25 @@ package org.sfcnfp.odl.openflow;
 
 import io.netty.buffer.ByteBuf;
 import java.nio.ByteBuffer;
-import java.util.List;
 import java.util.function.Consumer;
 import org.opendaylight.openflowjava.protocol.api.extensibility.DeserializerRegistry;
 import org.opendaylight.openflowjava.protocol.api.extensibility.DeserializerRegistryInjector;
 import org.opendaylight.openflowjava.protocol.api.extensibility.OFDeserializer;
+import org.opendaylight.openflowjava.protocol.api.extensibility.OFGeneralDeserializer;
+import org.opendaylight.openflowjava.protocol.api.extensibility.OFGeneralSerializer;
 import org.opendaylight.openflowjava.protocol.api.extensibility.OFSerializer;
-import org.opendaylight.openflowjava.protocol.api.keys.ExperimenterIdTypeSerializerKey;
+import org.opendaylight.openflowjava.protocol.api.extensibility.SerializerRegistry;
+import org.opendaylight.openflowjava.protocol.api.extensibility.SerializerRegistryInjector;
 import org.opendaylight.openflowjava.protocol.api.keys.MessageCodeKey;
+import org.opendaylight.openflowjava.protocol.api.keys.MessageTypeKey;
 import org.opendaylight.openflowjava.protocol.api.util.EncodeConstants;
 import org.opendaylight.openflowjava.protocol.spi.connection.SwitchConnectionProvider;
 import org.opendaylight.yang.gen.v1.urn.opendaylight.openflow.protocol.rev130731.BarrierOutputBuilder;
 import org.opendaylight.yang.gen.v1.urn.opendaylight.openflow.protocol.rev130731.ErrorMessage;
 import org.opendaylight.yang.gen.v1.urn.opendaylight.openflow.protocol.rev130731.ErrorMessageBuilder;
+import org.opendaylight.yang.gen.v1.urn.opendaylight.openflow.protocol.rev130731.ExperimenterInput;
 import org.opendaylight.yang.gen.v1.urn.opendaylight.openflow.protocol.rev130731.ExperimenterMessage;
 import org.opendaylight.yang.gen.v1.urn.opendaylight.openflow.protocol.rev130731.OfHeader;
-import org.opendaylight.yang.gen.v1.urn.opendaylight.openflow.protocol.rev130731.experimenter.core.ExperimenterDataOfChoice;
 import org.opendaylight.yangtools.yang.common.Uint16;
 import org.opendaylight.yangtools.yang.common.Uint32;
 import org.opendaylight.yangtools.yang.common.Uint8;
@@ -27,11 +30,11 @@ import org.opendaylight.yangtools.yang.common.Uint8;
  *
  * <p>Its registry compares experimenter ids by identity, so it never finds the deserializer of an
  * experimenter's reply or error, and reports a failed commit as a success. The deserializers of
- * all errors and all experimenter messages are therefore wrapped.
+ * all errors and all experimenter messages are therefore wrapped. So is the serializer, since
+ * openflowplugin's own bundle extension holds the keys of these messages.
  */
 final class Codecs {
     static final Uint8 OF13 = EncodeConstants.OF_VERSION_1_3;
-    static final Uint32 ONF = Uint32.valueOf(Frame.ONF);
     private static final int ERROR = 1;
     private static final int EXPERIMENTER = 4;
 
@@ -41,19 +44,26 @@ final class Codecs {
     /** The two are given whole messages, on the thread that reads the connection. */
     static void install(final SwitchConnectionProvider listener, final Consumer<byte[]> errors,
             final Consumer<byte[]> replies) {
-        final OFSerializer<Frame.Encoded> serializer = (frame, out) -> out.writeBytes(frame.bytes());
-        for (int type : List.of(Frame.CONTROL, Frame.ADD)) {
-            listener.registerExperimenterMessageSerializer(
-                new ExperimenterIdTypeSerializerKey<>(OF13, ONF, type, ExperimenterDataOfChoice.class),
-                serializer);
-        }
-
         final var stock = new Stock();
+        listener.registerSerializer(new MessageTypeKey<>(OF13, Stock.class), stock);
         listener.registerDeserializer(new MessageCodeKey(OF13, EXPERIMENTER, Stock.class), stock);
+
+        final var requestKey = new MessageTypeKey<>(OF13, ExperimenterInput.class);
+        final OFSerializer<ExperimenterInput> stockRequests = stock.serializers.getSerializer(requestKey);
+        listener.registerSerializer(requestKey, (OFSerializer<ExperimenterInput>) (request, out) -> {
+            if (request.getExperimenterDataOfChoice() instanceof Frame.Encoded(byte[] body)) {
+                out.writeByte(Frame.VERSION).writeByte(EXPERIMENTER).writeShort(2 * Frame.HEADER + body.length)
+                    .writeInt(request.getXid().intValue())
+                    .writeInt(Frame.ONF).writeInt(request.getExpType().intValue()).writeBytes(body);
+            } else {
+                stockRequests.serialize(request, out);
+            }
+        });
+
         final var errorKey = new MessageCodeKey(OF13, ERROR, ErrorMessage.class);
         final var replyKey = new MessageCodeKey(OF13, EXPERIMENTER, ExperimenterMessage.class);
-        final OFDeserializer<OfHeader> stockErrors = stock.registry.getDeserializer(errorKey);
-        final OFDeserializer<OfHeader> stockReplies = stock.registry.getDeserializer(replyKey);
+        final OFDeserializer<OfHeader> stockErrors = stock.deserializers.getDeserializer(errorKey);
+        final OFDeserializer<OfHeader> stockReplies = stock.deserializers.getDeserializer(replyKey);
 
         listener.registerDeserializer(errorKey, (OFDeserializer<OfHeader>) rest -> {
             final var error = whole(ERROR, rest);
@@ -86,18 +96,20 @@ final class Codecs {
         return Uint32.fromIntBits(message.getInt(4));
     }
 
-    /** The registry shows itself only to a deserializer that is being registered. */
-    private static final class Stock implements OFDeserializer<OfHeader>, DeserializerRegistryInjector {
-        private DeserializerRegistry registry;
+    /** The registries show themselves only to what is being registered. */
+    private static final class Stock implements OFGeneralSerializer, OFGeneralDeserializer,
+            SerializerRegistryInjector, DeserializerRegistryInjector {
+        private SerializerRegistry serializers;
+        private DeserializerRegistry deserializers;
 
         @Override
-        public void injectDeserializerRegistry(final DeserializerRegistry given) {
-            registry = given;
+        public void injectSerializerRegistry(final SerializerRegistry given) {
+            serializers = given;
         }
 
         @Override
-        public OfHeader deserialize(final ByteBuf message) {
-            throw new IllegalStateException("no message has this key");
+        public void injectDeserializerRegistry(final DeserializerRegistry given) {
+            deserializers = given;
         }
     }
 }

@@ -42,7 +42,7 @@ public final class Converters {
 
         @Override
         public ExperimenterId getExperimenterId() {
-            return new ExperimenterId(Codecs.ONF);
+            return new ExperimenterId(Uint32.valueOf(Frame.ONF));
         }
 
         @Override
