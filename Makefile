@@ -12,7 +12,7 @@ AS_ROOT := sudo env "PATH=$(PATH)" PYTHONDONTWRITEBYTECODE=1 \
 	$(if $(SFC_NFP_CORPUS),"SFC_NFP_CORPUS=$(SFC_NFP_CORPUS)")
 endif
 
-.PHONY: demo test openstack unit lint lab-packages all-packages lab-tests other-tests
+.PHONY: demo test openstack odl odl-tests unit lint lab-packages all-packages lab-tests other-tests
 
 demo: lab-packages $(VENV)
 	$(AS_ROOT) $(BIN)/sfc-nfp demo
@@ -37,6 +37,13 @@ other-tests:
 
 openstack: all-packages $(VENV)
 	$(OPENSTACK_TESTS)
+
+odl: $(VENV)
+	$(BIN)/sfc-nfp odl run
+
+odl-tests: lab-packages $(VENV)
+	$(AS_ROOT) $(BIN)/sfc-nfp odl build --checks
+	$(AS_ROOT) $(BIN)/$(PYTEST) tests/odl
 
 unit: lab-packages $(VENV)
 	$(BIN)/pytest tests/unit

@@ -20,6 +20,7 @@ _BENCHMARKS = {
     "faults": "updates, failures and restarts under traffic",
     "soak": "random updates, kills and restarts under traffic; a round is a minute",
     "openstack": "networking-sfc's stock driver against ours, on a real Neutron",
+    "odl": "a chain through a real OpenDaylight, and its flow model against our bundle",
     "scale": "1,000 chains on one bridge",
     "policy": "merged firewalls against chained ones; merging, placing and scaling graphs",
 }
@@ -98,7 +99,7 @@ def print_runs(result: Result) -> None:
         names = [name for name in next(iter(ways.values())).rounds() if name in _COLUMNS]
         head = ["", *(_COLUMNS[name] for name in names)]
         planted = any(series.coverage.planted for series in ways.values())
-        head += ["IDS coverage"] * (planted or result.name not in ("compile", "openstack"))
+        head += ["IDS coverage"] * (planted or result.name not in ("compile", "odl", "openstack"))
         output.print_table(
             head,
             [[way, *_cells(series, names)][: len(head)] for way, series in ways.items()],

@@ -12,6 +12,7 @@ from nfp_analyzer.trace import trace as follow
 from sfc_nfp.chain import Chain
 from sfc_nfp.cli.plan import document as plan_document
 from sfc_nfp.cli.trace import document as trace_document
+from sfc_nfp.hosts import parts
 from sfc_nfp.odl import model
 from sfc_nfp.remote.bundle import ROOT
 from sfc_nfp.sizing import demand, needs
@@ -25,14 +26,18 @@ _MOVED = ("mirrored", "offloaded", "shortcut", "skipped")
 
 def check(text: str) -> model.Data:
     """It is planned too, so that no supervisor gets a chain that passes the limits."""
-    chain = model.load(json.loads(text))
-    allocate.wiring(chain)
-    planner.plan(chain.policy, Host(), explain=False)
+    given = json.loads(text)
+    chain = model.load(given)
+    if chain.placement and sorted(given.get("switches", ())) != model.hosts(chain.placement):
+        raise InputError(f"with this placement, `switches` is {model.hosts(chain.placement)}")
+    for part in parts.split(chain).values() if chain.placement else [chain]:
+        allocate.wiring(part)
+        planner.plan(part.policy, Host(), explain=False)
     return {}
 
 
-def plan(text: str, host: Host) -> model.Data:
-    chain = model.load(json.loads(text))
+def plan(text: str, host: Host, switch: str | None = None) -> model.Data:
+    chain = model.load(json.loads(text), switch)
     found: Mapping[str, Any] = plan_document(planner.plan(chain.policy, host))
     classes = [
         only(each, "match", "except", "direction", *_MOVED)

@@ -68,7 +68,7 @@ class Follower:
         )
         self.supervisor = Supervisor(self._switch, settings)
         self._changing, self._tell = changing or threading.Lock(), applied
-        self._reporter = Reporter(switch, self.supervisor, self._call, self._changing)
+        self._reporter = Reporter(self.name, switch, self.supervisor, self._call, self._changing)
         self._wake, self._stopped = threading.Event(), threading.Event()
         self._orders: _Orders | None = None
         self._seen = self._session = ""
@@ -188,7 +188,8 @@ class Follower:
     def _loaded(self, order: _Order, document: Mapping[str, Any]) -> Chain:
         """The same object as before if it can be, since plans are kept for that."""
         before = self._outcomes.get(order.name, Outcome())
-        return before.chain if before.chain and before.text == order.text else model.load(document)
+        same = before.chain if before.text == order.text else None
+        return same or model.load(document, self.name)
 
     def _delete(self, name: str) -> None:
         try:

@@ -5,14 +5,14 @@ where the model holds a file's text.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp import chainfile
-from sfc_nfp.chain import Chain
+from sfc_nfp.chain import Chain, Placement
 from sfc_nfp.chainfile import document as yaml_document
 from sfc_nfp.remote import bundle, keys, upload
 
@@ -27,6 +27,7 @@ _MAPS = ("vars", "params", "timeouts")
 _DECIMALS = {"arrival_rate": 3, "rate": 3, "service_rate": 3, "variability": 6, "latency": 9}
 _JSON = ("[", "{", '"')
 _OWN = (*keys.PLACING_KEYS, "kind", "authoritative", "outputs", "host", *keys.WIRING_KEYS)
+_PLACEMENT, _HOST = bundle.ROOT / "placement.yaml", bundle.ROOT / "host.yaml"
 _SIDES = ("ingress", "egress")
 
 Data = dict[str, Any]
@@ -36,8 +37,14 @@ Texts = Mapping[str, Mapping[str, str]]
 
 def read(path: Path, **delivery: Any) -> Data:
     """A chain file, with every file that it reads."""
-    chainfile.load(path)
+    placed = chainfile.load(path).placement
     entries = yaml_document.read(path).entries()
+    if "placement" in entries:
+        raise entries["placement"].error("give OpenDaylight that file, for all the hosts at once")
+    if placed:
+        policy = path.parent / entries["policy"].text()
+        chain = read(policy, **{**delivery, "switches": hosts(placed)})
+        return chain | {"placement": _placement(entries)}
     if "pipelets" in entries:
         raise entries["pipelets"].error(
             "OpenDaylight takes one chain or graph, not a merge of them"
@@ -70,9 +77,9 @@ def encode(
     return chain | {key: each for key, each in zip(DELIVERY, given, strict=True) if each}
 
 
-def load(chain: Mapping[str, Any]) -> Chain:
-    """It opens no file. This parses rules, so confine it unless that has been done before."""
-    document = _decoded(_without(chain, *DELIVERY, "functions"))
+def load(chain: Mapping[str, Any], switch: str | None = None) -> Chain:
+    """Whole, or that switch's part of it. It opens no file, but parses rules: confine it first."""
+    document = _decoded(_without(chain, *DELIVERY, "functions", "placement"))
     document["functions"], texts = [], {}
     for each in chain.get("functions", ()):
         try:
@@ -80,10 +87,44 @@ def load(chain: Mapping[str, Any]) -> Chain:
         except InputError as error:
             raise InputError(f"{each['name']}: {error.cause}") from None
         document["functions"].append(function)
+    path, files = bundle.PATH, bundle.files(document, texts)
+    if placement := chain.get("placement"):
+        path = _HOST if switch else _PLACEMENT
+        more = {
+            _PLACEMENT: _saved(placement),
+            _HOST: {"placement": _PLACEMENT.name, "host": switch},
+        }
+        files = files.replacing({at: json.dumps(each).encode() for at, each in more.items()})
     try:
-        return chainfile.load(bundle.PATH, files=bundle.files(document, texts))
+        return chainfile.load(path, files=files)
     except InputError as error:
         raise bundle.as_uploaded(error) from None
+
+
+def hosts(placement: Placement) -> list[str]:
+    """Those that have a part."""
+    return sorted({*placement.ends.values(), *sum(placement.instances.values(), ())})
+
+
+def _placement(entries: Mapping[str, yaml_document.Value]) -> Data:
+    given = {key: upload.plain(value) for key, value in entries.items()}
+    functions = [{"name": n, "instances": _pairs(each)} for n, each in given["functions"].items()]
+    lists = {"hosts": _pairs(given["hosts"]), "ends": _pairs(given["ends"]), "functions": functions}
+    return _without(given, "policy") | lists
+
+
+def _saved(placement: Mapping[str, Any]) -> Data:
+    functions = {e["name"]: _map(e.get("instances", ())) for e in placement.get("functions", ())}
+    maps = {key: _map(placement.get(key, ())) for key in ("hosts", "ends")}
+    return {**placement, **maps, "policy": bundle.PATH.name, "functions": functions}
+
+
+def _pairs(mapping: Mapping[str, Any], key: str = "") -> list[Data]:
+    return [{"name": name, "value": _text(key, each)} for name, each in mapping.items()]
+
+
+def _map(pairs: Iterable[Mapping[str, str]], key: str = "") -> Data:
+    return {each["name"]: _setting(key, each["name"], each["value"]) for each in pairs}
 
 
 def _with_files(function: Mapping[str, Any], texts: Mapping[str, str]) -> Data:
@@ -135,7 +176,7 @@ def _encode(key: str, value: Any) -> Any:
     if key in _DECIMALS:
         return f"{Decimal(str(value)):.{_DECIMALS[key]}f}"
     if key in _MAPS:
-        return [{"name": name, "value": _text(key, each)} for name, each in value.items()]
+        return _pairs(value, key)
     if key == "interfaces":
         return {side: _mappings(each, "name") for side, each in value.items()}
     if key == "routes":
@@ -149,7 +190,7 @@ def _encode(key: str, value: Any) -> Any:
     if key == "ports":
         ports = dict(value) if isinstance(value, Mapping) else {"ingress": value}
         sides: Data = {side: str(ports.pop(side)) for side in _SIDES if side in ports}
-        return sides | ({"outputs": _encode("vars", ports)} if ports else {})
+        return sides | ({"outputs": _pairs(ports)} if ports else {})
     if key == "instances":
         return [made.pop("ports", {}) | made for made in map(_encoded, value)]
     return _encoded(value) if isinstance(value, Mapping) else value
@@ -170,12 +211,12 @@ def _decode(key: str, value: Any) -> Any:
     if key in _WORDS:
         return value.split()
     if key in _MAPS:
-        return {each["name"]: _setting(key, each["name"], each["value"]) for each in value}
+        return _map(value, key)
     if key == "instances":
         return [_instance(each) for each in value]
     if key == "ports":
         sides = {side: value[side] for side in _SIDES if side in value}
-        return sides | _decode("vars", value.get("outputs", ()))
+        return sides | _map(value.get("outputs", ()))
     if key == "ends":
         return {each["name"]: _without(each, "name") for each in value}
     if key == "edges":

@@ -19,7 +19,9 @@ def answer(request: Mapping[str, Any]) -> model.Data:
         "hello": dict,
         "check": lambda: answers.check(chain),
         "plan": lambda: answers.plan(chain, Host()),
-        "trace": lambda: answers.trace(chain, request.get("packet", ""), request.get("idle", False)),
+        "trace": lambda: answers.trace(
+            chain, request.get("packet", ""), request.get("idle", False)
+        ),
     }
     try:
         work = questions[request["question"]]

@@ -52,6 +52,7 @@ class Reporter:
 
     def __init__(
         self,
+        name: str,
         switch: Switch,
         supervisor: Supervisor,
         call: Callable[[str, Mapping[str, Any]], object],
@@ -59,7 +60,7 @@ class Reporter:
     ) -> None:
         """Counting makes the switch revalidate, so it waits while `changing` is held."""
         self._switch, self._supervisor, self._call = switch, supervisor, call
-        self._changing = changing
+        self._name, self._changing = name, changing
         self._published: tuple[str, Mapping[str, Outcome]] = "", {}
         self._sent: tuple[str, Mapping[str, Data]] = "", {}
         self._changed_at = self._count_at = 0.0
@@ -126,7 +127,7 @@ class Reporter:
         for name, outcome in outcomes.items() if not self._is_busy() else ():
             asked = outcome.text, outcome.host
             if outcome.host and (name not in plans or plans[name][0] != asked):
-                self._plans = {**plans, name: (asked, _plan(name, *asked))}
+                self._plans = {**plans, name: (asked, _plan(name, *asked, self._name))}
                 self._wake.set()
                 return
         self._plans = plans
@@ -162,10 +163,10 @@ class Reporter:
         return report | state
 
 
-def _plan(name: str, text: str, host: Host | None) -> Data:
+def _plan(name: str, text: str, host: Host | None, switch: str) -> Data:
     try:
         return confine.call(
-            answers.plan, text, host, seconds=answers.SECONDS, memory=answers.MEMORY_MIB
+            answers.plan, text, host, switch, seconds=answers.SECONDS, memory=answers.MEMORY_MIB
         )
     except InputError as error:
         LOG.warning("%s: its plan cannot be shown: %s", name, error)

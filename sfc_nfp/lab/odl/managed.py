@@ -77,9 +77,14 @@ class Managed:
         return seen[0]
 
 
-def start(lab: Lab, progress: Progress = lambda _: None, features: Sequence[str] = ()) -> Managed:
+def start(
+    lab: Lab,
+    progress: Progress = lambda _: None,
+    home: Path | None = None,
+    features: tuple[str, ...] = (),
+) -> Managed:
     """Both end with the lab."""
-    options = server.Options(lab.vswitch.folder / "odl", features=tuple(features))
+    options = server.Options(home or lab.vswitch.folder / "odl", features=features)
     karaf = Karaf(lab.vswitch.namespace, options, progress)
     progress("starting OpenDaylight")
     karaf.start()

@@ -1,0 +1,367 @@
+"""Chains through a real Karaf, on the real switch."""
+
+import base64
+import json
+import re
+import signal
+import socket
+import subprocess
+import time
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from nfp_analyzer.match_syntax import parse_match
+from nfp_analyzer.plan import Move
+from sfc_nfp.lab import supervised
+from sfc_nfp.lab.bench.witness import Stream, witness
+from sfc_nfp.lab.odl import certificates, managed
+from sfc_nfp.lab.odl.karaf import Karaf
+from sfc_nfp.lab.odl.managed import PATIENCE, Managed, stored
+from sfc_nfp.lab.verify.report import verify
+from sfc_nfp.odl import link
+from sfc_nfp.odl.relay import Relayed
+from sfc_nfp.odl.restconf import Refused, Stale, Unreachable
+from sfc_nfp.openflow import pipeline
+from sfc_nfp.switch import bridge
+from sfc_nfp.switch.apply import apply, delete
+from sfc_nfp.switch.client import SwitchError
+
+ROOT = Path(__file__).parents[2]
+BRIDGED = ("fw", "marker", "ids", "ips")
+STREAMS = Stream(5001, allowed=True), Stream(69, allowed=False), Stream(5071, allowed=False)
+
+
+def variant(lab, *functions, **settings):
+    chain = lab.variant(only=functions or None, **settings)
+    lab._route(chain.policy.functions)
+    return chain
+
+
+def program(switch):
+    flows = switch.ofctl("dump-flows", "--no-stats", pipeline.written_cookies(None))
+    return sorted(flows.splitlines()), sorted(switch.ofctl("dump-groups").splitlines()[1:])
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def passes(lab, port=5010, seconds=0.5):
+    with (
+        lab.server.namespace.socket(kind=socket.SOCK_DGRAM) as server,
+        lab.client.namespace.socket(kind=socket.SOCK_DGRAM) as client,
+    ):
+        server.bind(("", port))
+        server.settimeout(seconds)
+        client.sendto(b"hello", (str(lab.target()), port))
+        try:
+            return server.recv(64) == b"hello"
+        except TimeoutError:
+            return False
+
+
+def state(name):
+    return lambda status: status.get("state") == name
+
+
+def command(odl, *words):
+    words = supervised.command(odl.lab, *words, "--odl", odl.karaf.options.url)
+    settings = (f"{key}={value}" for key, value in odl.environment.items())
+    inside = "nsenter", f"--net={odl.karaf.namespace.path}", "env", *settings
+    return subprocess.run([*inside, *words], capture_output=True, text=True, timeout=2 * PATIENCE)
+
+
+@contextmanager
+def events(odl):
+    """Gives a function that reads on to the next event with these leaves."""
+    restconf = odl.client.restconf
+    wanted = {"notifications": ["sfc-nfp:chain-event"]}
+    [name] = restconf.call("sal-remote:create-notification-stream", wanted).values()
+    login = base64.b64encode(f"admin:{restconf.password}".encode()).decode()
+    with closing(replace(restconf, timeout=PATIENCE).connect()) as connection:
+        headers = {"Authorization": f"Basic {login}", "Accept": "text/event-stream"}
+        connection.request("GET", f"/rests/streams/json/{name}", headers=headers)
+        stream = connection.getresponse()
+        assert stream.status == 200
+
+        def expect(**leaves):
+            deadline = time.monotonic() + PATIENCE
+            for line in stream:
+                assert time.monotonic() < deadline
+                if line.startswith(b"data:"):
+                    [notification] = json.loads(line[5:]).values()
+                    event = notification["sfc-nfp:chain-event"]
+                    if leaves.items() <= event.items():
+                        return event
+            raise AssertionError("the stream has ended")
+
+        yield expect
+
+
+def test_the_manuals_commands(odl, capfd):
+    text = (ROOT / "docs/opendaylight.md").read_text()
+    variant(odl.lab, "fw", "ids")
+    script = "".join(re.findall(r"^```sh\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
+    assert odl.shell(["timeout", str(2 * PATIENCE), "bash", "-ec", script]) == 0
+    rest = capfd.readouterr().out
+    for words in ("201", "ACTIVE", "200 OK", "mirrored", "verdict", "ids/rules:1", "400", "204"):
+        assert f"`{words}`" in text
+        assert words in rest
+        rest = rest.partition(words)[2]
+    odl.until("web", lambda status: not status)
+    assert program(odl.lab.switch) == ([], [])
+
+
+def test_only_loopback_listens_and_no_default_password_works(odl):
+    namespace = odl.karaf.namespace
+    listening = namespace.run(
+        "ss", "--no-header", "--listening", "--numeric", "--tcp", "--udp", "-p"
+    )
+    places = [each.split()[4] for each in listening.splitlines() if '"java"' in each]
+    assert all("127.0.0.1" in each for each in places), places
+    assert sorted(int(each.rpartition(":")[2]) for each in places) == [2550, 6653, 8181, 8182]
+    for place in (
+        "8181/rests/data",
+        "8182/restconf/data",
+        "8181/jolokia/version",
+        "8181/auth/v1/users",
+    ):
+        for login in ((), ("-u", "admin:admin"), ("-u", "karaf:karaf")):
+            shown = "-so", "/dev/null", "-w", "%{http_code}"
+            assert namespace.run("curl", *shown, *login, f"http://127.0.0.1:{place}") == "401"
+
+
+@pytest.mark.parametrize(
+    ("functions", "settings", "moves"),
+    [
+        ((), {}, {"offload", "mirror"}),
+        (BRIDGED, {"moves": [Move.JOIN], "speculate": True}, {"join"}),
+        (("marker", "ids"), {"authoritative": ["marker"], "moves": [Move.SKIP]}, {"skip"}),
+    ],
+)
+def test_it_holds_the_program_of_a_direct_apply(odl, functions, settings, moves):
+    chain, switch = variant(odl.lab, *functions, **settings), odl.lab.switch
+    record = apply(switch, chain).record
+    assert moves <= {move for each in record.functions.values() for move in each.moves}
+    direct = program(switch)
+    delete(switch, "edge")
+    odl.apply(stored(chain))
+    assert program(switch) == direct
+    until(lambda: passes(odl.lab))
+
+
+def test_verify_agrees_with_serial(odl, monkeypatch):
+    lab = odl.lab
+
+    def through_odl(chain, **_):
+        odl.delete("edge")
+        odl.apply(stored(chain))
+        lab.vswitch.drop_cached_flows()
+        return apply(lab.switch, chain, dry_run=True, explain=True)
+
+    monkeypatch.setattr(lab, "apply", through_odl)
+    report = verify(lab, variant(lab, "nat", "fw", "ids"))
+    assert report.differences == 0
+    assert report.planned.total("offloaded") > 0
+    assert report.planned.total("mirrored") > 0
+    assert 0 < report.planned.run.delivered < report.planned.run.sent
+
+
+def test_status_has_the_plan_sizing_and_counters(odl):
+    chain = stored(variant(odl.lab, "fw", "ids")) | {"arrival_rate": "150000", "revision": "r1"}
+    chain["functions"][1]["service_rate"] = "90000"
+    assert odl.apply(chain)["revision"] == "r1"
+    assert link.revisions(odl.lab.switch) == {"edge": "r1"}
+    until(lambda: passes(odl.lab))
+
+    def complete(status):
+        [switch] = status["switch"]
+        return "plan" in switch and int(switch.get("counters", {}).get("entered", 0))
+
+    [switch] = odl.until("edge", complete)["switch"]
+    assert any(each.get("mirrored") == ["ids"] for each in switch["plan"]["classes"])
+    assert switch["sizing"][0]["workers"] >= 2
+    assert odl.client.plan(chain) == {key: switch[key] for key in ("plan", "sizing")}
+
+
+def test_bad_chains_are_refused_and_change_nothing(odl):
+    good = stored(variant(odl.lab, "fw", "ids")) | {"sequence": "5"}
+    odl.apply(good)
+    before, kept = program(odl.lab.switch), odl.client.chains()
+    fw, ids = good["functions"]
+    snort = {"name": "snort.conf", "use": "config", "text": f"include {ROOT / 'LICENSE'}\n"}
+    for changes, cause in (
+        ({"files": [], "rules": "*filter\n-A FORWARD -j\nCOMMIT\n"}, "fw/rules:2: "),
+        ({"kind": "snort", "files": [snort]}, "fw/snort.conf:1: "),
+        ({"files": [{"name": "../x", "use": "rules", "text": ""}]}, "is not a file's name"),
+        ({"kind": "iptable"}, "did you mean"),
+        ({"max_lag": 70_000}, "70000"),
+        ({"log": "/tmp/log"}, "name log was not found"),
+        ({"refresh": {"command": "true"}}, "name refresh was not found"),
+    ):
+        bad = good | {"functions": [fw | changes, ids]}
+        with pytest.raises(Refused, match=re.escape(cause)):
+            odl.client.put(bad)
+        with pytest.raises(Refused, match=re.escape(cause)):
+            odl.client.put(good | {"name": "other", "switches": ["none"]}, bad)
+    with pytest.raises(Stale):
+        odl.client.put(good | {"sequence": "4", "moves": ""})
+    assert odl.client.chains() == kept
+    assert odl.client.status("edge")["state"] == "ACTIVE"
+    assert program(odl.lab.switch) == before
+
+
+def test_a_refused_bundle_is_an_error_and_the_old_program_runs_on(odl):
+    lab, table = odl.lab, f"flow_tables:{pipeline.Table.RULES.value}=@t"
+    odl.apply(stored(variant(lab, "fw", "ids", moves=[Move.MIRROR])))
+    before = program(lab.switch)
+    full = "--id=@t", "create", "Flow_Table", "flow_limit=0", "overflow_policy=refuse"
+    lab.switch.vsctl("--", *full, "--", "set", "Bridge", lab.switch.bridge, table)
+    try:
+        odl.client.put(stored(variant(lab, "fw", "ids")))
+        status = odl.client.settled("edge", PATIENCE)
+        assert status["state"] == "ERROR"
+        assert "OFPFMFC_TABLE_FULL for ADD" in status["reason"]
+        assert program(lab.switch) == before
+        until(lambda: passes(lab))
+    finally:
+        lab.switch.vsctl("clear", "Bridge", lab.switch.bridge, "flow_tables")
+    odl.until("edge", state("ACTIVE"))
+    assert program(lab.switch) != before
+
+
+def test_a_bundle_is_all_or_nothing_wherever_it_fails(odl):
+    direct = odl.lab.switch
+    switch = Relayed(direct.rundir, direct.bridge, restconf=odl.client.restconf)
+    flows = [f"flow add table=200,reg0={n},actions=drop" for n in range(9000)]
+    for bad, code in (("actions=group:7", "BAD_OUT_GROUP"), ("table=254,actions=drop", "EPERM")):
+        with pytest.raises(SwitchError, match=code):
+            switch.bundle([*flows[:10], f"flow add {bad}"])
+    with pytest.raises(SwitchError, match="OFPBAC_BAD_OUT_PORT"):
+        switch.bundle([*flows[:10], "flow add actions=output:65281"])
+    assert direct.total("flow") == 0
+    switch.bundle(flows)
+    assert direct.total("flow") == len(flows)
+    switch.bundle(["flow delete table=200"])
+
+
+def test_failover_and_its_notifications(odl):
+    lab, primary = odl.lab, odl.lab.instances["ips"][0]
+    with events(odl) as expect:
+        odl.apply(stored(variant(lab, "ips")))
+        expect(chain="edge", kind="state", state="ACTIVE")
+        primary.unplug(lab.vswitch)
+        try:
+            assert primary.name in expect(kind="failover", switch=managed.SWITCH)["text"]
+            assert primary.name in odl.until("edge", state("DEGRADED"))["reason"]
+            until(lambda: passes(lab))
+            assert not passes(lab, 5071)
+        finally:
+            primary.revive()
+        odl.until("edge", state("ACTIVE"))
+
+
+def test_a_function_inside_the_switch_raises_alerts(odl):
+    chain = stored(variant(odl.lab, "fw"))
+    patterns = {"name": "words", "text": "hello\n"}
+    params = [{"name": "literals_file", "value": "words"}]
+    chain["functions"].append({"name": "dpi", "kind": "dpi", "params": params, "files": [patterns]})
+    with events(odl) as expect:
+        odl.apply(chain)
+        until(lambda: passes(odl.lab))
+        assert "dpi" in expect(chain="edge", kind="alert")["text"]
+
+
+def test_the_commands(odl):
+    chain = ROOT / "examples/tutorial/chain.yaml"
+    done = command(odl, "apply", chain, "--switch", managed.SWITCH)
+    assert (done.returncode, done.stdout) == (0, "web: ACTIVE\n"), done.stderr
+    odl.until("web", lambda status: "counters" in status["switch"][0])
+    done = command(odl, "status")
+    assert re.search(r"On lab: ACTIVE, [\d,]+ flows", done.stdout), done.stderr
+    done = command(odl, "apply", ROOT / "examples/edge/chain.yaml")
+    assert done.returncode == 1
+    assert re.match(r"edge: ERROR \(lab: .*office", done.stdout)
+    assert command(odl, "delete", "web").stdout == "web: deleted\n"
+    assert program(odl.lab.switch) == ([], [])
+    done = command(odl, "status", "web")
+    assert (done.returncode, done.stderr) == (2, "sfc-nfp: OpenDaylight has no chain web\n")
+
+
+def test_it_puts_back_what_the_switch_loses(odl):
+    lab = odl.lab
+    odl.apply(stored(variant(lab, "fw", "ids")))
+    before = program(lab.switch)
+    done = subprocess.run(supervised.command(lab, "delete", "edge"), capture_output=True)
+    assert done.returncode == 0
+    until(lambda: program(lab.switch) == before)
+    lab.vswitch.restart()
+    until(lambda: program(lab.switch) == before)
+    odl.until("edge", state("ACTIVE"))
+    until(lambda: passes(lab))
+
+
+def test_a_chain_deleted_while_the_supervisor_is_away_goes_and_a_local_one_stays(odl):
+    lab = odl.lab
+    odl.apply(stored(variant(lab, "fw")) | {"classifier": ["udp"]})
+    odl.supervisor.stop()
+    local = lab.variant(only=["ids"])
+    tcp = parse_match("tcp", local.origin)
+    apply(lab.switch, replace(local, policy=replace(local.policy, name="local", classifier=tcp)))
+    odl.client.delete("edge")
+    assert odl.client.status("edge")["state"] == "DELETING"
+    odl.supervise()
+    odl.until("edge", lambda status: not status)
+    assert list(bridge.read(lab.switch).records) == ["local"]
+    delete(lab.switch, "local")
+
+
+def test_updates_and_a_restart_lose_and_leak_nothing(odl):
+    lab = odl.lab
+    serial = stored(variant(lab, *BRIDGED, moves=()))
+    planned = stored(variant(lab, *BRIDGED))
+    odl.apply(serial)
+    with witness(lab, STREAMS, rate=150, connections=0) as traffic:
+        since = time.time()
+        until(lambda: traffic.flowing(since))
+        traffic.tally(0)
+        odl.apply(planned)
+        before = program(lab.switch)
+        odl.restart()
+        odl.until("edge", state("ACTIVE"))
+        assert program(lab.switch) == before
+        odl.apply(planned | {"functions": planned["functions"][::-1]})
+        tally = traffic.tally(PATIENCE)
+    assert tally.sent > 0
+    assert (tally.lost, tally.bypassed) == ([], [])
+
+
+def test_tls_on_both_ports(started):
+    """The last, since it leaves another Karaf."""
+    lab, folder = started.lab, started.lab.vswitch.folder
+    chain = stored(variant(lab, "fw"))
+    started.apply(chain)
+    started.supervisor.stop()
+    started.karaf.stop(signal.SIGTERM)
+    options = certificates.secure(started.karaf.options, folder / "keys")
+    odl = Managed(lab, Karaf(started.karaf.namespace, options))
+    odl.karaf.start()
+    certificates.give(lab.switch, folder / "keys")
+    odl.karaf.wait_ready()
+    odl.supervise()
+    odl.apply(chain | {"moves": ""})
+    assert "ssl:127.0.0.1:6653" in lab.switch.vsctl("get-controller", lab.switch.bridge)
+    restconf = odl.client.restconf
+    for changes, cause in (
+        ({"ca_file": ""}, "certificate"),
+        ({"url": "https://localhost:8181"}, "Hostname mismatch"),
+        ({"url": "http://127.0.0.1:8181"}, "OpenDaylight"),
+    ):
+        with pytest.raises(Unreachable, match=cause):
+            replace(restconf, **changes).request("GET", "data/sfc-nfp:chains")
