@@ -168,6 +168,8 @@ def _rewritten(
     matches: tuple[Match, ...], function: Function, direction: Direction
 ) -> tuple[Match, ...]:
     """The matches without the fields that the function is said to write, to unknown values."""
+    if function.native and function.behaviour:
+        return matches
     if not function.declared and function.behaviour and function.behaviour.touches is not None:
         # It opens connections of its own, or unwraps them.
         touched = _keeping(function.behaviour.touches, _REPLY_FIELD)

@@ -10,6 +10,7 @@ from nfp_analyzer.errors import Origin
 from nfp_analyzer.function import Function
 from nfp_analyzer.graph import EGRESS, INGRESS
 from nfp_analyzer.plan import Move, Policy
+from sfc_nfp import kinds
 from sfc_nfp.chain import Chain, Deployment, Ports
 from sfc_nfp.chainfile import document
 from sfc_nfp.chainfile.edges import read_graph
@@ -93,6 +94,9 @@ def _chain(value: document.Value, path: Path) -> Chain:
     if "tenant" in keys:
         policy = replace(policy, tenant=keys["tenant"].name(_TENANT_LENGTH))
     policy, further = read_graph(keys, policy)
+    for function in (each for each in functions if each.native):
+        if check := getattr(kinds.load(function.kind), "check", None):
+            check(function, policy)
     _refuse_shared_ports(functions, (its for _, its in read), [*_uses(ports), *further.values()])
     ends = {end: port for end, (port, _) in further.items()}
     if policy.graph and ports and ports.egress:

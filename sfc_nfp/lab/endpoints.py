@@ -56,6 +56,8 @@ def choose(
     own = {each.ip for function in policy.functions for each in function.sides.addresses}
     outer = [policy.functions[0].sides.ingress, policy.functions[-1].sides.egress] if own else []
     near, far = outer or ((), ())
+    inside = (each.behaviour for each in policy.functions if each.native and each.behaviour)
+    own |= {ip_address(e.address) for its in inside for e in its.endpoints if e.use == "listener"}
     sources = _candidates(family, family.source, matches, near, _CLIENTS[family])
     targets = _candidates(family, family.destination, matches, far, _SERVERS[family])
     clients = [client] if client else _first(each for each in sources if each not in own)

@@ -42,6 +42,7 @@ PACKAGES = {
     "ovs-vsctl": "openvswitch-switch",
     "ovs-vswitchd-dpdk": "openvswitch-switch-dpdk",
     "setpriv": "util-linux",
+    "wrk": "wrk",
 }
 
 

@@ -60,8 +60,9 @@ def review(plan: Plan, per_kind: int | None = None) -> Review:
 def _leads(policy: Policy) -> tuple[list[Lead], int]:
     """Of one chain or run, and how many of its rules are left open."""
     paths = Paths(policy)
-    # The lines of a proxy's or a VPN's configuration are not rules that take turns.
-    ruled = (f for f in policy.functions if f.behaviour and f.behaviour.touches is None)
+    # Neither `params` nor the lines of a proxy's or a VPN's files are rules that take turns.
+    outside = (each for each in policy.functions if not each.native)
+    ruled = (f for f in outside if f.behaviour and f.behaviour.touches is None)
     rulesets = [Ruleset(paths, function) for function in ruled]
     across = Across(paths)
     leads = [*order.leads(paths), *(lead for each in rulesets for lead in each.leads)]

@@ -24,7 +24,7 @@ class Aims:
     def __init__(self, policy: Policy, ends: Mapping[Family, Endpoints], random: Random) -> None:
         self._ends, self._random = ends, random
         self._own = [each.ip for function in policy.functions for each in function.sides.addresses]
-        run = [each for each in policy.functions if each.kind in PROGRAMS]
+        run = [each for each in policy.functions if each.kind in (*PROGRAMS, "l7-balancer")]
         self._listeners = [each for function in run for each in endpoints_of(function, "listener")]
         self._listening = {int(each.ip) for function in run for each in function.sides.addresses}
         self._listening |= {int(each) for f in run for each in addresses_of(f, "listener")}
