@@ -159,10 +159,6 @@ class PortChain:
     def hosts(self) -> frozenset[str]:
         return frozenset(port.host for port in self.ports() if port.host)
 
-    @property
-    def matches(self) -> list[str]:
-        return list(dict.fromkeys(text for each in self.classifiers for text in each.matches))
-
     def ports(self) -> Iterator[Port]:
         for classifier in self.classifiers:
             yield from filter(None, (classifier.source, classifier.destination))

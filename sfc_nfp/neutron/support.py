@@ -5,7 +5,7 @@ under another driver or had a port moved, is described with it as its `refusal`.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.chainfile import MAX_FUNCTIONS
@@ -97,8 +97,7 @@ def against_chain(chain: PortChain, in_switch_kinds: Collection[str]) -> Iterato
     ends += [each.destination for each in chain.classifiers if chain.symmetric]
     if chain.graph and chain.graph.follows:
         ends = [*chain.graph.sources]
-    if chain.graph and chain.symmetric:
-        yield "a port chain in a service graph cannot be symmetric"
+        ends += [each.destination for each in chain.classifiers if chain.symmetric]
     if len({port.network.id for port in ends if port}) > 1:
         yield "the ports at which traffic enters a port chain must be on one network"
     yield from _port_clashes(chain)
@@ -106,6 +105,14 @@ def against_chain(chain: PortChain, in_switch_kinds: Collection[str]) -> Iterato
         translation.files(chain, {"name": chain.name})
     except InputError as error:
         yield error.cause
+
+
+def against_place(chain: PortChain, mates: Iterable[PortChain]) -> Iterator[str]:
+    """`mates` are the chains that are linked to it in a service graph."""
+    if any(each.symmetric != chain.symmetric for each in mates):
+        yield "the port chains of a service graph must all be symmetric, or none"
+    if chain.graph and chain.symmetric and len(chain.graph.follows) > 1:
+        yield "a symmetric port chain can follow only one other, for its replies to return to"
 
 
 def _port_clashes(chain: PortChain) -> Iterator[str]:

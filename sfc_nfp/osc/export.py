@@ -13,10 +13,10 @@ from typing import Any
 from osc_lib.command import command
 from osc_lib.exceptions import CommandError
 
-from nfp_analyzer.graph import EGRESS, INGRESS, SINKS
+from nfp_analyzer.source import Files
 from sfc_nfp.chainfile.functions import NAME_LENGTH
 from sfc_nfp.cli import output
-from sfc_nfp.neutron import pipelet, translation
+from sfc_nfp.neutron import service_graph, translation
 from sfc_nfp.neutron.description import (
     Classifier,
     Group,
@@ -53,9 +53,9 @@ class _Export(command.Command):
         neutron, folder = Neutron(self.app), parsed_args.directory
         if folder and folder.exists() and any(folder.iterdir()):
             raise CommandError(f"{folder} is not empty")
-        chain, written = self.read(neutron, parsed_args.resource)
-        contents = dict(translation.files(chain, written).contents)
-        if any(not (each.profile or each.tap) for each in chain.groups):
+        chains, files = self.read(neutron, parsed_args.resource)
+        contents = dict(files.contents)
+        if any(not (each.profile or each.tap) for chain in chains for each in chain.groups):
             contents[bundle.PATH] = _HINT.encode() + contents[bundle.PATH]
         if not folder:
             self.app.stdout.write(contents.pop(bundle.PATH).decode())
@@ -67,8 +67,7 @@ class _Export(command.Command):
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
 
-    def read(self, neutron: Neutron, name: str) -> tuple[PortChain, Resource]:
-        """A chain with all the functions, and the chain file."""
+    def read(self, neutron: Neutron, name: str) -> tuple[list[PortChain], Files]:
         raise NotImplementedError
 
 
@@ -77,9 +76,9 @@ class Export(_Export):
 
     noun = "port-chain"
 
-    def read(self, neutron: Neutron, name: str) -> tuple[PortChain, Resource]:
-        chain = _chain(neutron, neutron.find(CHAINS, name), set())
-        return chain, translation.document(chain)
+    def read(self, neutron: Neutron, name: str) -> tuple[list[PortChain], Files]:
+        chain = _chain(neutron, neutron.find(CHAINS, name))
+        return [chain], translation.files(chain)
 
 
 class ExportGraph(_Export):
@@ -87,20 +86,15 @@ class ExportGraph(_Export):
 
     noun = "service-graph"
 
-    def read(self, neutron: Neutron, name: str) -> tuple[PortChain, Resource]:
-        graph, taken = neutron.find(GRAPHS, name), {INGRESS, EGRESS, *SINKS}
+    def read(self, neutron: Neutron, name: str) -> tuple[list[PortChain], Files]:
+        graph = neutron.find(GRAPHS, name)
         links = graph["port_chains"]
         members = dict.fromkeys((*links, *(each for below in links.values() for each in below)))
-        chains = [_chain(neutron, neutron.show(CHAINS, each), taken) for each in members]
-        if not chains:
-            raise CommandError("The service graph has no port chain")
-        return pipelet.flattened(_name(graph), chains), pipelet.document(
-            _name(graph), chains, links
-        )
+        chains = [_chain(neutron, neutron.show(CHAINS, each)) for each in members]
+        return chains, service_graph.files(_name(graph), links, chains)
 
 
-def _chain(neutron: Neutron, chain: Resource, taken: set[str]) -> PortChain:
-    """Its functions' names are added to `taken`."""
+def _chain(neutron: Neutron, chain: Resource) -> PortChain:
     plan, profiles = PlanSettings(), {}
     if neutron.has_profiles:
         keys = [each.name for each in fields(PlanSettings)]
@@ -111,10 +105,8 @@ def _chain(neutron: Neutron, chain: Resource, taken: set[str]) -> PortChain:
     groups: list[Group] = []
     for identity in chain["port_pair_groups"]:
         group = _group(neutron, neutron.show(GROUPS, identity), profiles.get(identity))
-        names = (group.name, identity[:8], f"{identity[:8]}-{len(taken)}")
-        name = next(each for each in names if each not in {*taken, bundle.PATH.name})
-        taken.add(name)
-        groups.append(replace(group, name=name))
+        taken = {each.name for each in groups} | {bundle.PATH.name}
+        groups.append(replace(group, name=identity[:8]) if group.name in taken else group)
     classifiers = (neutron.show("sfc/flow_classifiers", each) for each in chain["flow_classifiers"])
     return PortChain(
         id=chain["id"],

@@ -198,7 +198,7 @@ def test_a_service_graph_is_exported_with_edges(cloud, tenancy, make, ports, tmp
             met += node != "egress"
         return node, met
 
-    assert [way(2), way(1, 1), way(1, 2, 2), way(1, 3, 3, 3)] == [("egress", n) for n in range(4)]
+    assert [way(1, 1), way(1, 2, 2), way(1, 3, 3, 3)] == [("egress", n) for n in (1, 2, 3)]
 
 
 def test_a_chain_in_a_graph_stays_and_a_graph_has_no_loop(api, make):
@@ -210,6 +210,18 @@ def test_a_chain_in_a_graph_stays_and_a_graph_has_no_loop(api, make):
     make(GRAPHS, port_chains={a: [b, c], b: [c]})
     with refused(409, "in use"):
         api.delete(CHAINS, c.upper())
+
+
+def test_a_symmetric_graph_is_a_tree_of_symmetric_chains(api, make):
+    a, b, c, one_way = (
+        make(CHAINS, port_pair_groups=[make(GROUPS)], chain_parameters={"symmetric": n < 3})
+        for n in range(4)
+    )
+    with refused(400, "all be symmetric, or none"):
+        api.create(GRAPHS, port_chains={a: [b, one_way]})
+    with refused(400, "can follow only one other"):
+        api.create(GRAPHS, port_chains={a: [b, c], b: [c]})
+    make(GRAPHS, port_chains={a: [b, c]})
 
 
 def test_chains_conflict_only_within_a_project_and_name_no_other(cloud, api, make, made, ports):

@@ -3,7 +3,6 @@
 import ctypes
 import secrets
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 from sfc_nfp.lab.namespace import LabError, Namespace
@@ -67,6 +66,4 @@ class Host(VSwitch):
 
     def unplug(self, port: str) -> None:
         self._wires.discard(port)
-        self.switch.vsctl("--if-exists", "del-port", port)
-        with suppress(LabError):  # It goes by itself when the other end's namespace does.
-            self.namespace.ip([f"link delete {self._veths.pop(port)}"])
+        super().unplug(port)

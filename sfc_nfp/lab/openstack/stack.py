@@ -27,7 +27,7 @@ from sfc_nfp.lab.openstack.site import (
     management_address,
     tunnel_address,
 )
-from sfc_nfp.lab.vswitch import Cable, VSwitch, vswitch
+from sfc_nfp.lab.vswitch import UNDERLAY_BRIDGE, Cable, VSwitch, vswitch
 
 MARIADB, RABBITMQ, KEYSTONE = "mariadb", "rabbitmq", "keystone"
 API, RPC, WORKERS = "neutron-api", "neutron-rpc", "neutron-workers"
@@ -37,7 +37,6 @@ AGENT, SWITCH = "agent@", "switch@"
 _BIN = devstack.VENV / "bin"
 _RABBITMQ_FOLDER = "/usr/lib/rabbitmq/bin"
 _START = 400
-_UNDERLAY_BRIDGE = "br-phy"
 # A PID namespace ends all of a service's workers with it, even when this process is killed.
 _WHOLE_TREE = ("unshare", "--pid", "--fork", "--kill-child", "--mount-proc")
 _GUNICORN = """\
@@ -128,7 +127,7 @@ class Stack:
             peer = f"name management netns {switch.namespace.thread_id}"
             self._controller.ip([f"link add {name} up master management type veth peer {peer}"])
             switch.switch.vsctl(
-                *("add-br", _UNDERLAY_BRIDGE, "--", "set", "Bridge", _UNDERLAY_BRIDGE),
+                *("add-br", UNDERLAY_BRIDGE, "--", "set", "Bridge", UNDERLAY_BRIDGE),
                 *("datapath_type=netdev", "--", "add-br", INTEGRATION_BRIDGE),
                 *("--", "set", "Bridge", INTEGRATION_BRIDGE, "datapath_type=netdev"),
                 "fail_mode=secure",
@@ -136,14 +135,14 @@ class Stack:
             if len(self._switches) > 1:
                 host = Host(switch.namespace, switch.folder, switch.options, switch.folder / name)
                 uplink = Cable("uplink", self._controller, f"{name}-vxlan")
-                host.plug(_UNDERLAY_BRIDGE, [(uplink, {})])
+                host.plug(UNDERLAY_BRIDGE, [(uplink, {})])
                 self._controller.ip([f"link set {uplink.device} master underlay"])
             switch.namespace.ip(
                 [
                     f"address add {management_address(name)}/24 dev management",
-                    f"address add {tunnel_address(name)}/24 dev {_UNDERLAY_BRIDGE}",
+                    f"address add {tunnel_address(name)}/24 dev {UNDERLAY_BRIDGE}",
                     "link set management up",
-                    f"link set {_UNDERLAY_BRIDGE} up",
+                    f"link set {UNDERLAY_BRIDGE} up",
                 ]
             )
 

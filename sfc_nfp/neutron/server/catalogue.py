@@ -3,6 +3,7 @@
 Nothing here looks at who is asking. Call it in a transaction, with ids that the caller may see.
 """
 
+import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -124,7 +125,12 @@ def chains(session: Session, ids: Ids) -> list[PortChain]:
     described = []
     for chain in filter(None, map(alone.get, sorted({*ids}))):
         placed = replace(chain, graph=_graph(chain, links, alone)) if chain.id in linked else chain
-        refusal = next(support.against_chain(placed, cfg.CONF.sfc_nfp.in_switch_kinds), None)
+        mates = (alone[each] for link in links if chain.id in link for each in link)
+        reasons = itertools.chain(
+            support.against_place(placed, mates),
+            support.against_chain(placed, cfg.CONF.sfc_nfp.in_switch_kinds),
+        )
+        refusal = next(reasons, None)
         described.append(replace(placed.with_files({}), refusal=refusal))
     return described
 

@@ -10,7 +10,7 @@ from neutron_lib.context import Context
 from neutron_lib.db import api as db_api
 from oslo_config import cfg
 
-from sfc_nfp.neutron import support
+from sfc_nfp.neutron import service_graph, support
 from sfc_nfp.neutron.server import admission, agents, catalogue
 
 
@@ -91,7 +91,8 @@ class SfcDriver(SfcDriverBase):
     def create_service_graph_precommit(self, change: Any) -> None:
         context, members = _request(change), _members(change)
         admission.same_project(context, change.current["project_id"], sfc_db.PortChain, members)
-        admission.chains(context, members)
+        chains = admission.chains(context, members)
+        admission.refuse([service_graph.refusal(change.current["port_chains"], chains)])
 
     def create_service_graph_postcommit(self, change: Any) -> None:
         agents.hint(_request(change), _members(change))
