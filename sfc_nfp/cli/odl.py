@@ -1,10 +1,12 @@
 """`odl`: build OpenDaylight with the sfc-nfp feature, and run it."""
 
 import argparse
+import fcntl
 import os
 import sys
 from pathlib import Path
 
+from nfp_analyzer.errors import InputError, Origin
 from sfc_nfp.cli import output
 from sfc_nfp.odl import server
 from sfc_nfp.odl.build import build
@@ -40,13 +42,26 @@ def run(args: argparse.Namespace) -> int:
         *(args.openflow_port, args.certificate, args.key, args.switch_ca),
     )
     server.check(options)
-    launch = server.prepare(build(output.progress), options)
+    distribution = build(output.progress)
+    _claim(options.home)
+    launch = server.prepare(distribution, options)
     output.progress(
         f"Starting OpenDaylight at {options.url}. The password of {server.USER} is in "
         f"{options.password_file}, and the log in {options.home / 'data/log/karaf.log'}."
     )
     sys.stdout.flush()
     os.execve(launch.command[0], launch.command, {**os.environ, **launch.environment})
+
+
+def _claim(home: Path) -> None:
+    """The lock passes to Karaf."""
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder = os.open(home, os.O_RDONLY)
+    os.set_inheritable(folder, True)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise InputError("another OpenDaylight is using it", Origin(str(home))) from None
 
 
 def _port(text: str) -> int:

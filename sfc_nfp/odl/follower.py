@@ -20,7 +20,7 @@ from nfp_analyzer.errors import InputError
 from sfc_nfp.chain import Chain
 from sfc_nfp.odl import link, model
 from sfc_nfp.odl.client import Client
-from sfc_nfp.odl.relay import Relayed, datapath_id
+from sfc_nfp.odl.relay import Relayed, finishing
 from sfc_nfp.odl.reporter import Outcome, Reporter
 from sfc_nfp.remote import bundle
 from sfc_nfp.settings import Settings
@@ -78,7 +78,7 @@ class Follower:
         self._supervised: set[str] = set()
 
     def __enter__(self) -> Self:
-        datapath_id(self._direct)
+        link.datapath_id(self._direct)
         with ExitStack() as stack:
             stack.enter_context(self.supervisor)
             reporter = self._reporter
@@ -108,13 +108,17 @@ class Follower:
                 self._stopped.wait(_TICK)
 
     def _call(self, rpc: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        who = {"switch": self.name, "datapath_id": datapath_id(self._direct)}
+        who = {"switch": self.name, "datapath_id": link.datapath_id(self._direct)}
         return self._restconf.call(f"sfc-nfp-supervisor:{rpc}", {**who, **given})
 
     def _fetch(self) -> None:
         known = {e.digest: e.text for e in self._orders.chains.values()} if self._orders else {}
         seen, self._seen = self._seen, ""
-        said = self._call("fetch", {"seen": seen, "known": list(known)})
+        try:
+            said = self._call("fetch", {"seen": seen, "known": list(known)})
+        except InputError:
+            self._orders = self._orders and replace(self._orders, connected=False)
+            raise
         if not said["connected"] and not self._stopped.is_set():
             port, tls = said["openflow_port"], said["openflow_tls"]
             given = self._settings.odl_controller
@@ -142,13 +146,18 @@ class Follower:
         if orders.connected:
             # First, since a chain may take over the ports of one that goes.
             for name in self._outcomes.keys() - orders.chains.keys():
-                if self._outcomes[name].digest or self._may_retry(name):
+                if self._linked and (self._outcomes[name].digest or self._may_retry(name)):
                     self._delete(name)
             due = [each for each in orders.chains.values() if self._is_due(each)]
-            if due and not self._applied(due) and len(due) > 1:
-                for each in due:
+            if due and self._linked and not self._applied(due) and len(due) > 1:
+                for each in (each for each in due if self._linked):
                     self._applied([each])
         self._reporter.publish(self._session, self._outcomes)
+
+    @property
+    def _linked(self) -> bool:
+        """No change begins without it."""
+        return bool(self._orders and self._orders.connected)
 
     def _may_retry(self, name: str) -> bool:
         return time.monotonic() >= self._retries.get(name, (0, 0))[0]
@@ -168,7 +177,7 @@ class Follower:
             if len(forced) > 1:
                 return False
             chains = [self._loaded(*pair) for pair in zip(orders, documents, strict=True)]
-            with self._changing:
+            with self._changing, finishing(LOG.warning):
                 new = {each.name for each in orders} - link.revisions(self._direct).keys()
                 link.mark(self._direct, dict.fromkeys(new))
                 changes = self.supervisor.add(chains, watch=False, force=any(forced))
@@ -193,7 +202,7 @@ class Follower:
 
     def _delete(self, name: str) -> None:
         try:
-            with self._changing:
+            with self._changing, finishing(LOG.warning):
                 if name in self._supervised:
                     self._supervised.remove(name)
                     self.supervisor.remove(name)

@@ -2,7 +2,8 @@
 
 import json
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 from sfc_nfp.odl.restconf import bracketed
 from sfc_nfp.switch import bridge
@@ -10,6 +11,7 @@ from sfc_nfp.switch.client import Switch, SwitchError
 
 _MARK = "sfc-nfp-odl-"
 _OURS = ["map", [["sfc-nfp", "odl"]]]
+_NEW = ["named-uuid", "odl"]
 
 
 def target(host: str, port: int, *, tls: bool) -> str:
@@ -26,15 +28,8 @@ def connect(switch: Switch, to: str) -> None:
     It is of the type `service`. A primary one would flush the bridge, get every probe as a
     packet-in, and bring hidden in-band flows that lead past the chains.
     """
-    row = {"table": "Bridge", "where": [["name", "==", switch.bridge]]}
-    ours = {"table": "Controller", "where": [["external_ids", "includes", _OURS]]}
-    bridges, controllers = switch.transact(
-        {"op": "select", **row, "columns": ["controller"]},
-        {"op": "select", **ours, "columns": ["_uuid", "target"]},
-    )
-    held = json.dumps(bridges["rows"])
-    old = [each for each in controllers["rows"] if each["_uuid"][1] in held]
-    if [each["target"] for each in old] == [to]:
+    old = _controllers(switch)
+    if list(old.values()) == [to]:
         return
     controller = {
         "target": to,
@@ -44,12 +39,42 @@ def connect(switch: Switch, to: str) -> None:
         "max_backoff": 1000,
         "external_ids": _OURS,
     }
-    mutations = [
-        ["controller", "delete", ["set", [each["_uuid"] for each in old]]],
-        ["controller", "insert", ["named-uuid", "odl"]],
-    ]
     insert = {"op": "insert", "table": "Controller", "row": controller, "uuid-name": "odl"}
-    bridge.configure(switch, [insert, {"op": "mutate", **row, "mutations": mutations}])
+    added = {"op": "mutate", **_row(switch), "mutations": [["controller", "insert", _NEW]]}
+    bridge.configure(switch, [_removal(switch, old), insert, added])
+
+
+def disconnect(switch: Switch) -> None:
+    """The switch has closed the connection when this returns."""
+    bridge.configure(switch, [_removal(switch, _controllers(switch))])
+
+
+def _row(switch: Switch) -> bridge.Operation:
+    return {"table": "Bridge", "where": [["name", "==", switch.bridge]]}
+
+
+def _controllers(switch: Switch) -> dict[str, str]:
+    """The target of each that `connect` has given this bridge, by UUID."""
+    ours = {"table": "Controller", "where": [["external_ids", "includes", _OURS]]}
+    bridges, controllers = switch.transact(
+        {"op": "select", **_row(switch), "columns": ["controller"]},
+        {"op": "select", **ours, "columns": ["_uuid", "target"]},
+    )
+    held = json.dumps(bridges["rows"])
+    return {e["_uuid"][1]: e["target"] for e in controllers["rows"] if e["_uuid"][1] in held}
+
+
+def _removal(switch: Switch, controllers: Iterable[str]) -> bridge.Operation:
+    going = ["set", [["uuid", each] for each in controllers]]
+    return {"op": "mutate", **_row(switch), "mutations": [["controller", "delete", going]]}
+
+
+def datapath_id(switch: Switch) -> str:
+    """In decimal, as in the name of its node."""
+    select = {"op": "select", **_row(switch), "columns": ["datapath_id"]}
+    with suppress(IndexError, TypeError):
+        return str(int(switch.transact(select)[0]["rows"][0]["datapath_id"], 16))
+    raise SwitchError(f"the switch does not run a bridge {switch.bridge}")
 
 
 def revisions(switch: Switch) -> dict[str, str | None]:
@@ -57,8 +82,7 @@ def revisions(switch: Switch) -> dict[str, str | None]:
 
     Empty for one without that leaf, and None before the first commit.
     """
-    where = [["name", "==", switch.bridge]]
-    select = {"op": "select", "table": "Bridge", "where": where, "columns": ["external_ids"]}
+    select = {"op": "select", **_row(switch), "columns": ["external_ids"]}
     return {
         key.removeprefix(_MARK): json.loads(text)
         for row in switch.transact(select)[0]["rows"]

@@ -2,15 +2,19 @@
 
 import base64
 import re
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 
-from sfc_nfp.odl import encoder
+from sfc_nfp.odl import encoder, link
 from sfc_nfp.odl.restconf import Refused, Restconf, Unreachable
 from sfc_nfp.switch.client import Switch, SwitchError
 
 _SELECTOR = re.compile(r"group add_or_mod group_id=(\d+),type=select,selection_method=")
+_PATIENCE, _FLOWS_A_SECOND = 8, 1000
+"""Less than an update has left when it sends the bundle for a chain that it holds."""
+_failures: ContextVar[list[str] | None] = ContextVar("failures", default=None)
 
 
 @dataclass(frozen=True)
@@ -47,22 +51,40 @@ class Relayed(Switch):
             super().ofctl("bundle", "-", stdin="\n".join(lines))
 
     def _deliver(self, lines: Sequence[str]) -> None:
-        if not lines:
+        failures = _failures.get()
+        if not lines or failures:
+            self._directly(lines)
             return
         messages = base64.b64encode(encoder.encode("\n".join(lines), self.timeout)).decode()
-        given = {"datapath_id": datapath_id(self), "messages": messages}
+        given = {"datapath_id": link.datapath_id(self), "messages": messages}
+        restconf = replace(self.restconf, timeout=_PATIENCE + len(lines) / _FLOWS_A_SECOND)
         try:
-            refusal = self.restconf.call("sfc-nfp-supervisor:deliver", given).get("refusal")
-        except (Refused, Unreachable) as error:
+            said = restconf.call("sfc-nfp-supervisor:deliver", given)
+        except Refused as error:
             raise SwitchError(error.cause) from None
-        if refusal:
+        except Unreachable as error:
+            if failures is None:
+                raise SwitchError(error.cause) from None
+            failures.append(error.cause)
+            # It may have committed the bundle, which does no harm twice. It must not do so later.
+            link.disconnect(self)
+            self._directly(lines)
+            return
+        if refusal := said.get("refusal"):
             raise SwitchError(f"the switch refused: {encoder.describe(base64.b64decode(refusal))}")
 
 
-def datapath_id(switch: Switch) -> str:
-    """In decimal, as in the name of its node."""
-    where = [["name", "==", switch.bridge]]
-    select = {"op": "select", "table": "Bridge", "where": where, "columns": ["datapath_id"]}
-    with suppress(IndexError, TypeError):
-        return str(int(switch.transact(select)[0]["rows"][0]["datapath_id"], 16))
-    raise SwitchError(f"the switch does not run a bridge {switch.bridge}")
+@contextmanager
+def finishing(warn: Callable[[str], object]) -> Iterator[None]:
+    """If OpenDaylight goes during this block's change, the switch's socket takes the rest of it.
+
+    A change that stopped half way could leave its chain closed for as long as OpenDaylight is away.
+    """
+    failures: list[str] = []
+    token = _failures.set(failures)
+    try:
+        yield
+    finally:
+        _failures.reset(token)
+        for each in failures:
+            warn(f"a change went on without OpenDaylight: {each}")

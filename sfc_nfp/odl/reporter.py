@@ -12,6 +12,7 @@ from nfp_analyzer.plan import Host
 from sfc_nfp.chain import Chain
 from sfc_nfp.odl import answers
 from sfc_nfp.odl.model import Data
+from sfc_nfp.odl.restconf import Refused
 from sfc_nfp.remote import confine
 from sfc_nfp.supervisor.events import LOG
 from sfc_nfp.supervisor.supervisor import Supervisor
@@ -90,9 +91,13 @@ class Reporter:
         sent = self._sent[1] if self._sent[0] == session else {}
         changed = [each for name, each in now.items() if each != sent.get(name)]
         events = [self._events.popleft() for _ in range(len(self._events))]
+        report = {"session": session, "present": [*now]}
         try:
-            report = {"session": session, "present": [*now], "chains": changed, "events": events}
-            self._call("report", report)
+            self._call("report", report | {"chains": changed, "events": events})
+        except Refused as error:
+            LOG.warning("OpenDaylight gets only the states, since it refused more: %s", error)
+            states = [answers.only(each, "name", "digest", "state", "reason") for each in changed]
+            self._call("report", report | {"chains": states})
         except InputError:
             self._events.extendleft(reversed(events[len(self._events) - _MOST_EVENTS :]))
             raise
@@ -182,6 +187,7 @@ def _counters(chain: Mapping[str, Any]) -> Data:
         }
         for each in chain["functions"]
     ]
-    apps = [{"name": name, "counters": answers.pairs(its)} for name, its in chain["apps"].items()]
+    inside = {each["name"]: each["counters"] for each in chain["functions"] if "counters" in each}
+    apps = [{"name": n, "counters": answers.pairs(c)} for n, c in (chain["apps"] | inside).items()]
     totals = {"flows": chain["flows"], "entered": str(chain["entered"])}
     return totals | {"functions": functions, "apps": apps}

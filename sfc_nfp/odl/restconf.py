@@ -88,7 +88,7 @@ class Restconf:
         place = f"{urlsplit(self.url).path.rstrip('/')}/rests/{path}"
         try:
             with closing(self.connect()) as connection:
-                connection.request(method, place, body and json.dumps(body).encode(), headers)
+                connection.request(method, place, json.dumps(body) if body else None, headers)
                 response = connection.getresponse()
                 text = response.read()
             if response.status >= HTTPStatus.MULTIPLE_CHOICES:

@@ -59,4 +59,4 @@ def odl(started):
     yield started
     for name in started.client.statuses():
         started.delete(name)
-    started.supervisor.check()
+    started.check()

@@ -22,7 +22,7 @@ from sfc_nfp.lab.odl.karaf import Karaf
 from sfc_nfp.lab.odl.managed import PATIENCE, Managed, stored
 from sfc_nfp.lab.verify.report import verify
 from sfc_nfp.odl import link
-from sfc_nfp.odl.relay import Relayed
+from sfc_nfp.odl.relay import Relayed, finishing
 from sfc_nfp.odl.restconf import Refused, Stale, Unreachable
 from sfc_nfp.openflow import pipeline
 from sfc_nfp.switch import bridge
@@ -333,6 +333,17 @@ def test_updates_and_a_restart_lose_and_leak_nothing(odl):
         traffic.tally(0)
         odl.apply(planned)
         before = program(lab.switch)
+        odl.karaf.stop()
+        switch = Relayed(lab.switch.rundir, lab.switch.bridge, restconf=odl.client.restconf)
+        with pytest.raises(SwitchError, match="cannot reach OpenDaylight"):
+            switch.bundle(["flow add table=200,actions=drop"])
+        warnings = []
+        with finishing(warnings.append):
+            switch.bundle(["flow add table=200,actions=drop"])
+            assert switch.total("flow", "table=200") == 1
+            switch.bundle(["flow delete table=200"])
+        assert len(warnings) == 1
+        assert not lab.switch.vsctl("get-controller", switch.bridge)
         odl.restart()
         odl.until("edge", state("ACTIVE"))
         assert program(lab.switch) == before
@@ -356,6 +367,7 @@ def test_tls_on_both_ports(started):
     odl.karaf.wait_ready()
     odl.supervise()
     odl.apply(chain | {"moves": ""})
+    odl.check()
     assert "ssl:127.0.0.1:6653" in lab.switch.vsctl("get-controller", lab.switch.bridge)
     restconf = odl.client.restconf
     for changes, cause in (

@@ -17,8 +17,8 @@ from sfc_nfp.lab.lifetime import scratch_folder
 from sfc_nfp.lab.namespace import LabError
 from sfc_nfp.lab.odl import managed
 from sfc_nfp.lab.odl.managed import PATIENCE, Managed
-from sfc_nfp.odl import model
-from sfc_nfp.odl.relay import Relayed, datapath_id
+from sfc_nfp.odl import link, model
+from sfc_nfp.odl.relay import Relayed
 
 ROUNDS = 9
 WARMING = 5
@@ -42,6 +42,7 @@ def run(rounds: int, seed: int, progress: Progress) -> Result:
             odl = managed.start(lab, progress, folder / "odl", _FEATURES)
             _put(odl, result, progress)
             _deliver(odl, result, progress)
+            odl.check()
         _update(folder / "odl", result, progress)
     return result
 
@@ -79,7 +80,7 @@ def _deliver(odl: Managed, result: Result, progress: Progress) -> None:
     lines = [
         f"flow add table={_TABLE},priority=1,ip,nw_dst={e},actions=output:1" for e in addresses
     ]
-    node = f"data/opendaylight-inventory:nodes/node=openflow%3A{datapath_id(switch)}"
+    node = f"data/opendaylight-inventory:nodes/node=openflow%3A{link.datapath_id(switch)}"
     path = f"{node}/flow-node-inventory:table={_TABLE}"
     table = {"flow-node-inventory:table": [{"id": _TABLE, "flow": [*map(_flow, addresses)]}]}
 
@@ -144,6 +145,7 @@ def _update(home: Path, result: Result, progress: Progress) -> None:
             chain = model.read(staged.write_chain(way, order))
             _record(result, 0, "update under traffic", way, partial(odl.apply, chain))
         tally = staged.tally(10)
+        odl.check()
     result.figures |= {"lost": len(tally.lost), "connections_broken": len(tally.broken)}
     result.notes.append(
         f"{UPDATES} updates and one restart in {tally.seconds:.0f} s, under "

@@ -37,6 +37,12 @@ class Managed:
         )
         self.supervisor.wait_until(lambda: "Supervising" in self.supervisor.output())
 
+    def check(self) -> None:
+        """Raise if the supervisor has died, or has had to write past OpenDaylight."""
+        self.supervisor.check()
+        if "without OpenDaylight" in (log := self.supervisor.output()):
+            raise LabError(f"OpenDaylight did not deliver every bundle: {log}")
+
     def shell(self, command: Sequence[str]) -> int:
         """As the lab's, in the switch's namespace. `$ODL` is the URL, and `$NETRC` is for curl."""
         netrc = self.karaf.options.home / "netrc"

@@ -50,14 +50,18 @@ final class Fleet {
     private final Map<String, Switch> switches = new TreeMap<>();
     private final Set<String> connected = new HashSet<>();
     private final Set<String> changed = new HashSet<>();
+    private long writes;
 
     Optional<Stored> chain(final String name) {
         return Optional.ofNullable(chains.get(name));
     }
 
+    /** A text that comes back is a new order: the switch may be half way to another. */
     void store(final String name, final Optional<Stored> chain) {
-        chains.compute(name, (key, old) -> chain.orElse(null));
-        changed.add(name);
+        if (!chain.map(Stored::text).equals(chain(name).map(Stored::text))) {
+            chains.compute(name, (key, old) -> chain.map(each -> each.numbered(++writes)).orElse(null));
+            changed.add(name);
+        }
     }
 
     /** A switch that connects may have restarted, so nothing that was said of it holds. */

@@ -18,6 +18,11 @@ record Stored(String text, String digest, List<String> switches, String revision
         return Hashing.sha256().hashString(text, StandardCharsets.UTF_8).toString();
     }
 
+    /** With a digest that no earlier write of the same text has had. */
+    Stored numbered(final long write) {
+        return new Stored(text, digest + "-" + write, switches, revision, sequence);
+    }
+
     boolean isOlderThan(final Stored other) {
         return sequence != null && other.sequence != null && sequence.compareTo(other.sequence) < 0;
     }

@@ -26,22 +26,27 @@ class FleetTest {
     void runOneChainOnOneSwitch() throws Refusal {
         attach("a");
         fleet.store("web", Optional.of(FIRST));
-        report("a", FIRST, "ACTIVE");
+        report("a", "ACTIVE");
         assertEquals("ACTIVE", state());
     }
 
     @Test
     void reportOfTheLastConfigurationDoesNotCountForTheNext() {
+        final var late = reportOf("a", "ACTIVE");
+        fleet.store("web", Optional.of(FIRST));
+        assertEquals("ACTIVE", state());
         fleet.store("web", Optional.of(SECOND));
-        report("a", FIRST, "ACTIVE");
+        fleet.report("a", late);
         assertEquals("PENDING", state());
-        report("a", SECOND, "ACTIVE");
+        fleet.store("web", Optional.of(FIRST));
+        assertEquals("PENDING", state());
+        report("a", "ACTIVE");
         assertEquals("ACTIVE", state());
     }
 
     @Test
     void nothingSaidBeforeReconnectingCounts() {
-        final var late = reportOf("a", FIRST, "ACTIVE");
+        final var late = reportOf("a", "ACTIVE");
         fleet.connect("openflow:a", false);
         assertEquals("DEGRADED", state());
         fleet.connect("openflow:a", true);
@@ -53,7 +58,7 @@ class FleetTest {
     void theWorstSwitchSpeaksForTheChain() throws Refusal {
         attach("b");
         assertEquals("PENDING", state());
-        report("b", FIRST, "ERROR");
+        report("b", "ERROR");
         assertEquals("ERROR", state());
         assertEquals("b: why", Json.text(fleet.status("web").orElseThrow(), "reason"));
     }
@@ -65,7 +70,7 @@ class FleetTest {
         fleet.store("web", Optional.of(bound));
         assertEquals(List.of(), Json.items(orders("a"), "chains"));
         assertEquals(1, Json.items(orders("b"), "chains").size());
-        report("b", bound, "ACTIVE");
+        report("b", "ACTIVE");
         reportNothing("a");
         assertEquals("c: its supervisor has not called", Json.text(fleet.status("web").orElseThrow(), "reason"));
     }
@@ -92,7 +97,7 @@ class FleetTest {
 
     @Test
     void ordersChangeWithTheChainsAndLeaveOutKnownText() {
-        final var brief = fleet.orders("a", "openflow:a", Set.of(FIRST.digest())).orElseThrow();
+        final var brief = fleet.orders("a", "openflow:a", Set.of(digest())).orElseThrow();
         assertFalse(Json.items(brief, "chains").getFirst().getAsJsonObject().has("text"));
         assertEquals(brief.get("seen"), orders("a").get("seen"));
         fleet.store("web", Optional.of(SECOND));
@@ -116,17 +121,21 @@ class FleetTest {
         return fleet.orders(name, "openflow:" + name, Set.of()).orElseThrow();
     }
 
-    private JsonObject reportOf(final String name, final Stored chain, final String state) {
+    private JsonObject reportOf(final String name, final String state) {
         return parse("{session: %s, present: [web], chains: [{name: web, digest: '%s', state: %s, reason: why}]}"
-            .formatted(orders(name).get("session"), chain.digest(), state));
+            .formatted(orders(name).get("session"), digest(), state));
     }
 
-    private void report(final String name, final Stored chain, final String state) {
-        fleet.report(name, reportOf(name, chain, state));
+    private void report(final String name, final String state) {
+        fleet.report(name, reportOf(name, state));
     }
 
     private void reportNothing(final String name) {
         fleet.report(name, Json.leaves("session", Json.text(orders(name), "session")));
+    }
+
+    private String digest() {
+        return fleet.chain("web").orElseThrow().digest();
     }
 
     private String state() {
