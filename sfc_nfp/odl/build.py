@@ -45,8 +45,8 @@ def build(progress: Progress, *, checks: bool = False) -> Distribution:
     if not SOURCE.is_dir():
         raise InputError("OpenDaylight is built from a checkout of sfc-nfp; run `make odl` in one")
     folder = default_folder().with_name("odl")
-    target = folder / _digest()
     with _locked(folder):
+        target = folder / _digest()
         tools = _toolchain(folder / "toolchain", progress)
         if checks or not target.exists():
             progress("building OpenDaylight; the first time, Maven downloads about 300 MB")
