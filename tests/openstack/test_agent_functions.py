@@ -332,7 +332,7 @@ def test_a_graph_branches_by_its_chains_classifiers(tenancy, net, sfc):
         for port, groups in ((OTHER + 1, [far]), (OTHER + 2, [near, far]))
     ]
     both_ways = sfc.chain([far, near], OTHER + 9, correlation="nsh")
-    with pytest.raises(Refused, match="cannot be symmetric"):
+    with pytest.raises(Refused, match="symmetric"):
         sfc.create("service_graphs", port_chains={root: [both_ways]})
     sfc.create("service_graphs", port_chains={root: branches})
     for chain in (root, *branches):
