@@ -1,189 +1,244 @@
-"""`bench openstack`: networking-sfc's stock driver against ours, on one stack with one host."""
+"""`bench openstack`: networking-sfc's stock driver against ours, on one stack with one host.
+
+Neutron runs one driver at a time, so changes are timed under the stock driver and then under ours.
+Round trips need only flows: the stock driver's are put back beside ours, and the two take turns.
+"""
 
 import os
 import re
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from itertools import permutations
+from itertools import count, permutations
+from typing import NamedTuple
 
 from nfp_analyzer.function import Interface, Sides
 from sfc_nfp.lab.bench import workloads
 from sfc_nfp.lab.bench.rig import Progress
-from sfc_nfp.lab.bench.samples import Result, Sample, computer
+from sfc_nfp.lab.bench.samples import Result, Sample, computer, in_turn
 from sfc_nfp.lab.bench.signatures import Coverage
 from sfc_nfp.lab.namespace import LabError, require
 from sfc_nfp.lab.openstack import edge
-from sfc_nfp.lab.openstack.cloud import cloud
-from sfc_nfp.lab.openstack.edge import DENIED_PORT, OPEN_PORTS, SERVER, SIGNATURE, Edge
+from sfc_nfp.lab.openstack.cloud import Cloud, cloud, eventually
+from sfc_nfp.lab.openstack.edge import DENIED_PORT, OPEN_PORTS, SERVER, SIGNATURE, TRANSLATED, Edge
 from sfc_nfp.lab.openstack.rest import Resource
-from sfc_nfp.lab.openstack.site import HOSTS, NFP, STOCK
+from sfc_nfp.lab.openstack.site import HOSTS, NFP, STOCK, Options
 from sfc_nfp.lab.openstack.stream import Stream, stream
-from sfc_nfp.lab.openstack.tenancy import Appliance, Tenancy
+from sfc_nfp.lab.openstack.tenancy import Tenancy
+from sfc_nfp.switch.client import Switch
 
 ROUNDS = 3
 CHAINS = 50
 STEER, UPDATE, LATENCY = "create a chain", "update a chain", "sockperf 2000/s"
-MANY, RESYNC = f"create {CHAINS} chains", f"restart the agent with {CHAINS} chains"
-SWITCH = f"restart the switch with {CHAINS} chains"
+MANY, RESYNC = "create many chains", "restart the agent with many chains"
+SWITCH = "restart the switch with many chains"
 
 _CHAINS = "sfc/port_chains"
 _AGENT, _SWITCH = f"agent@{HOSTS[0]}", f"switch@{HOSTS[0]}"
 _ECHO_PORT, _PLANT_PORT = OPEN_PORTS[-1], OPEN_PORTS[-2]
-_NATS = 8
 _PLANTED = 10
 _SOCKPERF_IDLES = 2
+_PAST_OUR_HOOKS = "cookie=0x5fcb,priority=65002,reg13=0,{},actions={}"
+_AS_IF_SEEN = "set_field:1->reg13,set_field:1->reg14,resubmit(,0)"
 
 
 def run(rounds: int, seed: int, progress: Progress) -> Result:
+    with cloud(Options(driver=STOCK), progress) as made:
+        return measure(made, rounds, seed, progress, CHAINS)
+
+
+def measure(made: Cloud, rounds: int, seed: int, progress: Progress, chains: int) -> Result:
+    """On a stack that runs the stock driver. It is left running ours, with the chains in place."""
     result = Result("openstack", rounds, seed, computer())
-    with cloud(progress=progress) as made, Tenancy(made, tidy=False) as tenancy:
+    with Tenancy(made, tidy=False) as tenancy:
         progress("starting the NAT, the firewall and the IDS")
-        ids = workloads.snort_rules(seed, drops=False)
-        firewall = workloads.firewall_rules(seed)
-        chain = edge.write_chain(made.scratch / "edge", firewall, ids)
-        built = edge.build(tenancy, chain)
-        nats = _nats(built)
+        rules = workloads.firewall_rules(seed), workloads.snort_rules(seed, drops=False)
+        built = edge.build(tenancy, edge.write_chain(made.scratch / "edge", *rules))
         result.machine["ids"] = built.ids.version()
-        made.admin.neutron.update("quotas", tenancy.project.id, port_chain=-1, port_pair_group=-1)
-        ours = _Trial(built, nats, NFP, result, progress)
-        ours.measure()
-        ours.restart_switch()
-        ours.clear()
-        progress("changing to the stock driver")
-        made.use_driver(STOCK)
-        built.suit_stock_driver()
-        _Trial(built, nats, STOCK, result, progress).measure()
+        trial = _Trial(built, chains, result, progress)
+        with _suiting_stock_driver(built):
+            chain = trial.one_chain()
+        stock = _StockFlows.of(built.client.host.integration)
+        trial.delete([chain])
+        many = trial.many_chains()
+        progress("changing to our driver")
+        made.use_driver(NFP)
+        trial.driver = NFP
+        _StockFlows.of(built.client.host.integration).remove()
+        trial.delete(many)
+        trial.round_trips(trial.one_chain(), stock)
+        trial.many_chains()
+        trial.restart_switch()
         made.check()
     result.figures = _figures(result)
-    result.notes.append(f"{STOCK} is the stock driver. It runs after ours, not in turn with it.")
+    result.notes.append(
+        f"{STOCK} is the stock driver. Only the round trips take turns; many is {chains}."
+    )
     return result
 
 
-def _nats(built: Edge) -> list[Appliance]:
-    """The edge's own, and more with its rules."""
-    first = built.appliances["nat"]
-    function, deployment = first.instance.function, first.instance.deployment
-    sides = Sides((Interface("lan"),), (Interface("wan"),))
-    others = [
-        built.tenancy.appliance(replace(function, name=f"nat{number}", sides=sides), deployment)
-        for number in range(1, _NATS)
-    ]
-    built.tenancy.wait_active()
-    return [first, *others]
+class _StockFlows(NamedTuple):
+    switch: Switch
+    cookie: str
+    flows: list[str]
+    groups: list[str]
+
+    @staticmethod
+    def of(switch: Switch) -> "_StockFlows":
+        [cookie] = {*re.findall(r"cookie=0x\w+", switch.ofctl("dump-flows", "table=0,mpls"))}
+        flows = switch.ofctl("dump-flows", f"{cookie}/-1", "--no-stats").splitlines()
+        groups = re.findall(r"group_id=.*", switch.ofctl("dump-groups"))
+        return _StockFlows(switch, cookie, flows, groups)
+
+    def remove(self) -> None:
+        self.switch.bundle([f"flow delete {self.cookie}/-1", "group delete group_id=all"])
+
+    @contextmanager
+    def in_charge(self, built: Edge) -> Iterator[None]:
+        """Our agent runs on, and its probes pass, but no IP packet meets its hooks."""
+        past = [_PAST_OUR_HOOKS.format(each, _AS_IF_SEEN) for each in ("ip", "mpls")]
+        groups = (f"group add {each}" for each in self.groups)
+        self.switch.bundle([*groups, *(f"flow add {each}" for each in (*self.flows, *past))])
+        with _suiting_stock_driver(built):
+            yield
+        self.remove()
+        self.switch.bundle([f"flow delete {_PAST_OUR_HOOKS.partition(',')[0]}/-1"])
+
+
+@contextmanager
+def _suiting_stock_driver(built: Edge) -> Iterator[None]:
+    built.suit_stock_driver()
+    yield
+    built.appliances["ids"].instance.namespace.run("nft", "flush", "ruleset", "netdev")
 
 
 class _Trial:
-    def __init__(
-        self, built: Edge, nats: list[Appliance], driver: str, result: Result, progress: Progress
-    ) -> None:
-        self.edge = built
-        self.nats = nats
-        self.cloud = built.tenancy.cloud
-        self.neutron = built.tenancy.project.neutron
-        self.driver = driver
-        self.result = result
-        self.progress = progress
+    """Both drivers get the same groups and classifiers."""
 
-    def measure(self) -> None:
-        self._one_chain()
-        self.clear()
-        self._many_chains()
+    def __init__(self, built: Edge, chains: int, result: Result, progress: Progress) -> None:
+        self.edge, self.result, self.progress = built, result, progress
+        self.cloud, self.neutron = built.tenancy.cloud, built.tenancy.project.neutron
+        self.driver = STOCK
+        unlimited = dict.fromkeys(("port_chain", "port_pair_group"), -1)
+        self.cloud.admin.neutron.update("quotas", built.tenancy.project.id, **unlimited)
+        self.groups = built.groups()
+        self.paths = self._paths(chains + 1)
+        self.ports = OPEN_PORTS[: chains + 1]
+        self.classifiers: list[Resource] = []
+        self.udp, self.tcp = (built.classifier(protocol=each) for each in ("udp", "tcp"))
 
-    def restart_switch(self) -> None:
-        with stream(self.edge, OPEN_PORTS[:CHAINS]) as traffic:
-            traffic.wait_steered(time.monotonic())
-            start = self._begin(SWITCH)
-            self.cloud.restart(_SWITCH)
-            self._record(SWITCH, traffic, start, traffic.wait_steered(time.monotonic()))
+    def _paths(self, number: int) -> list[list[Resource]]:
+        """Through one NAT or two, since no two chains may have the same groups."""
+        first, tenancy = self.edge.appliances["nat"].instance, self.edge.tenancy
+        function = replace(first.function, sides=Sides((Interface("lan"),), (Interface("wan"),)))
+        more = next(n for n in count(1) if 1 + n + n * n >= number)
+        nats = [
+            tenancy.appliance(replace(function, name=f"nat{each}"), first.deployment)
+            for each in range(more)
+        ]
+        tenancy.wait_active()
+        # Chains that share a group are told apart by their headers as they leave it.
+        mapping = {"egress_n_tuple": {"source_ip_prefix": f"{TRANSLATED}/32"}}
+        parameters = {"port_pair_group_parameters": {"ppg_n_tuple_mapping": mapping}}
+        groups = [self.groups[0], *(tenancy.group("nat", each, **parameters) for each in nats)]
+        # The translated address is the first NAT's own, so that one would refuse it as a source.
+        pairs = ([*each] for each in permutations(groups, 2) if each[1] is not groups[0])
+        return [*([each] for each in groups), *pairs][:number]
 
-    def clear(self) -> None:
-        names = (
-            "port_chains",
-            "vnf_profiles",
-            "flow_classifiers",
-            "port_pair_groups",
-            "port_pairs",
-        )
-        for name in names:
-            if self.driver == NFP or name != "vnf_profiles":
-                for each in self.neutron.list(f"sfc/{name}", "fields=id"):
-                    self.neutron.delete(f"sfc/{name}", each["id"])
-        with stream(self.edge, OPEN_PORTS[:CHAINS]) as traffic:
-            traffic.wait_direct()
+    def delete(self, chains: list[Resource]) -> None:
+        for each in chains:
+            self.neutron.delete(_CHAINS, each["id"])
 
-    def _one_chain(self) -> None:
-        """The paper's. It has no profiles until the round trips are measured."""
-        udp, tcp = (self.edge.classifier(protocol=each) for each in ("udp", "tcp"))
-        groups = self.edge.groups()
-        chain: Resource = {}
+    def one_chain(self) -> Resource:
+        """The paper's, with no profiles."""
+        chains: list[Resource] = []
         with stream(self.edge, (OPEN_PORTS[0], DENIED_PORT)) as traffic:
             for _ in range(self.result.rounds):
-                if chain:
-                    self.neutron.delete(_CHAINS, chain["id"])
+                self.delete(chains)
                 traffic.wait_direct()
                 start = self._begin(STEER)
-                chain = self.edge.chain(groups, udp)
+                chains = [self.edge.chain(self.groups, self.udp)]
                 self._record(STEER, None, start, traffic.wait_steered(start))
             for number in range(self.result.rounds):
                 start = self._begin(UPDATE)
-                classifiers = [each["id"] for each in (udp, tcp)[: 2 - number % 2]]
-                self.neutron.update(_CHAINS, chain["id"], flow_classifiers=classifiers)
+                classifiers = [each["id"] for each in (self.udp, self.tcp)[: 2 - number % 2]]
+                self.neutron.update(_CHAINS, chains[0]["id"], flow_classifiers=classifiers)
                 self._record(UPDATE, traffic, start, traffic.wait_steered(time.monotonic()))
-        if self.driver == NFP:
-            # A NAT that has open connections stays in its function, so the chain is made anew.
-            self.neutron.delete(_CHAINS, chain["id"])
-            self.edge.add_profiles(groups)
-            self.edge.tenancy.wait_for_plan(self.edge.chain(groups, udp))
-        self._begin(LATENCY)
-        with _timing(self.edge):
-            for _ in range(self.result.rounds):
-                self.result.record(LATENCY, self.driver, _round_trips(self.edge))
+        return chains[0]
 
-    def _many_chains(self) -> None:
-        """Each takes one UDP port through one NAT or two: no two may have the same groups."""
-        # Chains that share a group are told apart by their headers as they leave it.
-        mapping = {"egress_n_tuple": {"source_ip_prefix": f"{edge.TRANSLATED}/32"}}
-        parameters = {"port_pair_group_parameters": {"ppg_n_tuple_mapping": mapping}}
-        groups = [self.edge.tenancy.group("nat", each, **parameters) for each in self.nats]
-        # The translated address is the first NAT's own, so that one would refuse it as a source.
-        pairs = (each for each in permutations(groups, 2) if each[1] is not groups[0])
-        paths = iter([*permutations(groups, 1), *pairs])
-        ports = OPEN_PORTS[: CHAINS + 1]
-        *classifiers, last = (
+    def round_trips(self, chain: Resource, stock: _StockFlows) -> None:
+        """It deletes the chain."""
+        profiles = self.edge.add_profiles(self.groups)
+        self.neutron.update("sfc/port_chain_plans", chain["id"], move_nat=True)
+        self.edge.tenancy.wait_for_plan(chain)
+
+        with _timing(self.edge):
+            for number in range(self.result.rounds):
+                for name in in_turn(dict.fromkeys((STOCK, NFP)), number):
+                    self.progress(f"{name}: {LATENCY}")
+                    with stock.in_charge(self.edge) if name == STOCK else nullcontext():
+                        self.result.record(LATENCY, name, _round_trips(self.edge))
+        self.delete([chain])
+        for each in profiles:
+            self.cloud.admin.neutron.delete("sfc/vnf_profiles", each["id"])
+
+    def many_chains(self) -> list[Resource]:
+        """Each takes one UDP port. The last is created while the agent is away."""
+        # A one-way chain of routers does not use its destination port. With the server's, these
+        # classifiers could not exist beside the paper's.
+        unused = self.edge.appliances["ids"].ports[0]["id"]
+        self.classifiers = self.classifiers or [
             self.edge.classifier(
+                logical_destination_port=unused,
                 source_ip_prefix=None,
                 protocol="udp",
                 destination_port_range_min=port,
                 destination_port_range_max=port,
             )
-            for port in ports
-        )
-
-        def create(classifier: Resource) -> None:
-            self.edge.chain(list(next(paths)), classifier, symmetric=False)
-
-        with stream(self.edge, ports[:-1]) as traffic, stream(self.edge, ports[-1:]) as further:
+            for port in self.ports
+        ]
+        *first, last = zip(self.paths, self.classifiers, strict=True)
+        with (
+            stream(self.edge, self.ports[:-1]) as traffic,
+            stream(self.edge, self.ports[-1:]) as further,
+            ThreadPoolExecutor(1) as beside,
+        ):
             traffic.wait_direct()
             start = self._begin(MANY)
-            for each in classifiers:
-                create(each)
+            chains = [self.edge.chain(*each, symmetric=False) for each in first]
             self._record(MANY, None, start, traffic.wait_steered(start))
             # An agent whose flows outlive it has resynchronised only when it takes a change again.
             start = self._begin(RESYNC)
-            self.cloud.restart(_AGENT)
-            create(last)
+            self.cloud.stop(_AGENT)
+            starting = beside.submit(self._start_agent)
+            chains.append(self.edge.chain(*last, symmetric=False))
+            first_pass_ms = 1000 * (starting.result() - start)
             end = max(further.wait_steered(start), traffic.wait_steered(start))
-            self._record(RESYNC, traffic, start, end)
+            self._record(RESYNC, traffic, start, end, first_pass_ms=first_pass_ms)
+        return chains
+
+    def _start_agent(self) -> float:
+        self.cloud.start(_AGENT)
+        return time.monotonic()
+
+    def restart_switch(self) -> None:
+        with stream(self.edge, self.ports) as traffic:
+            traffic.wait_steered(time.monotonic())
+            start = self._begin(SWITCH)
+            self.cloud.restart(_SWITCH)
+            self._record(SWITCH, traffic, start, traffic.wait_steered(time.monotonic()))
 
     def _begin(self, test: str) -> float:
         self.progress(f"{self.driver}: {test}")
         return time.monotonic()
 
-    def _record(self, test: str, traffic: Stream | None, start: float, end: float) -> None:
-        values = {"wall_ms": 1000 * (end - start)}
+    def _record(
+        self, test: str, traffic: Stream | None, start: float, end: float, **more: float
+    ) -> None:
+        values = {"wall_ms": 1000 * (end - start), **more}
         if traffic:
             sent = traffic.since(start)
             values["sent"] = len(sent)
@@ -217,6 +272,7 @@ def _timing(built: Edge) -> Iterator[None]:
 
 def _round_trips(built: Edge) -> Sample:
     host = built.client.host
+    eventually(lambda: built.seen_from(_PLANT_PORT) == TRANSLATED, "traffic to take the chain")
     built.ids.clear_alerts()
     client = built.client.namespace.spawn(
         *("taskset", "-c", ",".join(map(str, host.other_cores)), "sockperf", "ping-pong"),
