@@ -71,11 +71,6 @@ def load(chain: PortChain, written: Mapping[str, Any] | None = None) -> Chain:
     return chainfile.load(bundle.PATH, files=files(chain, written))
 
 
-def in_switch(group: Group) -> bool:
-    """Its profile is the whole function, which the switch runs."""
-    return not group.pairs and group.profile is not None and "params" in group.profile.settings
-
-
 def _function(group: Group, port_name: PortName | None) -> dict[str, Any]:
     # A tap returns nothing, so whatever it is, it only reads and holds nothing back.
     function: dict[str, Any] = {"name": group.name, "kind": "ids" if group.tap else "opaque"}

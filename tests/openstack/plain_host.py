@@ -20,13 +20,21 @@ from sfc_nfp.neutron.agent.chains import Chains
 from sfc_nfp.neutron.agent.integration import Integration
 from sfc_nfp.neutron.agent.meters import Rates
 from sfc_nfp.neutron.agent.programs import Direct
-from sfc_nfp.neutron.description import Classifier, Group, Network, Pair, Port, PortChain
+from sfc_nfp.neutron.description import Classifier, Group, Network, Pair, Port, PortChain, Profile
 from sfc_nfp.supervisor.supervisor import Supervisor
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.sockets import listens
 
 HOST, PATIENCE = "host", 60
 BROADCAST = "ff:ff:ff:ff:ff:ff"
+WALL = """\
+*filter
+:FORWARD DROP [0:0]
+-A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT
+-A FORWARD -p udp --dport 53 -j ACCEPT
+COMMIT
+"""
+RULED = Profile("iptables", True, {"mode": "bridged", "rules": ["r"]}, "wall", {"r": WALL})
 _PCAP_HEADER, _RECORD_HEADER = 24, 16
 _numbers = count(1)
 

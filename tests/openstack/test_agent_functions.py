@@ -354,3 +354,48 @@ def test_a_graph_branches_by_its_chains_classifiers(tenancy, net, sfc):
             passes(net, port, sender=sender, at=OTHER + port % 1000)
             assert ({path for path, _ in first}, {path for path, _ in second}) == expected
             first.clear(), second.clear()
+
+
+def test_replies_go_back_up_a_graph_across_hosts(tenancy, net, sfc):
+    ports = dict.fromkeys(("destination_port_range_min", "destination_port_range_max"), OTHER)
+    mapping = {"egress_n_tuple": ports}
+    top = sfc.chain(
+        [sfc.group(net.far, correlation="nsh", ppg_n_tuple_mapping=mapping)], correlation="nsh"
+    )
+    branch = sfc.chain([sfc.group(net.near, correlation="nsh")], OTHER, correlation="nsh")
+    sfc.create("service_graphs", port_chains={top: [branch]})
+    for chain in (top, branch):
+        sfc.plan(chain)
+
+    def reclassify(frame):
+        asking = frame[74:76] == PORT.to_bytes(2)
+        return (
+            frame[:74] + OTHER.to_bytes(2) + frame[76:78] + bytes(2) + frame[80:]
+            if asking
+            else frame
+        )
+
+    with aware(net.far, "nsh", reclassify) as above, aware(net.near, "nsh") as below:
+        passes(net, at=OTHER)
+        above.clear(), below.clear()
+        passes(net, at=OTHER)
+        assert len(above) >= 2 and len(below) >= 2
+
+
+def test_a_function_inside_the_switch_drops_and_alerts(cloud, tenancy, net, sfc):
+    group = sfc.group()
+    cloud.admin.neutron.create(
+        "sfc/vnf_profiles",
+        project_id=tenancy.project.id,
+        port_pair_group_id=group,
+        kind="dpi",
+        settings={"params": {"literals": ["forbidden"], "policy": "discard"}},
+    )
+    chain = sfc.chain([group], destination=net.remote)
+    sfc.plan(chain)
+    across = SimpleNamespace(client=net.client, server=net.remote)
+    passes(across)
+    assert not echoes(across, payload=b"a forbidden word")
+    [alert] = eventually(lambda: sfc.plan(chain)["alerts"], "the alert", PATIENCE)
+    assert alert["policy"] == "discard"
+    assert sfc.plan(chain)["counters"]["functions"][alert["function"]]["discarded"] == 1

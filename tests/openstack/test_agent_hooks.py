@@ -5,6 +5,7 @@ from itertools import product
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from plain_host import RULED
 
 from nfp_analyzer.fields import Field
 from nfp_analyzer.match import contains
@@ -49,7 +50,7 @@ def count(ready):
 
 
 def test_both_hosts_resolve_colliding_keys_alike_and_use_no_contested_one(monkeypatch):
-    monkeypatch.setattr(tunnels, "KEY_BYTES", 1)
+    monkeypatch.setattr("sfc_nfp.switch.tunnels.KEY_BYTES", 1)
     layouts = [Layout(chain(f"chain{n}")) for n in range(12)]
     found = tunnels.keys("a", layouts)["b"]
     assert found == tunnels.keys("b", layouts[::-1])["a"]
@@ -61,7 +62,7 @@ def test_both_hosts_resolve_colliding_keys_alike_and_use_no_contested_one(monkey
 
 
 def test_a_revision_that_only_one_host_still_has_moves_no_key(monkeypatch):
-    monkeypatch.setattr(tunnels, "KEY_BYTES", 1)
+    monkeypatch.setattr("sfc_nfp.switch.tunnels.KEY_BYTES", 1)
     layouts = [Layout(chain(f"chain{n}")) for n in range(24)]
     kept = tunnels.keys("a", layouts[:12], layouts)["b"]
     assert tunnels.keys("b", layouts[:12])["a"].items() < kept.items()
@@ -120,6 +121,15 @@ def test_in_switch_functions_share_nothing_with_another_project():
     assert one.chain.deployments["ppg-0"].conntrack.size == share.MAX_CONNECTIONS // 3
     assert thief.blocked and "cannot redirect" in thief.problem
     assert glutton.blocked and "memory_mib" in glutton.problem
+
+
+def test_nothing_is_offloaded_into_the_zones_of_neutrons_iptables_firewall():
+    plain = chain("wall", 1)
+    walled = replace(plain, groups=(replace(plain.groups[0], profile=RULED),))
+    orders = [prepared.Order(walled, Host(plugin=False), zones=each) for each in (True, False)]
+    free, taken = prepared.prepare(orders, "b")
+    assert free.running.hops[0].offload and not free.problem
+    assert not taken.running.hops[0].offload and "conntrack zones" in taken.problem
 
 
 def test_a_project_has_few_watchers():

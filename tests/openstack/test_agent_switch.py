@@ -7,7 +7,17 @@ from dataclasses import replace
 
 import dpkt
 import pytest
-from plain_host import BROADCAST, PATIENCE, address, between, chain, datagram, ethernet, plain_host
+from plain_host import (
+    BROADCAST,
+    PATIENCE,
+    RULED,
+    address,
+    between,
+    chain,
+    datagram,
+    ethernet,
+    plain_host,
+)
 
 from nfp_analyzer import planner
 from sfc_nfp.lab.lifetime import scratch_folder
@@ -20,14 +30,6 @@ from sfc_nfp.switch.client import SwitchError
 
 FAR = "198.51.100.7"
 WIRE = Profile("firewall", False, {"mode": "bridged"}, "")
-WALL = """\
-*filter
-:FORWARD DROP [0:0]
--A FORWARD -m conntrack --ctstate ESTABLISHED -j ACCEPT
--A FORWARD -p udp --dport 53 -j ACCEPT
-COMMIT
-"""
-RULED = Profile("iptables", True, {"mode": "bridged", "rules": ["r"]}, "wall", {"r": WALL})
 
 
 @pytest.fixture(scope="module")

@@ -27,7 +27,10 @@ _Terms = tuple[str, bool, bool]
 class Analyses:
     """For one thread. `wake` is called from another, when a chain has become ready."""
 
-    def __init__(self, name: str, host: Host, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, host: Host, wake: Callable[[], None], *, zones: bool = True
+    ) -> None:
+        self._zones = zones
         self._name, self._host, self._wake = name, host, wake
         self._workers = ThreadPoolExecutor(_WORKERS, "sfc-nfp-analysis")
         self._jobs: dict[str, tuple[list[Order], Future[list[Prepared]]]] = {}
@@ -73,7 +76,7 @@ class Analyses:
         for chain in sorted(described.values(), key=lambda chain: chain.number):
             shadows[chain.project_id] += chain.plan.shadow
             unwatched = chain.plan.shadow and shadows[chain.project_id] > share.MAX_WATCHERS
-            yield Order(chain, host, not unwatched)
+            yield Order(chain, host, not unwatched, self._zones)
 
     def _confined(
         self, orders: Sequence[Order], waiting: confine.Child | None = None

@@ -22,12 +22,12 @@ from sfc_nfp.neutron.agent.tables import (
     Table,
     Taker,
     contested,
-    hashed,
     shared,
 )
 from sfc_nfp.neutron.agent.wiring import Wiring
 from sfc_nfp.neutron.description import Port
 from sfc_nfp.openflow.pipeline import FURTHER_TAG
+from sfc_nfp.switch.tunnels import hashed
 
 _COMMIT = "commit,zone=reg6[0..15]"
 _RECEIVER = "reg5"

@@ -63,7 +63,10 @@ class Extension(l2_extension.L2AgentExtension):
         self._server = rpc.Server(cfg.CONF.host, self._hinted.set)
         self._listening = False
         self._reports = Reports(self._server, self._switch, self._changing)
-        self._analyses = Analyses(cfg.CONF.host, found.host(), self._woken.set)
+        # Neutron's iptables firewall numbers its zones from 4097, in the kernel's one table.
+        iptables = "iptables" in (cfg.CONF.SECURITYGROUP.firewall_driver or "").lower()
+        zones = not (iptables and cfg.CONF.OVS.datapath_type == "system")
+        self._analyses = Analyses(cfg.CONF.host, found.host(), self._woken.set, zones=zones)
         self._hinted.set()
         for step, failing in (
             (self._pull, "the server did not say which port chains to run"),

@@ -14,8 +14,8 @@ from typing import Any
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
 from sfc_nfp.neutron import translation
-from sfc_nfp.neutron.agent.tables import hashed
 from sfc_nfp.neutron.description import Group, Pair, Port, PortChain
+from sfc_nfp.switch.tunnels import hashed
 
 PREFIX = "nfp-"
 MAC_PREFIX = "06:6e:66:70"
@@ -64,7 +64,7 @@ class Layout:
         if self.chain.refusal:
             raise InputError(self.chain.refusal)
         for group in self.chain.groups:
-            if not (group.pairs or translation.in_switch(group)):
+            if not (group.pairs or group.in_switch):
                 raise InputError(f"{group.name} has no port pair that is bound to a host")
         if not self._anchors:
             raise InputError("none of its sources is bound to a host")
@@ -173,7 +173,7 @@ class Layout:
     def serial_because(self) -> str | None:
         """Copies, and the window's markers, are known only by the port that they return on."""
         for group in self.chain.groups:
-            if group.shared and group.pairs:
+            if group.shared:
                 return f"{group.name} is in another chain too"
             if not group.tap and any(each.ingress.id == each.egress.id for each in group.pairs):
                 return f"a port pair of {group.name} has only one port"
@@ -190,7 +190,7 @@ class Layout:
         if self.serial_because:
             written["moves"] = []
         for function, group in zip(written["functions"], self.chain.groups, strict=True):
-            if translation.in_switch(group):
+            if group.in_switch:
                 continue
             function["readdressed"] = True
             if group.lb_fields:

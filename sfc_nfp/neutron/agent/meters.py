@@ -7,8 +7,8 @@ from enum import StrEnum
 
 from oslo_log import log
 
-from sfc_nfp.neutron.agent.tables import hashed
 from sfc_nfp.switch.client import Switch
+from sfc_nfp.switch.tunnels import hashed
 
 LOG = log.getLogger(__name__)
 

@@ -8,11 +8,11 @@ from sfc_nfp.neutron.agent.layout import PREFIX
 from sfc_nfp.plugin import apps
 from sfc_nfp.switch import bridge
 from sfc_nfp.switch.client import Switch
+from sfc_nfp.switch.tunnels import UDP_PORT, ports_mutation
 
 TUNNEL = f"{PREFIX}vxlan"
 OUTLET = f"{PREFIX}outlet-int"
 """Packets that leave a chain seem to come from it. What br-int floods to it is dropped."""
-TUNNEL_UDP_PORT = 24789
 _NUMBERS = {TUNNEL: 65_200, OUTLET: 65_201}
 """Neutron takes a name that comes back under another number for one of its own that has moved."""
 _DEAD_VLAN = 4095
@@ -88,12 +88,12 @@ def add(
         )
         port(integration, f"{name}-int", "patch", {"peer": name})
     if tunnel:
-        options = {"remote_ip": "flow", "key": "flow", "dst_port": str(TUNNEL_UDP_PORT)}
+        options = {"remote_ip": "flow", "key": "flow", "dst_port": str(UDP_PORT)}
         port(integration, TUNNEL, "vxlan", options)
     if operations:
         bridge.configure(
             chains,
-            [*operations, *(_mutation(name, "insert", rows) for name, rows in added.items())],
+            [*operations, *(ports_mutation(name, "insert", rows) for name, rows in added.items())],
         )
     return bool(operations)
 
@@ -101,15 +101,5 @@ def add(
 def remove(chains: Switch, integration: Switch, rows: Iterable[Any]) -> None:
     if going := list(rows):
         chains.transact(
-            *(_mutation(each.bridge, "delete", going) for each in (chains, integration))
+            *(ports_mutation(each.bridge, "delete", going) for each in (chains, integration))
         )
-
-
-def _mutation(name: str, how: str, rows: list[Any]) -> bridge.Operation:
-    mutations = [["ports", how, ["set", rows]]]
-    return {
-        "op": "mutate",
-        "table": "Bridge",
-        "where": [["name", "==", name]],
-        "mutations": mutations,
-    }

@@ -27,6 +27,8 @@ class Order(NamedTuple):
     host: Host
     watched: bool = True
     """It may have a watcher, if it is in shadow."""
+    zones: bool = True
+    """The conntrack zones of offloaded functions are free."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +93,7 @@ def prepare(orders: Sequence[Order], name: str) -> list[Prepared]:
 
 
 def _prepared(order: Order, name: str, space: Space) -> Prepared:
-    described, host, watched = order
+    described, host = order.chain, order.host
     layout = Layout.of(described)
     layout.check()
     if traffic.address_count(layout.chain) > traffic.MAX_ADDRESSES:
@@ -104,7 +106,7 @@ def _prepared(order: Order, name: str, space: Space) -> Prepared:
     steered = Steered(described.revision, Layout(layout.chain.with_files({})), claimed, modes)
     if layout.anchor.host != name:
         return Prepared(steered)
-    given = share.of(chain, host, space, watched=watched)
+    given = share.of(chain, host, space, watched=order.watched, zones=order.zones)
     shown = replace(given.chain.policy, classifier=chain.policy.classifier)
     return Prepared(
         replace(steered, anchored=True, plugged=given.plugged),

@@ -25,6 +25,9 @@ MAX_WATCHERS = 2
 """Of a project, on one host."""
 
 _TOO_MANY_FLOWS = f"its rules need more than {MAX_RULE_FLOWS:,} flows, so no function is offloaded"
+_NO_ZONES = (
+    "no function is offloaded, since Neutron's iptables firewall has the same conntrack zones"
+)
 _TOO_MUCH = f"it needs more than {MAX_GATES} of the plug-in's gates or {MAX_MEMORY_MIB} MiB of it"
 _UNWATCHED = f"it runs serially and unwatched: a project has {MAX_WATCHERS} shadows on a host"
 
@@ -37,7 +40,7 @@ class Share(NamedTuple):
     cuts: list[str]
 
 
-def of(chain: Chain, host: Host, space: Space, *, watched: bool) -> Share:
+def of(chain: Chain, host: Host, space: Space, *, watched: bool, zones: bool) -> Share:
     """Without its classifier, and without its arrival rate, for which it would get cores."""
     policy, cuts = replace(chain.policy, classifier=({},)), []
     for function in policy.functions:
@@ -50,9 +53,10 @@ def of(chain: Chain, host: Host, space: Space, *, watched: bool) -> Share:
         return planner.plan(handover.running(policy), host, explain=False, space=space)
 
     plan = planned()
-    if sum(map(rules.flow_count, plan.hops[: len(policy.functions)])) > MAX_RULE_FLOWS:
+    clash = not zones and any(hop.offload and hop.offload.stateful for hop in plan.hops)
+    if clash or sum(map(rules.flow_count, plan.hops[: len(policy.functions)])) > MAX_RULE_FLOWS:
         policy = replace(policy, moves=policy.moves - {Move.OFFLOAD, Move.SHORTCUT})
-        plan, cuts = planned(), [*cuts, _TOO_MANY_FLOWS]
+        plan, cuts = planned(), [*cuts, _NO_ZONES if clash else _TOO_MANY_FLOWS]
     if not _fits(plan):
         policy = replace(policy, moves=policy.moves - {Move.MIRROR, Move.JOIN})
         plan, cuts = planned(), [*cuts, f"{_TOO_MUCH}, so no function is mirrored or joined"]

@@ -1,6 +1,5 @@
 """The tables and registers that the hooks use on br-int, and what a hook is."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
@@ -75,11 +74,6 @@ class Taker(NamedTuple):
     actions: str
     above: int = 0
     """Added to its priorities. It takes what it shares with lower takers of its owner."""
-
-
-def hashed(text: str, size: int) -> int:
-    """To `size` bytes."""
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:size])
 
 
 def shared(

@@ -12,9 +12,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from sfc_nfp.neutron.agent.layout import Layout, Link
-from sfc_nfp.neutron.agent.tables import hashed
-
-KEY_BYTES = 3
+from sfc_nfp.switch.tunnels import distinct_keys
 
 
 class Way(NamedTuple):
@@ -35,9 +33,11 @@ def keys(
     now, before = _ways(host, described), _ways(host, older)
     found = {}
     for other in {*now, *before}:
-        given, tried = _distinct(now[other])
-        spare = _distinct(before[other] - now[other])[0].items()
-        found[other] = given | {its: key for its, key in spare if key not in tried}
+        found[other] = given = distinct_keys(now[other], _spelled)
+        if spare := distinct_keys(before[other] - now[other], _spelled):
+            first_choices = (distinct_keys([each], _spelled)[each] for each in now[other])
+            taken = {*given.values(), *first_choices}
+            given |= {its: key for its, key in spare.items() if key not in taken}
     return found
 
 
@@ -53,16 +53,5 @@ def _ways(host: str, layouts: Iterable[Layout]) -> dict[str, set[Way]]:
     return ways
 
 
-def _distinct(ways: Iterable[Way]) -> tuple[dict[Way, int], set[int]]:
-    """Also returns the keys that were contested."""
-    found: dict[Way, int] = {}
-    tried: set[int] = set()
-    left, attempt = [*ways], 0
-    while left:
-        rivals: dict[int, list[Way]] = defaultdict(list)
-        for each in left:
-            rivals[hashed(" ".join(map(str, (attempt, *each))), KEY_BYTES)].append(each)
-        found |= {its[0]: key for key, its in rivals.items() if len(its) == 1 and key not in tried}
-        tried |= rivals.keys()
-        left, attempt = [each for each in left if each not in found], attempt + 1
-    return found, tried
+def _spelled(its: Way) -> str:
+    return " ".join(map(str, its))

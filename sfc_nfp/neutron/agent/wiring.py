@@ -11,10 +11,11 @@ from sfc_nfp.neutron.agent import correlation, traffic, tunnels
 from sfc_nfp.neutron.agent.layout import Layout, Link
 from sfc_nfp.neutron.agent.meters import Limited
 from sfc_nfp.neutron.agent.ports import OUTLET, TUNNEL, Ports
-from sfc_nfp.neutron.agent.tables import CALLER, IP, LINK, Hook, Table, hashed
+from sfc_nfp.neutron.agent.tables import CALLER, IP, LINK, Hook, Table
 from sfc_nfp.neutron.agent.traffic import Traffic
 from sfc_nfp.neutron.description import Port
 from sfc_nfp.openflow import probe
+from sfc_nfp.switch.tunnels import hashed
 
 TO_THE_NETWORK = joined(Table.ADDRESS.go, Table.INJECT.go)
 
