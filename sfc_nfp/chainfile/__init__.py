@@ -16,6 +16,7 @@ from sfc_nfp.chainfile import document
 from sfc_nfp.chainfile.edges import read_graph
 from sfc_nfp.chainfile.functions import NAME_LENGTH, read_function
 from sfc_nfp.chainfile.pipelets import read_pipelets
+from sfc_nfp.chainfile.scale import refuse_steered
 from sfc_nfp.chainfile.traffic import read_matches
 from sfc_nfp.chainfile.wiring import read_ports
 
@@ -36,7 +37,8 @@ def load(
 ) -> Chain:
     """From the disk, or from `files` alone. Either way, `replaced` has the last word."""
     with source.reading(files, replaced) as reading:
-        return replace(_read(path), files=reading.files())
+        refuse_steered(chain := _read(path))
+        return replace(chain, files=reading.files())
 
 
 def load_all(paths: Sequence[Path]) -> list[Chain]:

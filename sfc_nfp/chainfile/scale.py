@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 
+from nfp_analyzer.errors import InputError
 from nfp_analyzer.function import Function, Mode
-from sfc_nfp.chain import Scale
+from nfp_analyzer.pipelet import steered
+from sfc_nfp.chain import Chain, Scale
 from sfc_nfp.chainfile.document import Value
 from sfc_nfp.chainfile.wiring import MAX_INSTANCES
 
@@ -17,8 +19,6 @@ def read_scale(function: Mapping[str, Value], listed: int) -> Scale:
     keys = value.mapping(("max", "command", "url", *_SECONDS), required=("max",))
     if "service_rate" not in function:
         raise value.error("the function needs a `service_rate`; `sfc-nfp calibrate` measures it")
-    if "outputs" in function:
-        raise value.error("a function with `outputs` runs as one instance")
     if ("command" in keys) == ("url" in keys):
         raise value.error("give either a `command` or a `url`, which starts and stops instances")
     return Scale(
@@ -39,3 +39,10 @@ def refuse_changing_macs(scale: Value, function: Function) -> None:
             f"{function.name} is routed, and its neighbours could keep the MAC of an instance "
             "that has gone; give each of its `interfaces` a `mac`, or list two instances"
         )
+
+
+def refuse_steered(chain: Chain) -> None:
+    for function in chain.policy.functions:
+        scale = chain.deployments[function.name].scale
+        if scale and (why := steered(function, chain.policy.shape)):
+            raise InputError(f"{function.name} runs as one instance, since {why}", scale.origin)

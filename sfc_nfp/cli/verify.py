@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from nfp_analyzer.capture import read_packets
@@ -10,7 +11,7 @@ from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.match import Packet
 from sfc_nfp import chainfile
 from sfc_nfp.cli import output
-from sfc_nfp.lab.hosts import Cluster
+from sfc_nfp.lab import hosts
 from sfc_nfp.lab.ids import ENGINES, Alert
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.verify.compare import Difference
@@ -55,6 +56,8 @@ def run(args: argparse.Namespace) -> int:
     options = SwitchOptions(
         plugin=not args.no_plugin, vhost_user=args.vhost_user, hugepages=args.hugepages
     )
+    if chain.placement:
+        options = replace(options, mtu=hosts.MTU)
     with ExitStack() as stack:
 
         def start(kind: type[Lab]) -> Lab:
@@ -63,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
             return stack.enter_context(made)
 
         # The serial chain of a placement runs on one switch, and shares no fault of the tunnels.
-        lab = start(Cluster if chain.placement else Lab)
+        lab = start(hosts.Cluster if chain.placement else Lab)
         reference = start(Lab) if chain.placement else None
         report = verify(
             lab, reference=reference, packets=packets, seed=args.seed, progress=output.progress

@@ -12,12 +12,14 @@ from sfc_nfp.hosts import parts
 from sfc_nfp.lab import network
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.namespace import Namespace
-from sfc_nfp.lab.vswitch import UNDERLAY_BRIDGE, Cable, VSwitch, vswitch
+from sfc_nfp.lab.vswitch import ETHERNET_MTU, UNDERLAY_BRIDGE, Cable, VSwitch, vswitch
 from sfc_nfp.switch.apply import Change, apply
 
 MAX_HOSTS = 4
 _HUB = "underlay"
-_TUNNEL_ROOM = 100
+_TUNNEL_BYTES = 50
+MTU = ETHERNET_MTU - _TUNNEL_BYTES
+"""For `SwitchOptions`. With more, the uplinks need the pcap driver, which loses bursts."""
 
 
 class Cluster(Lab):
@@ -69,7 +71,7 @@ class Cluster(Lab):
         wire.ip([f"link add {_HUB} up type bridge"])
         self.hosts = {name: stack.enter_context(vswitch(self.options)) for name in names}
         for number, (name, each) in enumerate(self.hosts.items()):
-            cable = Cable("uplink", wire, f"host{number}", mtu=self.options.mtu + _TUNNEL_ROOM)
+            cable = Cable("uplink", wire, f"host{number}", mtu=self.options.mtu + _TUNNEL_BYTES)
             each.join_underlay(cable, _HUB, f"{addresses[name]}/24")
         # A switch drops the packet that makes it ask for a neighbour.
         for near, far in permutations(names, 2):

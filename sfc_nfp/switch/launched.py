@@ -12,6 +12,7 @@ from enum import StrEnum
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.chain import Chain, Instance, Ports
+from sfc_nfp.chainfile.wiring import MAX_INSTANCES
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import SwitchError
 
@@ -80,6 +81,9 @@ def with_launched(chain: Chain, found: Bridge, *, force: bool) -> Chain:
                 chain.origin,
             )
         if each.programmed and found.ports.keys() >= {*each.ports}:
+            if len(its.instances) >= MAX_INSTANCES:
+                cause = f"with those that were launched, {each.function} has over {MAX_INSTANCES}"
+                raise InputError(f"{cause} instances; lower its `max` first", its.scale.origin)
             egress = each.ports[1] if len(each.ports) > 1 else None
             weight = next(listed.weight for listed in its.instances if not listed.standby)
             more = Instance(Ports(each.ports[0], egress, its.scale.origin), weight)

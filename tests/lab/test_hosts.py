@@ -9,12 +9,14 @@ from instance_scene import Scene, converse, silent, until
 
 from sfc_nfp import chainfile
 from sfc_nfp.cli.main import main
-from sfc_nfp.lab.hosts import Cluster
+from sfc_nfp.lab.hosts import MTU, Cluster
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.supervised import command, supervise
 from sfc_nfp.lab.verify.report import verify
+from sfc_nfp.lab.vswitch import SwitchOptions
 from sfc_nfp.switch import instances
 
+OPTIONS = SwitchOptions(mtu=MTU)
 FILES = {
     "chain.yaml": """
 name: wide
@@ -56,7 +58,7 @@ def test_figure_2_on_two_switches_agrees_with_the_plain_graph_on_one(examples, t
     policy, hosts = (str(examples / "pipelet" / name) for name in ("chain.yaml", "hosts.yaml"))
     assert main(["place", policy, hosts, "--write", str(tmp_path)]) == 0
     chain = chainfile.load(tmp_path / "placement.yaml")
-    with Cluster(chain) as lab, Lab(chain) as reference:
+    with Cluster(chain, OPTIONS) as lab, Lab(chain, OPTIONS) as reference:
         report = verify(lab, reference=reference)
         assert [len(each.policy.functions) for each in lab.parts().values()] == [2, 2]
     assert report.differences == 0 and report.serial.run.alerts
@@ -90,7 +92,7 @@ def site(tmp_path_factory):
         (folder / name).write_text(text)
     chain = chainfile.load(folder / "placement.yaml")
     with (
-        Cluster(chain, client=["10.1.0.10"], server=["198.51.100.10"]) as lab,
+        Cluster(chain, OPTIONS, client=["10.1.0.10"], server=["198.51.100.10"]) as lab,
         ExitStack() as stack,
     ):
         yield Site(lab, stack, folder)

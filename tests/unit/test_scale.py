@@ -74,6 +74,16 @@ def test_a_bad_scale_is_refused(tmp_path: Path, entry: str, message: str):
         chainfile.load(path)
 
 
+def test_a_function_that_chooses_outputs_is_not_scaled(tmp_path: Path):
+    (path := tmp_path / "chain.yaml").write_text(
+        "name: c\nfunctions:\n"
+        "  - {name: f, outputs: [a, b], service_rate: 9, scale: {max: 2, command: x}}\n"
+        "edges: [{from: ingress, to: f}, {from: f/a, to: egress}, {from: f/b, to: drop}]\n"
+    )
+    with pytest.raises(InputError, match=r"chain.yaml:3: f runs as one instance"):
+        chainfile.load(path)
+
+
 def test_no_api_accepts_a_launcher():
     with pytest.raises(InputError, match="never accepted"):
         keys.check_settings({"scale": {"max": 2, "command": "x"}}, {})
