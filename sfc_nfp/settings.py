@@ -10,6 +10,7 @@ from oslo_config import cfg, types
 
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.plan import Host
+from sfc_nfp.plugin import leave
 
 PROJECT = "sfc-nfp"
 GROUP = "sfc_nfp"
@@ -49,6 +50,7 @@ class Settings:
             shared_cores=self.shared_cores,
             core_budget=self.core_budget,
             watcher_cpu=self.watcher_cpu,
+            modules=frozenset(leave.allowed(leave.default_folder())),
         )
 
 

@@ -12,6 +12,7 @@ from typing import TypeAlias
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Family
 from nfp_analyzer.footprint import Footprint
+from nfp_analyzer.limits import Limit
 from nfp_analyzer.match import Match, Range
 
 
@@ -41,6 +42,15 @@ class Return:
 @dataclass(frozen=True, slots=True)
 class Count:
     """Nothing but the rule's own counter changes. Go on to the next rule."""
+
+
+@dataclass(frozen=True, slots=True)
+class Police(Count):
+    """Drop what is beyond the limit. Only `policing` makes these, for the switch to run."""
+
+    limit: Limit
+    number: int
+    """They rise along a packet's way."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +125,8 @@ class Rule:
     idle: Idle = Idle()
     marked: tuple[tuple[int, int, bool], ...] = ()
     """Value, mask, and whether Field.MARK must equal the value under the mask or differ from it."""
+    limit: Limit | None = None
+    """Its only unknown condition, if that is a limit which counts just the packets that fit."""
 
 
 @dataclass(frozen=True, slots=True)

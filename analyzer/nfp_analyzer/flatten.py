@@ -210,11 +210,11 @@ class _Walk:
         crowded = len(self.sharing) >= _MAX_SHARING
         if not self.shared_flag or crowded or both(self.sharing, place.matches):
             # A counter is not worth the last flags, nor a visit to the function.
-            spare = self.flags < FLAGS // 2 or not isinstance(action, Count)
+            spare = self.flags < FLAGS // 2 or action != Count()
             self.shared_flag, self.sharing = self.flag() if spare else 0, []
         flag = self.shared_flag
         if not flag:
-            return None if isinstance(action, Count) else Undecided()
+            return None if action == Count() else Undecided()
         self.sharing += place.matches
         if isinstance(action, SetMark):
             self.shut(flag, 0, lambda entry: entry.marks != ANY_MARK)

@@ -15,7 +15,17 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nfp_analyzer import traffic
-from nfp_analyzer.behaviour import Behaviour, Jump, Log, Opaque, Return, Rule, SetMark, Translate
+from nfp_analyzer.behaviour import (
+    Behaviour,
+    Jump,
+    Log,
+    Opaque,
+    Police,
+    Return,
+    Rule,
+    SetMark,
+    Translate,
+)
 from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.effects import inspects, tracks
 from nfp_analyzer.errors import InputError, Origin
@@ -159,7 +169,10 @@ def _as_flattened(outcomes: Outcomes, doubts: Sequence[Entry]) -> Outcomes:
         id(entry.rule)
         for entry in doubts
         if not entry.rule.unknown
-        and (isinstance(entry.rule.action, Jump | Return | SetMark | Log) or entry.rule.marked)
+        and (
+            isinstance(entry.rule.action, Jump | Return | SetMark | Log | Police)
+            or entry.rule.marked
+        )
     }
     if not beyond:
         return outcomes

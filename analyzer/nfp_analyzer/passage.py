@@ -306,7 +306,7 @@ def neighbour(packet: Packet) -> tuple[int, int, int]:
     return packet[Field.DIRECTION], family, packet[Family(family).destination]
 
 
-_OPPOSITE = {
+OTHER_END = {
     one: other
     for ends in (
         (Field.NW_SRC, Field.NW_DST),
@@ -319,6 +319,6 @@ _OPPOSITE = {
 
 def turned(packet: Packet) -> dict[Field, int]:
     """With its ends and its direction exchanged."""
-    reply = {_OPPOSITE.get(field, field): value for field, value in packet.items()}
+    reply = {OTHER_END.get(field, field): value for field, value in packet.items()}
     reply[Field.DIRECTION] = 1 - packet[Field.DIRECTION]
     return reply

@@ -84,6 +84,8 @@ class Host:
     """The functions that have open connections whose state is in the switch."""
     untracked: frozenset[str] = frozenset()
     """The functions that may have open connections which the switch has not seen."""
+    modules: frozenset[str] = frozenset()
+    """Those that the operator allows. Rules are offloaded to no other."""
 
 
 @dataclass(frozen=True, slots=True)

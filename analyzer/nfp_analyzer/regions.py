@@ -24,6 +24,7 @@ from nfp_analyzer.offload import (
 )
 from nfp_analyzer.outcomes import Fate, Outcomes
 from nfp_analyzer.plan import Host, Move, Offload, Policy
+from nfp_analyzer.policing import policed
 from nfp_analyzer.routing import can_be_imitated, next_hops
 from nfp_analyzer.space import Headers, Space
 
@@ -126,7 +127,8 @@ def treat(space: Space, function: Function, policy: Policy, host: Host) -> Treat
 def _offloaded(
     space: Space, whole: Treatment, outcomes: Outcomes, policy: Policy, host: Host
 ) -> Treatment:
-    candidate = consider(whole.function, outcomes, policy.moves)
+    run = policed(whole.function, outcomes, host) if Move.OFFLOAD in policy.moves else outcomes
+    candidate = consider(whole.function, run, policy.moves)
     if whole.function.name in host.untracked and candidate.offload.picks_ports:
         raise NotOffloadedError(COULD_COLLIDE)
     if candidate.offload.stateful and not policy.symmetric:

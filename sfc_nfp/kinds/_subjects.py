@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 from nfp_analyzer.fields import HEADER
 from nfp_analyzer.footprint import Footprint
+from nfp_analyzer.limits import FIELDS
 from sfc_nfp.kinds import Params
 
 KEYS = ("per", "prefix", "prefix6", "size")
-FIELDS = ("source", "destination", "source_port", "destination_port")
-"""In the order of their bits in dataplane/modules/shared/subject.h."""
 ADDRESSES = FIELDS[:2]
 FOOTPRINT = Footprint(HEADER, stateful=True)
 DEFAULT_SIZE = 65_536
@@ -35,7 +34,7 @@ class Grouping:
 
 
 def table_size(params: Params) -> int:
-    return params.integer("size", 16, 1 << 20, DEFAULT_SIZE)
+    return params.integer("size", 16, 1 << 22, DEFAULT_SIZE)
 
 
 def grouping(params: Params, default: Iterable[str], known: Collection[str] = FIELDS) -> Grouping:

@@ -7,7 +7,7 @@ from nfp_analyzer import affinity
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.plan import Hop, Move, Plan
 from nfp_analyzer.routing import only_mac
-from sfc_nfp.openflow import branching, passes
+from sfc_nfp.openflow import branching, passes, policers
 from sfc_nfp.openflow.program import Bindings, Member
 from sfc_nfp.plugin.apps import App, Branch, Join, Reassembly, Window
 
@@ -57,6 +57,7 @@ def wanted(plan: Plan, bindings: Bindings) -> dict[str, App]:
             apps |= _reassemblies(hop, members, bindings.largest_mtu)
         if hop.branches:
             apps[join_name(hop)] = _join(hop, functions, bindings)
+        apps |= policers.wanted(plan.policy, hop)
         asks = function.native and function.native.reassembles
         if (asks or (hop.offload and hop.offload.stateful)) and plan.host.plugin:
             apps[reassembly_name(hop)] = Reassembly(mtu=mtu(function, bindings))

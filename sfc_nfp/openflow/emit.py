@@ -15,7 +15,7 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.notation import joined
 from nfp_analyzer.plan import Hop, Move, Plan
 from sfc_nfp.chain import Conntrack
-from sfc_nfp.openflow import apps, clones, join, mirror, natives, offload, rules, steering
+from sfc_nfp.openflow import apps, clones, join, mirror, natives, offload, policers, rules, steering
 from sfc_nfp.openflow.branching import Branching
 from sfc_nfp.openflow.owners import AWAITED_SECONDS
 from sfc_nfp.openflow.pipeline import (
@@ -60,6 +60,7 @@ class _Emitter:
             for name in [hop.function.name]
         }
         self.groups = {parse_group(self.chain): PARSE_AGAIN} if self.apps else {}
+        self.meters: dict[int, str] = {}
 
     def program(self) -> Program:
         for site in self.sites.values():
@@ -76,7 +77,9 @@ class _Emitter:
         zones += [zone for site in self.sites.values() for zone in self._zones(site)]
         zones += [zone for zone in inside.zones if zone not in zones]
         groups = {**self.groups, **inside.groups}
-        return Program(tuple(flows), groups, tuple(zones), self.apps, inside.meters)
+        return Program(
+            tuple(flows), groups, tuple(zones), self.apps, {**self.meters, **inside.meters}
+        )
 
     def _entries(self) -> Iterator[Flow]:
         for way in Direction:
@@ -149,6 +152,7 @@ class _Emitter:
             )
             if hop.direction is Direction.FORWARD:
                 rules.write(site)
+            self.meters |= policers.write(site, self.apps)
         if hop.function.mode is not Mode.TAP:
             then = Table.COPIES if Move.MIRROR in moves else Table.BRANCHES
             for member in site.present:

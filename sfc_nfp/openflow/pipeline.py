@@ -159,6 +159,8 @@ class Verdict(IntEnum):
     ACCEPT = 0
     DROP = 1
     UNDECIDED = 2
+    POLICED = 16
+    """Plus the number of the limit whose module must see the packet first."""
 
 
 class Fact(IntFlag):
@@ -174,7 +176,11 @@ class Fact(IntFlag):
     UNHELD = 64
     KEPT = 128
     """The function would not pick its connection up."""
+    POLICED = 0xFF00
+    """A bit for each of the function's limits that a module has let it pass."""
     BLOCKED = 0x10000
+    WATCHED = 0xFF000000
+    """A bit for each limit on connections whose module has seen it."""
 
     @property
     def bit(self) -> str:

@@ -3,13 +3,16 @@
 Rules are neither merged nor removed, since each one's flows count its hits.
 """
 
-from nfp_analyzer.behaviour import Count, Drop, Log, SetMark, Translate
+from dataclasses import replace
+from functools import partial
+
+from nfp_analyzer.behaviour import Count, Drop, Log, Police, SetMark, Translate
 from nfp_analyzer.fields import Direction, Family, Field
-from nfp_analyzer.flatten import Entry, FlatTable, Raise, Undecided
+from nfp_analyzer.flatten import Entry, FlatTable, Raise, Result, Undecided
 from nfp_analyzer.match import Match
 from nfp_analyzer.notation import joined
 from nfp_analyzer.plan import Hop
-from sfc_nfp.openflow import log, matches
+from sfc_nfp.openflow import log, matches, policers
 from sfc_nfp.openflow.pipeline import (
     DNAT,
     HOP,
@@ -65,12 +68,25 @@ def write(site: Site) -> None:
     for priority, kind, moves in _copying(site):
         key = joined(_hops(site, {}), RULE_TABLE.has(_COPYING), kind)
         site.add_keyless(Table.RULES, priority, key, moves)
+    waypoints = policers.waypoints(site.offload)
     for number, flat in enumerate(site.offload.tables):
         searched = joined(RULE_TABLE.has(number), VERDICT.has(Verdict.ACCEPT))
         for position, entry in enumerate(flat.entries):
             down = RETURNED.has(0, entry.down) if entry.down else ""
             key = joined(_hops(site, entry.match), searched, down)
-            _entry(site, _TOP - position, key, entry, _actions(site, flat, entry))
+            add = partial(_entry, site, _TOP - position)
+            passed = waypoints.get((number, position))
+            add(joined(key, passed.fails if passed else ""), entry, _actions(site, flat, entry))
+            if passed and not policers.asks_a_module(entry):
+                again = replace(entry, result=_quietly(entry.result))
+                add(joined(key, passed.holds), again, _actions(site, flat, again), counts=False)
+
+
+def _quietly(result: Result) -> Result:
+    """For a packet's second time through, when it has been logged and metered."""
+    if isinstance(result, Raise) and not isinstance(result.doing, SetMark):
+        return Raise(result.flag)
+    return result
 
 
 def flow_count(hop: Hop) -> int:
@@ -99,15 +115,19 @@ def _actions(site: Site, flat: FlatTable, entry: Entry) -> str:
             return VERDICT.set(Verdict.DROP)
         case Undecided():
             return VERDICT.set(Verdict.UNDECIDED)
+        case Raise(doing=Police(limit=limit, number=number)) if limit.module:
+            return VERDICT.set(Verdict.POLICED + number)
         case Raise(flag=flag, doing=doing):
-            return joined(_doing(entry, doing), RETURNED.set(flag, flag), Table.RULES.go)
+            return joined(_doing(site, entry, doing), RETURNED.set(flag, flag), Table.RULES.go)
         case Translate(source=source) as translation:
             number = site.translations[Family(flat.table.family or 0), translation]
             return (SNAT if source else DNAT).set(number)
     return ""
 
 
-def _doing(entry: Entry, action: Count | Log | SetMark | None) -> str:
+def _doing(site: Site, entry: Entry, action: Count | Log | SetMark | None) -> str:
+    if isinstance(action, Police):
+        return f"meter:{policers.meter_of(site, action)}"
     if isinstance(action, Log):
         return joined(Table.LOGGER.go, log.record(f"{entry.rule.origin} {action.prefix}"))
     if isinstance(action, SetMark) and action.clear:
@@ -115,10 +135,14 @@ def _doing(entry: Entry, action: Count | Log | SetMark | None) -> str:
     return ""
 
 
-def _entry(site: Site, priority: int, key: str, entry: Entry, actions: str) -> None:
+def _entry(
+    site: Site, priority: int, key: str, entry: Entry, actions: str, *, counts: bool = True
+) -> None:
     match, origin = entry.match, entry.rule.origin
     rule = RuleId(site.files[origin.file], origin.line)
-    counted = Counter.NONE if entry.result == Undecided() else rule
+    # A limit's rule matches only some of the packets that meet it.
+    hit = counts and entry.result != Undecided() and not isinstance(entry.rule.action, Police)
+    counted = rule if hit else Counter.NONE
     marks = [PACKET_MARK.has(value, mask) if mask else "" for value, mask in entry.marks]
     for text, action in matches.flows(key, match, actions, priority, marks):
         count = counted if action == actions else Counter.NONE

@@ -7,6 +7,7 @@ from nfp_analyzer.effects import assumed_footprint, inspects
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.plan import Finding, Hop, Host, Move, Policy
+from nfp_analyzer.policing import policers
 
 
 def findings(policy: Policy, host: Host, hops: Sequence[Hop]) -> tuple[Finding, ...]:
@@ -62,6 +63,8 @@ def _relaxed(hop: Hop) -> Iterator[str]:
         lost = ["it no longer sees the traffic that the switch carries for it"]
         if hop.offload and hop.offload.translations:
             lost.append("the NAT may pick other free ports")
+        if hop.offload and policers(hop.offload):
+            lost.append("packets that the switch leaves to it have limits of their own")
         if hop.offload and hop.offload.stateful:
             lost += [
                 "TCP window checks are the switch's",

@@ -3,6 +3,7 @@
 Rules are read as they apply to whole datagrams, which is what they see behind conntrack.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -53,6 +54,8 @@ def read(paths: Sequence[Path], sides: Sides, mode: Mode, ipsets: Sequence[Path]
     ruleset = load(paths)
     resolved = {key: _resolve(*key, chains) for key, chains in ruleset.items()}
     specs = [spec for table in ruleset.values() for chain in table.values() for spec in chain.rules]
+    if any(spec.limit for spec in specs):
+        _forget_shared_limits(resolved)
     sets = Sets(set_files.load(ipsets), specs)
     helper = next((spec.origin for spec in specs if _attaches_helper(spec)), None)
     stops: dict[Family, list[_Stop]] = {family: [] for family, _ in sorted(ruleset)}
@@ -80,6 +83,21 @@ def read(paths: Sequence[Path], sides: Sides, mode: Mode, ipsets: Sequence[Path]
         next((spec.origin for _, spec, _ in met if spec.counts_connections), None),
         untracked=private.untracked * any(untracks(spec) for _, spec, _ in met),
     )
+
+
+def _forget_shared_limits(resolved: Mapping[tuple[Family, str], Chains]) -> None:
+    """Traffic at another hook, or at another rule, would draw on the same allowance."""
+    met = [
+        (spec, (family, spec.limit_name or id(spec)))
+        for (family, table), chains in resolved.items()
+        for hook in chains.keys() & BUILT_IN[table]
+        for chain in _reached(chains, hook).values()
+        for spec, _ in chain
+    ]
+    uses = Counter(allowance for _, allowance in met)
+    for spec, allowance in met:
+        if uses[allowance] > 1:
+            spec.limit = None
 
 
 def _rules(path: Sequence[_Stop]) -> list[tuple[str, Spec, Action]]:

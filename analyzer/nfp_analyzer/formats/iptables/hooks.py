@@ -134,10 +134,13 @@ class Hook:
             self._matches += len(case.matches)
         if self._matches > MAX_MATCHES:
             raise ValueError(f"the rules up to here take over {MAX_MATCHES:,} matches, the limit")
-        return [
+        rules = [
             Rule(spec.origin, spec.text, case.matches, act, case.unknown, case.idle, case.marked)
             for case, act in steps
-        ] or [Rule(spec.origin, spec.text, (), action)]
+        ]
+        if spec.limit and all(rule.unknown == spec.unknown for rule in rules):
+            rules = [replace(rule, limit=spec.limit) for rule in rules]
+        return rules or [Rule(spec.origin, spec.text, (), action)]
 
     def _but_errors(self, case: Case) -> Case:
         """What NOTRACK keeps from the switch.

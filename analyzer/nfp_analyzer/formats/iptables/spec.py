@@ -8,7 +8,7 @@ from functools import lru_cache
 from nfp_analyzer.behaviour import Idle
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Family, Field
-from nfp_analyzer.formats.iptables import conditions
+from nfp_analyzer.formats.iptables import conditions, limiters
 from nfp_analyzer.formats.iptables.conditions import MODULE_PROTOCOLS, Condition, Meaning, Use
 from nfp_analyzer.formats.iptables.options import (
     DEFERRED,
@@ -19,6 +19,7 @@ from nfp_analyzer.formats.iptables.options import (
     resolve,
     stray,
 )
+from nfp_analyzer.limits import Limit
 from nfp_analyzer.literals import parse_number
 from nfp_analyzer.match import Match, Values, both, one_of
 
@@ -67,6 +68,9 @@ class Spec:
     protocol: int | None = None
     unknown: tuple[str, ...] = ()
     idle: Idle = _NEVER_IDLE
+    limit: Limit | None = field(default=None, compare=False)
+    limit_name: str = field(default="", compare=False)
+    """Rules with the same share their allowances."""
     reads_payload: bool = False
     counts_connections: bool = False
     deferred: tuple[Module, ...] = ()
@@ -146,12 +150,15 @@ def parse_spec(words: Sequence[str], family: Family, origin: Origin, text: str) 
             raise ValueError(f"it has more than the limit of {MAX_ALTERNATIVES} alternatives")
     if foreign:
         _add_foreign(spec, foreign)
+        spec.limit_name = "".join(limiters.name_in(clauses) for _, clauses in foreign)
+        if len(spec.unknown) == 1:
+            spec.limit = limiters.read(*foreign[0], family)
     if spec.deferred:
         spec.deferred = _checked(spec.deferred)
     if cut:
         earlier = parse_spec([*core, *words[:cut]], family, origin, text)
         if (earlier.matches, earlier.deferred) != (spec.matches, spec.deferred):
-            spec.prelude = replace(earlier, target="")
+            spec.prelude, spec.limit = replace(earlier, target="", limit=None), None
     spec.counts_connections |= spec.target == "CONNMARK"
     return spec
 
