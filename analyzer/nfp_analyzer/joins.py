@@ -6,15 +6,16 @@ traffic of a join is a set that no branch's writes can move a packet into or out
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from nfp_analyzer import traffic
-from nfp_analyzer.behaviour import Translate
+from nfp_analyzer.behaviour import Opaque, Translate
 from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.dependencies import obstacle
 from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.footprint import ORIGINATING
 from nfp_analyzer.function import Function, Mode
+from nfp_analyzer.match_syntax import DEFAULT_TTL
 from nfp_analyzer.plan import Branch, Host, Move, Policy
 from nfp_analyzer.regions import MAX_CUBES, Region, Treatment
 from nfp_analyzer.routing import broadcasts, only_mac, own_addresses
@@ -115,21 +116,45 @@ def _join(
         later = [network for each in kept[position:] for network in each]
         return headers & ~space.matching(traffic.addressed(later, source=False))
 
+    # A copy must not pass for the branch's own packet, which waits for no other verdict.
+    disguised = [
+        bool(writes[at]) and (any(drops[:at] + drops[at + 1 :]) or _translates(function))
+        for at, function in enumerate(functions)
+    ]
+    mute = [
+        function.mode is Mode.ROUTED and (hidden or not function.sides.addresses)
+        for function, hidden in zip(functions, disguised, strict=True)
+    ]
+    unforked = [space.none] * (len(functions) + 1)
+    if any(mute) and all(map(_keeps_to_the_ttl, functions, writes)):
+        mute, unforked = [False] * len(functions), _like_own(space, functions)
+
     branches = []
     for position, function in enumerate(functions):
-        copies = beyond(position + 1)
-        # A copy must not pass for the branch's own packet, which waits for no other verdict.
-        at_stake = any(drops[:position] + drops[position + 1 :])
-        disguised = bool(writes[position]) and (at_stake or _translates(function))
-        if not disguised:
+        copies = beyond(position + 1) & ~unforked[position + 1]
+        if not disguised[position]:
             copies &= ~originated
         try:
             returns = cover(space, [space.whatever(copies, [Field.DIRECTION])], MAX_CUBES)
         except TooComplexError:
             return None
-        mute = function.mode is Mode.ROUTED and (disguised or not function.sides.addresses)
-        branches.append(Branch(function.name, writes[position], returns, mute))
-    return Join(beyond(0) & ~originated, tuple(branches), saving(functions, host))
+        branches.append(Branch(function.name, writes[position], returns, mute[position]))
+    return Join(beyond(0) & ~originated & ~unforked[0], tuple(branches), saving(functions, host))
+
+
+def _keeps_to_the_ttl(function: Function, writes: frozenset[str]) -> bool:
+    """It surely takes one off the TTL if it routes, and otherwise leaves it alone."""
+    if function.behaviour and function.kind in ("iptables", "nftables"):
+        return all(rule.action != Opaque() for rule in function.behaviour.rules())
+    return function.mode is not Mode.ROUTED and not writes
+
+
+def _like_own(space: Space, functions: Sequence[Function]) -> list[Headers]:
+    """What leaves some router with the TTL that Linux gives its own packets: as it enters the
+    join, and as it leaves each branch. None of it is forked, so none of it is a copy."""
+    routers = list(accumulate((each.mode is Mode.ROUTED for each in functions), initial=0))
+    entering = range(DEFAULT_TTL + 1, DEFAULT_TTL + 1 + routers[-1])
+    return [space.having(Field.NW_TTL, *(ttl - passed for ttl in entering)) for passed in routers]
 
 
 def _kept(function: Function, earlier_drops: Sequence[bool], last: bool) -> list[traffic.Network]:
