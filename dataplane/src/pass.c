@@ -89,7 +89,8 @@ static struct call call_to(struct pass *pass, const struct turn *turn, const str
                            enum direction direction)
 {
     static uint64_t unread[MODULE_COUNTERS];
-    uint64_t *counters = step->header.primary ? step->tally->module_counters : unread;
+    bool counts = step->header.primary || step->header.serves;
+    uint64_t *counters = counts ? step->tally->module_counters : unread;
     return (struct call){
         {turn->now, direction, step->rule, step->header.rule_size, counters, detect, send_frame},
         pass,

@@ -173,7 +173,9 @@ enum status pass_load(void *state, uint16_t *step)
     if (!count)
         return STATUS_MALFORMED;
     pass->steps = app_memory(count, sizeof *pass->steps);
-    enum status status = pass->steps ? STATUS_OK : STATUS_MEMORY;
+    if (!pass->steps)
+        return STATUS_MEMORY;
+    enum status status = STATUS_OK;
     for (size_t at = 0; status == STATUS_OK && pass->step_count < count;) {
         const struct step_header *header = (const void *)(pass->script + at);
         *step = (uint16_t)pass->step_count++;

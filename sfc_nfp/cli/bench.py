@@ -21,6 +21,7 @@ _BENCHMARKS = {
     "soak": "random updates, kills and restarts under traffic; a round is a minute",
     "openstack": "networking-sfc's stock driver against ours, on a real Neutron",
     "odl": "a chain through a real OpenDaylight, and its flow model against our bundle",
+    "apps": "functions inside the switch: detectors, DPI, balancers, flows saved, loading",
     "scale": "1,000 chains on one bridge",
     "policy": "merged firewalls against chained ones; merging, placing and scaling graphs",
 }

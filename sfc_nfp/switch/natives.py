@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nfp_analyzer import passes
@@ -38,7 +38,7 @@ def pass_ends(record: Record, function: str) -> tuple[str, str]:
     """The first and the last function of its pass; or itself twice."""
     order = list(record.functions)
     for first, _, last in (name.partition("/pass/") for name in record.apps):
-        if last and function in order[order.index(first) : order.index(last) + 1]:
+        if last in order and function in order[order.index(first) : order.index(last) + 1]:
             return first, last
     return function, function
 
@@ -52,8 +52,15 @@ def running(plugin: Control, records: Iterable[Record]) -> dict[tuple[str, str],
     return dict(found)
 
 
-def report(plugin: Control, steps: Iterable[Running]) -> dict[str, Any]:
+def report(plugin: Control, steps: Sequence[Running]) -> dict[str, Any]:
     """For `status`."""
     own = next(each for each in steps if each.primary)
     alerts = [each.document() for each in functions.recent_alerts(plugin, own)]
-    return {"module": own.module, "counters": own.counters, "alerts": alerts}
+    needed = {
+        f"{each.module}_{name}": value
+        for each in steps
+        if each.serves
+        for name, value in each.counters.items()
+        if name not in functions.COUNTERS
+    }
+    return {"module": own.module, "counters": own.counters | needed, "alerts": alerts}

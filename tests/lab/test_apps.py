@@ -19,6 +19,7 @@ from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Protocol
 from sfc_nfp import chainfile
 from sfc_nfp.lab.bench.scene import until
+from sfc_nfp.lab.bench.witness import Stream, witness
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.supervised import command, supervise
 from sfc_nfp.lab.verify import packets
@@ -234,6 +235,45 @@ def test_clusters_span_chains_of_one_tenant(site):
         apply(site.lab.switch, member(5, rule=[1], setup=[1], cluster=10))
 
 
+def dpx_flows(site, kind, *params):
+    """A chain for each, which takes the UDP from source port 1, 2 and so on."""
+    chains = [
+        written(
+            site.folder,
+            {"name": "f", "kind": kind, "params": {"policy": "discard", **each}},
+            name=f"flow{port}",
+            classifier=f"udp,tp_src={port}",
+            symmetric=False,
+        )
+        for port, each in enumerate(params, 1)
+    ]
+    apply_all(site.lab.switch, chains)
+
+
+def test_dpxs_example_of_differing_parameters(site):
+    """Its windows are ten times as long here, so that a slow machine gives the same counts."""
+    a, b = {"ports": 1000, "time": 50, "cluster": 10}, {"ports": 500, "time": 30, "cluster": 10}
+    dpx_flows(site, "vscan", a, b)
+    for first in range(1000, 1900, 300):
+        probes = [says(b"x", udp(port=port, source_port=1)) for port in range(first, first + 300)]
+        assert sum(len(site.wire.out(*probes[at : at + 100])) for at in (0, 100, 200)) == 300
+    assert not site.wire.out(says(b"x", udp(port=2000, source_port=2)))
+    assert site.wire.out(says(b"x", udp(port=2001, source_port=1)))
+
+
+def test_dpxs_example_of_several_clusters(site):
+    """At a ten-thousandth of its rates, a window holds 100 of these packets, or 50."""
+    a, b = {"mbps": 0.1, "cluster": 10}, {"mbps": 0.05, "cluster": [10, 20]}
+    dpx_flows(site, "dos", a | {"time": 10}, b | {"time": 10})
+
+    def passing(source_port, packets):
+        return len(site.wire.out(*[says(bytes(1210), udp(source_port=source_port))] * packets))
+
+    assert [passing(1, 58), passing(2, 38)] == [58, 38]
+    assert [passing(2, 8), passing(1, 1)] == [8, 0]
+    assert passing(2, 10) < 6
+
+
 def test_the_supervisor_logs_alerts_and_restores_the_functions(site):
     written(site.folder, signal("a", policy="discard"))
     daemon = supervise(site.lab, [site.folder / "apps.yaml"])
@@ -256,9 +296,26 @@ def test_the_supervisor_logs_alerts_and_restores_the_functions(site):
         daemon.stop()
 
 
-def test_verify_runs_them(site):
-    with Lab(written(site.folder, signal("a"), {"name": "b", "kind": "probe"})) as lab:
-        lab.vswitch.apps.joinpath("signal.so").hardlink_to(site.lab.vswitch.apps / "signal.so")
-        leave.write(lab.vswitch.apps, ["signal"])
+def test_updates_lose_nothing_and_verify_runs_them(tmp_path):
+    def dos(name, mbps=1000):
+        return {"name": name, "kind": "dos", "params": {"mbps": mbps}}
+
+    scans = {"name": "b", "kind": "vscan", "params": {"policy": "discard", "ports": 1000}}
+    outside = {"name": "x", "ports": {"ingress": "x-in", "egress": "x-out"}}
+    steps = [
+        [dos("a"), scans, dos("c")],
+        [dos("a", 900), outside, scans, dos("c")],
+        [dos("a"), scans, dos("c")],
+        [scans, dos("c")],
+    ]
+    with Lab(written(tmp_path, dos("a"), outside, scans)) as lab:
         report = verify(lab)
-    assert report.serial.run.delivered and not report.differences
+        assert report.serial.run.delivered and not report.differences
+        lab.apply(written(tmp_path, dos("c")))
+        streams = [Stream(7000, allowed=True), Stream(7001, allowed=True, forward=False)]
+        with witness(lab, streams, 1000, connections=0) as seen:
+            for functions in steps:
+                apply(lab.switch, written(tmp_path, *functions))
+            tally = seen.tally(30)
+        assert tally.sent and not tally.lost
+        assert status(lab.switch)[0]["functions"][-1]["counters"]["packets"] >= tally.sent

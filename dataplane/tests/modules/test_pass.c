@@ -180,6 +180,22 @@ static void refusals(void)
     stop_apps();
 }
 
+static void overlap(const struct shape *shape, struct frame first, bool guards)
+{
+    struct frame frame;
+    unsigned left = 0;
+    struct frame overlapping = build_fragment(shape, 400, 1200);
+    feed(FORWARD, first);
+    now += (uint64_t)1000 * MS;
+    CHECK(judge(FORWARD, overlapping).verdict == VERDICT_DISCARD);
+    CHECK(!strcmp(last_reason(), "bad fragments"));
+    enum direction direction = FORWARD;
+    for (; take_sent(&direction, &frame); left++)
+        free(frame.bytes);
+    CHECK(left == (guards ? 0 : 2));
+    free(overlapping.bytes);
+}
+
 /* A datagram in three fragments, in any order, meets the module once and leaves as it came. */
 static void fragments(void)
 {
@@ -205,16 +221,7 @@ static void fragments(void)
             CHECK(frames_equal(frame, pieces[((guards ? 0 : first) + left++) % 3]));
     CHECK(left == (guards && detects ? 0 : 3));
 
-    struct frame overlapping = build_fragment(&shape, 400, 1200);
-    feed(FORWARD, pieces[0]);
-    now += (uint64_t)1000 * MS;
-    CHECK(judge(FORWARD, overlapping).verdict == VERDICT_DISCARD);
-    CHECK(!strcmp(last_reason(), "bad fragments"));
-    enum direction direction = FORWARD;
-    for (left = 0; take_sent(&direction, &frame); left++)
-        free(frame.bytes);
-    CHECK(left == (guards ? 0 : 2));
-    free(overlapping.bytes);
+    overlap(&shape, pieces[0], guards);
     for (unsigned at = 0; at < 3; at++)
         free(pieces[at].bytes);
     stop_apps();

@@ -50,7 +50,7 @@ class Rig:
         """Program the switch with a variant of the lab's chain."""
         functions = (each for each in chain.policy.functions if not each.native)
         self.target = self.target_of(chain)
-        self.has_ids = any(self.lab.functions[each.name].ids for each in functions)
+        self.has_ids = any(self.lab.functions[f.name].ids for f in functions if not f.native)
         return self.lab.apply(chain, host=HOST).plan
 
     def target_of(self, chain: Chain) -> str:
