@@ -50,8 +50,7 @@ class _Use(NamedTuple):
 def merge(name: str, pipelets: Sequence[Policy]) -> Policy:
     """Functions and ends of one name are the same. A setting holds only if all allow it."""
     functions = {each.name: each for policy in pipelets[::-1] for each in policy.functions}
-    anything: Matches = ({},)
-    changing = {k: f for k, f in functions.items() if renames(f) or after(f, ()) == anything}
+    changing = {k: f for k, f in functions.items() if renames(f) or after(f, ())}
     ends = _ends(pipelets)
     uses: dict[Outlet, list[_Use]] = defaultdict(list)
     for each in _classes(pipelets, functions, changing):
@@ -60,8 +59,9 @@ def merge(name: str, pipelets: Sequence[Policy]) -> Policy:
             uses[outlet].append(_Use(each, leaving.get(outlet.node, each.traffic), edges))
     merged: list[Edge] = []
     for outlet, its in uses.items():
-        end = ends.get(outlet.node)
-        merged += _from_end(end, its) if end else _from_function(outlet, its)
+        merged += _from_end(its) if outlet.node in ends else _from_function(outlet, its)
+    # Last, so that any pipelet has the better claim to a reply.
+    merged += (edge for end in ends.values() for edge in _straight(end, uses[Outlet(end.name)]))
     policy = Policy(
         name,
         tuple(functions.values()),
@@ -166,14 +166,17 @@ def _leaving(of: _Class, changing: Mapping[str, Function]) -> dict[str, Matches]
     return found
 
 
-def _from_end(end: End, uses: Sequence[_Use]) -> Iterator[Edge]:
+def _from_end(uses: Sequence[_Use]) -> Iterator[Edge]:
     """Each class has edges of its own here, and so its own counters."""
     for use in uses:
         last = use.edges[-1]
         rest = [] if last.filter is None else [Edge(last.source, DROP, last.origin)]
         yield from _shared([use._replace(edges=[*use.edges, *rest])], use.traffic)
-    # A fragment or a reply may enter that turns out to be no pipelet's.
-    if end.opposite and all(use.traffic != ({},) for use in uses):
+
+
+def _straight(end: End, uses: Sequence[_Use]) -> Iterator[Edge]:
+    """A fragment or a reply may enter that turns out to be no pipelet's."""
+    if end.opposite and uses and all(use.traffic != ({},) for use in uses):
         yield Edge(Outlet(end.name), end.opposite, uses[0].edges[0].origin, text="unclassified")
 
 
@@ -199,7 +202,7 @@ def _from_function(outlet: Outlet, uses: Sequence[_Use]) -> Iterable[Edge]:
 
 
 def _essence(edge: Edge) -> object:
-    return edge.target, edge.tag, edge.filter and tuple(frozenset(m.items()) for m in edge.filter)
+    return edge.target, edge.tag, *(frozenset(each.items()) for each in edge.filter or ())
 
 
 def _shared(uses: Sequence[_Use], traffic: Matches | None) -> Iterator[Edge]:

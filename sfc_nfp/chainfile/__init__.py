@@ -15,7 +15,6 @@ from sfc_nfp.chain import Chain, Deployment, Ports
 from sfc_nfp.chainfile import document
 from sfc_nfp.chainfile.edges import read_graph
 from sfc_nfp.chainfile.functions import NAME_LENGTH, read_function
-from sfc_nfp.chainfile.pipelets import read_pipelets
 from sfc_nfp.chainfile.scale import refuse_steered
 from sfc_nfp.chainfile.traffic import read_matches
 from sfc_nfp.chainfile.wiring import read_ports
@@ -63,6 +62,8 @@ def _read(path: Path) -> Chain:
 def _policy(value: document.Value, path: Path) -> Chain:
     if not (value.is_mapping and "pipelets" in value.entries()):
         return _chain(value, path)
+    from sfc_nfp.chainfile.pipelets import read_pipelets
+
     merged = read_pipelets(value, path, lambda each: _chain(document.read(each), each))
     ends = [(port, merged.origin) for port in merged.ends.values()]
     _refuse_shared_ports(merged.policy.functions, merged.deployments.values(), ends)

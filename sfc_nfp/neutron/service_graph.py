@@ -57,7 +57,7 @@ def files(name: str, branches: Branches, chains: Sequence[PortChain]) -> Files:
         groups=tuple(group for chain in named.values() for group in chain.groups),
         plan=_common([each.plan for each in chains]),
     )
-    further = {"ends": {each: {} for each in ends[1:]}} if ends[1:] else {}
+    further: dict[str, Any] = {"ends": {each: {} for each in ends[1:]}} if ends[1:] else {}
     return translation.files(whole, translation.document(whole) | further | {"edges": edges})
 
 

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+import time
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -98,11 +99,29 @@ def lab(tmp_path_factory):
         yield running
 
 
+class Patient(Wire):
+    """A function that is a process may be kept waiting for longer than any silence."""
+
+    def out(self, *datagrams, count=None):
+        return self._until(0, datagrams, count)
+
+    def back(self, *datagrams, count=None):
+        return self._until(1, datagrams, count)
+
+    def _until(self, side, datagrams, count):
+        """`count` arrive; by default, as many as are sent."""
+        arrived, deadline = self.send(side, *datagrams)[1 - side], time.monotonic() + 30
+        while len(arrived) < (len(datagrams) if count is None else count):
+            assert time.monotonic() < deadline, f"only {len(arrived)} arrived"
+            arrived += self.send(side)[1 - side]
+        return arrived
+
+
 @pytest.fixture
 def wire(lab):
     lab.apply()
     with ExitStack() as stack:
-        yield Wire(lab, stack, patience=0.25)
+        yield Patient(lab, stack)
 
 
 def passed(lab):
@@ -163,7 +182,7 @@ def test_an_end_takes_only_its_own_connections(lab, wire):
         assert Header(side.recv(2048)).flow.destination_port == 22
         for port in (23, 22):
             side.sendto(datagram(udp(port=port).answer()), (device, 0x800, 0, 0, bytes(5) + b"\2"))
-        assert [each.flow.source_port for each in wire.back()] == [22]
+        assert [each.flow.source_port for each in wire.back(count=1)] == [22]
     (state,) = status(lab.switch)
     assert state["junctions"]["unrouted"] == 1
     assert [each["edge"] for each in state["edges"] if each["packets"]] == [
@@ -186,11 +205,13 @@ def test_a_tag_chooses_an_output_and_reaches_the_next_function(lab, wire):
 def test_a_function_has_the_switch_block_one_connection(wire):
     bad, good = udp(source_port=1005), udp(source_port=1006)
     assert len(wire.out(datagram(bad), datagram(good))) == 2
-    assert not wire.out(datagram(replace(bad, ttl=EVIL)))
+    # The sorter keeps their order, so the first is blocked once the second has arrived.
+    (arrived,) = wire.out(datagram(replace(bad, ttl=EVIL)), datagram(good), count=1)
+    assert arrived.flow == good
     before = wire.counted("blocked")
-    assert [each.flow for each in wire.out(datagram(bad), datagram(good))] == [good]
+    assert [each.flow for each in wire.out(datagram(bad), datagram(good), count=1)] == [good]
     answers = datagram(bad.answer()), datagram(good.answer())
-    assert [each.flow for each in wire.back(*answers)] == [good.answer()]
+    assert [each.flow for each in wire.back(*answers, count=1)] == [good.answer()]
     assert wire.counted("blocked") == before + 2
 
 
@@ -225,13 +246,13 @@ def test_tenants_share_a_firewall_and_keep_their_own_verdicts(start_lab, example
     lab.apply()
     shop, office, stranger = (CLIENT + n for n in (0, 1 << 16, 1 << 24))
     with ExitStack() as stack:
-        wire = Wire(lab, stack)
+        wire = Patient(lab, stack)
         flows = [
             Flow(source, SERVER, Protocol.TCP, 2000, port)
             for source in (shop, office, stranger)
             for port in (23, 25, 80)
         ]
-        arrived = {each.flow for each in wire.out(*(segment(each, SYN) for each in flows))}
+        arrived = {each.flow for each in wire.out(*(segment(each, SYN) for each in flows), count=6)}
         assert arrived == set(flows) - {flows[0], flows[1], flows[3]}
         answers = [segment(each.answer(), SYN | ACK, 500, 101) for each in arrived]
         assert {each.flow.answer() for each in wire.back(*answers)} == arrived

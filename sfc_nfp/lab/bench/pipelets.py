@@ -21,7 +21,12 @@ def tenants(edges: int, draw: Random) -> list[Policy]:
     found = []
     for n in range(edges // 10):
         shared = [f"shared{each}" for each in sorted(draw.sample(range(_SHARED), 4))]
-        ways = [(INGRESS, shared[0]), shared[:2], *_diamond(*shared[1:3], f"t{n}-", 3), shared[2:]]
+        ways = [
+            (INGRESS, shared[0]),
+            shared[:2],
+            *_diamond(shared[1], shared[2], f"t{n}-", 3),
+            shared[2:],
+        ]
         found.append(_pipelet(f"t{n}", _subnet(n), [*ways, (shared[3], EGRESS)], draw))
     return found
 
@@ -45,7 +50,7 @@ def _pair(edges: int, draw: Random, width: int, traffic: Callable[[int], Match])
     for n in range(2):
         ways: list[Sequence[str]] = [(INGRESS, hubs[0]), (hubs[-1], EGRESS)]
         for at in range(len(hubs) - 1):
-            ways += _diamond(*hubs[at : at + 2], f"p{n}-{at}-", width)
+            ways += _diamond(hubs[at], hubs[at + 1], f"p{n}-{at}-", width)
         found.append(_pipelet(f"p{n}", traffic(n), ways, draw))
     return found
 
