@@ -63,6 +63,11 @@ def test_a_full_rack_fits_where_a_random_placement_does_not(shape: rack.Shape) -
     assert rack.headroom(problem, at_random) < 0.8
 
 
+def test_long_lines_are_cut_once_for_each_host() -> None:
+    edges = [Edge(n, n + 1, 1) for n in range(299) if n % 30 != 29]
+    assert place(Problem([Node()] * 300, edges, [Host(15)] * 24)).crossing == 10
+
+
 def test_a_new_node_joins_its_neighbour_and_moves_no_other() -> None:
     nodes = [Node(host=0), Node(host=1), Node(host=0), Node()]
     problem = Problem(nodes, [Edge(0, 1, 9), Edge(1, 3, 2), Edge(3, 2, 1)], [Host(4)] * 2)

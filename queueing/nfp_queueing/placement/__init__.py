@@ -10,7 +10,7 @@ from random import Random
 
 from nfp_queueing.placement import exact
 from nfp_queueing.placement.board import Board
-from nfp_queueing.placement.packing import pack
+from nfp_queueing.placement.packing import grow, pack
 from nfp_queueing.placement.problem import Placement, Problem, Resource, Shortage
 from nfp_queueing.placement.search import improve
 from nfp_queueing.placement.units import ROOM, Units
@@ -38,16 +38,15 @@ def place(problem: Problem, *, exhaust: bool = True) -> Placement:
 
 def _best_try(units: Units) -> Board:
     count, chance = len(units.loose) + 1, Random(0)
-    best = _try(units, None)
+    best = _improved(min(pack(units), grow(units), key=Board.cost))
     for done in range(1, _MOST_TRIES):
         if done >= (_EFFORT_TO_FIT / count if any(best.cost()[:2]) else _EFFORT / count**2):
             break
-        best = min(best, _try(units, chance), key=Board.cost)
+        best = min(best, _improved(pack(units, chance)), key=Board.cost)
     return best
 
 
-def _try(units: Units, chance: Random | None) -> Board:
-    board = pack(units, chance)
+def _improved(board: Board) -> Board:
     improve(board)
     return board
 

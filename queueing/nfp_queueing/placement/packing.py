@@ -1,11 +1,12 @@
-"""A first placement: merge the units that talk most into clusters, then pack the clusters.
+"""Two ways to a first placement.
 
-A cluster remembers the two that it was made of. One that fits on no host comes apart there, which
-is at its weakest seam.
+`pack` merges the units that talk most into clusters, and packs those. A cluster remembers the two
+that it was made of, and comes apart there if it fits on no host. That finds a graph's natural
+parts, but cuts a long line of equal edges into halves of hosts. `grow` fills the hosts in turn.
 """
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from random import Random
 
@@ -28,8 +29,46 @@ class _Cluster:
 
 def pack(units: Units, chance: Random | None = None) -> Board:
     """With `chance`, each call merges in another order."""
-    board = Board(units)
-    waiting = [_entry(each) for each in _clusters(units, chance)]
+    return _packed(Board(units), _clusters(units, chance), chance)
+
+
+def grow(units: Units) -> Board:
+    """Next on a host is the unit that leaves least traffic crossing its edge."""
+    board, rest = Board(units), dict.fromkeys(reversed(units.loose))
+    # The last of `rest` is the one that was met most recently, and starts the next host.
+    tied = {host: [u for u in rest if host in board.ties[u]] for host in {*units.pins} - {None}}
+
+    def growth(unit: int, host: int) -> float:
+        return units.degree[unit] - 2 * board.ties[unit].get(host, 0)
+
+    def fits(unit: int, host: int) -> bool:
+        after = board.excess(host, growth(unit, host), units.surplus[unit])
+        return within(units.needs[unit], board.left[host]) and after <= board.excess(host)
+
+    for host in sorted(
+        range(len(units.hosts)), key=lambda h: (h not in tied, -units.hosts[h].cores)
+    ):
+        near = {unit for unit in tied.get(host, ()) if unit in rest}
+        while rest:
+            ranked = sorted(near, key=lambda unit: growth(unit, host))
+            unit = next((u for u in (*ranked, next(reversed(rest))) if fits(u, host)), None)
+            if unit is None:
+                break
+            board.put(unit, host)
+            del rest[unit]
+            near.discard(unit)
+            for other in units.neighbours[unit].keys() & rest.keys():
+                near.add(other)
+                rest[other] = rest.pop(other)
+    return _packed(board, (_alone(units, each) for each in rest), None)
+
+
+def _alone(units: Units, unit: int) -> _Cluster:
+    return _Cluster([unit], units.needs[unit], units.degree[unit], units.surplus[unit])
+
+
+def _packed(board: Board, clusters: Iterable[_Cluster], chance: Random | None) -> Board:
+    units, waiting = board.units, [_entry(each) for each in clusters]
     heapq.heapify(waiting)
     open_hosts = list(range(len(units.hosts)))
     if chance:
@@ -81,9 +120,7 @@ def _clusters(units: Units, chance: Random | None) -> Iterator[_Cluster]:
     """The pair with most traffic for its size merges first, for as long as a host could take it."""
     usable = [each for each in units.hosts if each.cores] or units.hosts
     largest = chance.choice(usable) if chance else max(usable)
-    clusters = {
-        u: _Cluster([u], units.needs[u], units.degree[u], units.surplus[u]) for u in units.loose
-    }
+    clusters = {unit: _alone(units, unit) for unit in units.loose}
     near = {u: {v: w for v, w in units.neighbours[u].items() if v in clusters} for u in clusters}
 
     def rating(one: int, other: int, rate: float) -> float:
