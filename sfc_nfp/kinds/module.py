@@ -5,10 +5,10 @@ import struct
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.footprint import ROLES
 from nfp_analyzer.native import Code, Response
-from sfc_nfp.kinds import Params, Spec
+from sfc_nfp.kinds import Params, Spec, dpi
 from sfc_nfp.plugin.leave import NAME
 
-KEYS, REQUIRED = ("name", "setup", "rule", "settles"), ("name",)
+KEYS, REQUIRED = ("name", "setup", "rule", "settles", "stream"), ("name",)
 POLICY = Response.ALERT
 DIRECTIONS = frozenset(Direction)
 FOOTPRINT = True
@@ -16,7 +16,10 @@ FOOTPRINT = True
 
 def read(params: Params) -> Spec:
     name = params.keys["name"].matching(NAME, "up to 31 small letters, digits and '-'")
-    code = Code(name, _bytes(params, "setup"), _bytes(params, "rule"), params.boolean("settles"))
+    setup, rule = _bytes(params, "setup"), _bytes(params, "rule")
+    code = Code(
+        name, setup, rule, params.boolean("settles"), (dpi.stream(),) * params.boolean("stream")
+    )
     return Spec(f"runs the module {name}", ROLES["opaque"], code, role="opaque")
 
 

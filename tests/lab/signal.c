@@ -22,6 +22,7 @@ static void process(void *state, struct module_turn *turn, struct visit *const *
         uint8_t word = *visit_payload(visit);
         turn->counters[0] = ++*seen;
         turn->counters[1] = RTE_MAX(turn->counters[1], (uint64_t)visit_payload_length(visit));
+        turn->counters[2] += visit->stream != NULL;
         visit->final = word == 'F' || word == 'B';
         if (turn->rule_size ? *seen > *most : word == 'D' || word == 'B')
             turn->detect(turn, visit, "signal", *seen);
@@ -34,5 +35,5 @@ static void process(void *state, struct module_turn *turn, struct visit *const *
     }
 }
 
-const struct module sfc_nfp_module = {MODULE_VERSION, .counters = "seen longest",
+const struct module sfc_nfp_module = {MODULE_VERSION, .counters = "seen longest streamed",
                                       .reassembled = true, .init = init, .process = process};

@@ -201,6 +201,15 @@ def test_fragments_are_judged_as_their_datagram(site):
     assert site.function("a")["counters"]["longest"] == 3000
 
 
+def test_readers_share_one_stream_in_both_directions(site):
+    site.apply(signal("a", stream=True), signal("b", stream=True))
+    flow = replace(udp(), protocol=Protocol.TCP)
+    back = flow.answer()
+    assert site.wire.out(packets.whole(flow, packets.tcp(flow, ACK, 1, 1, b"x"), 1))
+    assert site.wire.back(packets.whole(back, packets.tcp(back, ACK, 1, 2, b"x"), 1))
+    assert [site.function(each)["counters"]["streamed"] for each in "ab"] == [2, 2]
+
+
 def test_they_run_in_a_graph_too(site):
     hops = ("ingress", "a", "udp"), ("ingress", "c", None), ("a", "b", None), ("b", "c", None)
     edges = [{"from": a, "to": b} | ({"filter": f} if f else {}) for a, b, f in hops]

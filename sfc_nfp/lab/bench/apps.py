@@ -81,8 +81,11 @@ def _clustering(result: Result, lab: Lab, folder: Path) -> None:
     # Only their flows count, so a patch cable stands for each function outside the switch.
     names = [f"{kind}{host}" for kind in _DETECTORS for host in range(HOSTS)]
     ends = [(name + near, name + far) for name in names for near, far in ("ie", "ei")]
-    add = f"-- add-port {lab.switch.bridge} {{0}} -- set Interface {{0}} type=patch options:peer={{1}}"
-    lab.switch.vsctl(*(word for pair in ends for word in add.format(*pair).split()))
+    commands = []
+    for name, peer in ends:
+        commands += ["--", "add-port", lab.switch.bridge, name]
+        commands += ["--", "set", "Interface", name, "type=patch", f"options:peer={peer}"]
+    lab.switch.vsctl(*commands)
     for way in ("outside", "clustered"):
         chains = [
             _chain(
