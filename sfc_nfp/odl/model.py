@@ -5,6 +5,7 @@ where the model holds a file's text.
 """
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from pathlib import Path
@@ -86,7 +87,7 @@ def load(chain: Mapping[str, Any], switch: str | None = None) -> Chain:
             function, texts[each["name"]] = _function(each)
         except InputError as error:
             raise InputError(f"{each['name']}: {error.cause}") from None
-        document["functions"].append(function)
+        document["functions"].append({"name": each["name"], **function})
     path, files = bundle.PATH, bundle.files(document, texts)
     if placement := chain.get("placement"):
         path = _HOST if switch else _PLACEMENT
@@ -98,7 +99,18 @@ def load(chain: Mapping[str, Any], switch: str | None = None) -> Chain:
     try:
         return chainfile.load(path, files=files)
     except InputError as error:
-        raise bundle.as_uploaded(error) from None
+        raise _located(error, files.contents[bundle.PATH].decode()) from None
+
+
+def _located(error: InputError, written: str) -> InputError:
+    """Nobody has seen the chain file, so a line of it is given as its function's name."""
+    if error.origin and error.origin.file == str(bundle.PATH):
+        before = "\n".join(written.splitlines()[: error.origin.line or 0])
+        for name in re.findall(r"(?m)^- name: '?([^'\n]*)", before.partition("\nfunctions:")[2])[
+            -1:
+        ]:
+            error = InputError(f"{name}: {error.cause}")
+    return bundle.as_uploaded(error)
 
 
 def hosts(placement: Placement) -> list[str]:

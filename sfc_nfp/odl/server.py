@@ -69,9 +69,14 @@ def prepare(distribution: Distribution, options: Options) -> Launch:
     stamp = _sha256(repr((distribution, options, secret, sys.executable, inputs)))
     stamped = home / "etc/sfc-nfp.stamp"
     if not stamped.exists() or stamped.read_text() != stamp:
-        for each in ("etc", "data/cache"):
+        for each in ("bin", "etc", "data/cache", "instances"):
             shutil.rmtree(home / each, ignore_errors=True)
-        shutil.copytree(distribution.folder / "etc", home / "etc")
+        # Karaf notes its process beside its `bin`, and other homes use the same build.
+        for each in ("bin", "etc"):
+            shutil.copytree(distribution.folder / each, home / each)
+        for each in ("lib", "system"):
+            (home / each).unlink(missing_ok=True)
+            (home / each).symlink_to(distribution.folder / each)
         for each in ("data/tmp", "data/log", "deploy"):
             (home / each).mkdir(parents=True, exist_ok=True)
         _configure(distribution, options, home / "etc", secret)
@@ -83,7 +88,7 @@ def prepare(distribution: Distribution, options: Options) -> Launch:
         "KARAF_EXEC": "exec",
         "EXTRA_JAVA_OPTS": f"{_JAVA_OPTIONS} {more}",
     }
-    return Launch((str(distribution.folder / "bin/karaf"), "server"), environment)
+    return Launch((str(home / "bin/karaf"), "server"), environment)
 
 
 def password(options: Options) -> str:

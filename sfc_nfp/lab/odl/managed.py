@@ -60,6 +60,9 @@ class Managed:
         """Raises unless it becomes ACTIVE."""
         self.client.put(chain)
         status = self.client.settled(chain["name"], PATIENCE) or {}
+        if status.get("state") == "DEGRADED":
+            # A function that has just been restarted must answer a few probes first.
+            status = self.until(chain["name"], lambda each: each["state"] != "DEGRADED")
         if status.get("state") != "ACTIVE":
             raise LabError(f"{chain['name']} is {status.get('state')}: {status.get('reason')}")
         return status
