@@ -54,6 +54,7 @@ struct setup {
     uint16_t gate_count; /* set by `init` */
 };
 
+/* REQUEST_OPEN: its chain starts afresh under a new program, which nothing older may enter. */
 enum request { REQUEST_READ, REQUEST_OPEN };
 
 struct app {

@@ -71,6 +71,13 @@ void gather_close(struct gatherer *gatherer, struct gathered *entry, uint64_t de
     entry->deadline = deadline;
 }
 
+void gather_forget(struct gatherer *gatherer)
+{
+    for (uint32_t at = 1; at <= gatherer->ever_used; at++)
+        if (gatherer->entries[at].stage == STAGE_GATHERING)
+            expire(gatherer, &gatherer->entries[at], UINT64_MAX);
+}
+
 bool gather_sweep(struct gatherer *gatherer, uint64_t now)
 {
     for (unsigned left = SWEEP_PER_TICK; left && gatherer->held; left--) {

@@ -39,5 +39,8 @@ enum outcome gather_add(struct gatherer *gatherer, const struct rte_mbuf *buffer
 void gather_close(struct gatherer *gatherer, struct gathered *entry, uint64_t deadline);
 void gather_discard(struct gatherer *gatherer, struct gathered *entry);
 
+/* Drops every incomplete datagram, as timed out. */
+void gather_forget(struct gatherer *gatherer);
+
 /* Expires a few entries, and returns whether any are left. */
 bool gather_sweep(struct gatherer *gatherer, uint64_t now);

@@ -358,9 +358,10 @@ void pass_start(void *state)
 
 static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
 {
-    (void)request;
     struct pass *pass = state;
     if (pass->count.steps) {
+        if (request == REQUEST_OPEN)
+            gather_forget(&pass->gatherer);
         pass->count.datagrams_held = pass->gatherer.held;
         pass->count.datagrams_timed_out = pass->gatherer.timed_out;
     }

@@ -230,8 +230,9 @@ static bool tick(void *state, const struct turn *turn)
 
 static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
 {
-    (void)request;
     struct reassembly *app = state;
+    if (request == REQUEST_OPEN)
+        gather_forget(&app->gatherer);
     app->count.held = app->gatherer.held;
     app->count.timed_out = app->gatherer.timed_out;
     app->count.denied = app->gatherer.unclaimed;

@@ -183,6 +183,10 @@ class Control:
         if answer.code != apps.Hold.code:
             raise PluginError(f"the plug-in has no hold at gate {base}")
 
+    def forget_fragments(self, bases: Iterable[int]) -> None:
+        """Drop the incomplete datagrams of those instances. None may be a hold."""
+        self.ask([Request(Operation.OPEN, base) for base in bases])
+
     def instances(self, bases: Iterable[int] | None = None) -> list[Instance]:
         """All of them, or those that there are at these bases."""
         if bases is not None:

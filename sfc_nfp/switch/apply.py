@@ -326,6 +326,8 @@ def _empty(request: _Request, found: Bridge, update: Update) -> None:
             "out past another function; repair it, or use --force if it is empty",
             update.chain.origin,
         )
+    if update.plan.host.plugin:
+        drain.forget_fragments(request.switch, found, update.old)
 
 
 def _retire(

@@ -110,6 +110,13 @@ def flush(switch: Switch, found: Bridge, record: Record) -> list[str]:
     return sorted(targets[each] for each in probed - answering)
 
 
+def forget_fragments(switch: Switch, found: Bridge, record: Record) -> None:
+    """Completed in a new order, they would skip each function that has moved ahead of them."""
+    if record.apps and PORT in found.ports:
+        with control.connect(switch, port=found.ports[PORT].number) as plugin:
+            plugin.forget_fragments(app.base for app in record.apps.values())
+
+
 def _working(
     switch: Switch, found: Bridge, record: Record
 ) -> Iterator[tuple[str, FunctionRecord, InstanceRecord]]:

@@ -19,6 +19,7 @@ from sfc_nfp.switch import apply as apply_module
 from sfc_nfp.switch import lease
 from sfc_nfp.switch.apply import apply
 from sfc_nfp.switch.status import status
+from sfc_nfp.switch.update import Update
 
 PUBLIC = ip_address("192.0.2.1")
 FIREWALL = """\
@@ -235,3 +236,15 @@ def test_fragments_on_their_way_to_reassembly_outlast_the_offload(lab, start, mo
     monkeypatch.setattr(apply_module, "_retire", send_late)
     update(lab, lab.variant(authoritative=[], moves=()))
     assert sum(len(each.data) for each in arrived) > 1000
+
+
+def test_a_fragment_in_reassembly_does_not_outlast_a_hold(lab, start, tmp_path, monkeypatch):
+    offloaded = lab.variant(authoritative=["fw"])
+    wire, (first, *rest) = start(offloaded), pieces(udp())
+    connect(wire, 80)
+    assert not wire.out(first)
+    other = load(tmp_path, "-A FORWARD -s 10.9.9.9 -j DROP\n").policy.functions[FW].behaviour
+    monkeypatch.setattr(Update, "needs_hold", lambda _: True)
+    update(lab, changed(offloaded, behaviour=other))
+    assert not wire.out(*rest)
+    assert wire.out(first)
