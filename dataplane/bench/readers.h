@@ -3,8 +3,8 @@
 
 #include "app.h"
 #include "dpi.h"
+#include "sequence.h"
 #include "stream.h"
-#include "tcp.h"
 
 enum { READERS_BLOCKS = 32 };
 

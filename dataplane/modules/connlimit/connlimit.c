@@ -6,8 +6,8 @@
  * against their sequence numbers. A closed connection is therefore remembered for a while, and
  * counts again if its client goes on sending.
  */
+#include "sequence.h"
 #include "subject.h"
-#include "tcp.h"
 
 #include <sys/queue.h>
 
@@ -213,8 +213,7 @@ static void follow(struct connlimit *limit, struct module_turn *turn, struct vis
                admit(limit, turn, visit, connection)) {
         /* Not as open: this may be a late segment of one that has really closed. */
         connection->is.fins = 0;
-        connection->is.answer = segment.ack;
-        move(limit, connection, ANSWERED, turn->now);
+        move(limit, connection, CLOSING, turn->now);
     }
 }
 

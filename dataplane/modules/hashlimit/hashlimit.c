@@ -2,8 +2,8 @@
  * A token bucket for each subject. A bucket is kept as the time at which it will be full again,
  * which is also when its entry expires.
  */
+#include "sequence.h"
 #include "subject.h"
-#include "tcp.h"
 
 struct hashlimit {
     struct hashlimit_setup {

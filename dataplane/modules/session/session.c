@@ -5,9 +5,9 @@
  * any answer but a reset. One that is forged or left half open is invalid when it is reset or its
  * time is up. No connection counts twice, and one that is evicted proves itself again.
  */
+#include "sequence.h"
 #include "subject.h"
 #include "tally.h"
-#include "tcp.h"
 
 enum { TABLE_FULL, BAD_FLAGS, UNPROVEN, OUT_OF_WINDOW };
 enum { PROOF_SECONDS = 3, BRIEF_SECONDS = 120, IDLE_SECONDS = 3600 };

@@ -8,7 +8,7 @@
  */
 #include "scan.h"
 
-#include "tcp.h"
+#include "sequence.h"
 
 #include <sys/queue.h>
 

@@ -14,8 +14,8 @@
 #include "stream.h"
 
 #include "pages.h"
+#include "sequence.h"
 #include "subject.h"
-#include "tcp.h"
 
 #include <rte_jhash.h>
 
@@ -305,7 +305,7 @@ static bool take_syn(struct streams *streams, struct connection *connection, str
 
 static bool finished(const struct half *half)
 {
-    return half->fin && half->confirmed && position(half, half->ack) == half->fin + 1;
+    return half->confirmed && half->fin == half->next && position(half, half->ack) == half->fin + 1;
 }
 
 static enum worth worth_of(const struct connection *connection, const struct visit *visit)

@@ -1,7 +1,7 @@
 /* Gives each TCP segment its view, for the readers that follow in the pass. It judges nothing. */
 #include "stream.h"
 
-#include "tcp.h"
+#include "sequence.h"
 
 struct annotator {
     struct streams *streams;

@@ -12,14 +12,24 @@ static void start(struct grouping grouping, uint64_t packets, uint64_t most)
     CHECK(start_module(&setup, sizeof setup, &most, sizeof most, VERDICT_DISCARD));
 }
 
+static struct {
+    uint64_t time;
+    uint32_t subject, amount;
+} seen[PACKETS];
+
+static uint64_t sum_within(uint64_t age, unsigned latest)
+{
+    uint64_t sum = 0;
+    for (unsigned at = 0; at <= latest; at++)
+        if (seen[at].subject == seen[latest].subject && now - seen[at].time <= age)
+            sum += seen[at].amount;
+    return sum;
+}
+
 static void against_twin(void)
 {
     bool by_source = chance(50), packets = chance(50), ipv6 = chance(50);
     uint64_t most = (uint64_t)(packets ? 1 : 300) * (10 + draw(60));
-    struct {
-        uint64_t time;
-        uint32_t subject, amount;
-    } seen[PACKETS];
     start(per(by_source ? PER_SOURCE : 0, 16), packets, most);
     for (unsigned count = 0; count < PACKETS; count++) {
         now += (uint64_t)draw(chance(2) ? 1500 : 20) * MS;
@@ -27,13 +37,8 @@ static void against_twin(void)
         seen[count].time = now;
         seen[count].subject = by_source ? wire.client : 0;
         seen[count].amount = packets ? 1 : wire.length + (ipv6 ? 48 : 28);
-        uint64_t within_window = 0, surely_counted = 0;
-        for (unsigned at = 0; at <= count; at++) {
-            uint32_t amount = seen[at].subject == seen[count].subject ? seen[at].amount : 0;
-            within_window += now - seen[at].time < SECOND ? amount : 0;
-            surely_counted += now - seen[at].time <= SECOND / 32 * 31 ? amount : 0;
-        }
-        CHECK(stopped(wire, FORWARD) ? within_window > most : surely_counted <= most);
+        CHECK(stopped(wire, FORWARD) ? sum_within(SECOND - 1, count) > most
+                                     : sum_within(SECOND / 32 * 31, count) <= most);
     }
     stop_apps();
 }

@@ -89,26 +89,36 @@ static void connect_anew(void)
     }
 }
 
-static void transfer(const char *pattern, bool honest)
+/* Full of near misses. Returns where the pattern is, if there is one. */
+static uint32_t compose(const char *pattern)
 {
     length = 20 + draw(chance(50) ? 30 : LONGEST - 20);
-    uint32_t place = draw(length - 12), longest = length < 50 ? 4 : 1460;
     for (uint32_t at = 0; at < length; at++)
-        text[at] = "atckevil0 "[draw(10)];
-    for (uint32_t at = 0; at < length; at += 4)
-        text[at] = '.';
-    if (pattern)
-        memcpy(text + place, pattern, strlen(pattern));
+        text[at] = (char)(at % 4 ? "atckevil0 "[draw(10)] : '.');
+    uint32_t place = draw(length - 12);
+    for (uint32_t at = 0; pattern && pattern[at]; at++)
+        text[place + at] = pattern[at];
+    return place;
+}
+
+static void send_piece(uint32_t place)
+{
+    uint32_t from = chance(40) ? delivered : chance(50) ? place + draw(8) : draw(length);
+    uint32_t size = 1 + draw(chance(50) || length < 50 ? 4 : 1460);
+    if (from < place && place < from + size && chance(70))
+        size = place - from + draw(4);
+    send_text(from, RTE_MIN(from + size, length));
+}
+
+static void transfer(const char *pattern, bool honest)
+{
+    uint32_t place = compose(pattern);
     connect_anew();
     bool found = false;
     for (unsigned step = 0; step < 400 && delivered < length; step++) {
         if (!honest && chance(10))
             deceive(place + 6);
-        uint32_t from = chance(40) ? delivered : chance(50) ? place + draw(8) : draw(length);
-        uint32_t size = 1 + draw(chance(50) ? 4 : longest);
-        if (from < place && place < from + size && chance(70))
-            size = place - from + draw(4);
-        send_text(from, RTE_MIN(from + size, length));
+        send_piece(place);
         CHECK(!reason || !honest || (pattern && !strcmp(reason, "pattern")));
         found |= reason != NULL;
     }

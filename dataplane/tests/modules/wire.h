@@ -1,8 +1,8 @@
 /* Packets between numbered hosts, for the detectors' tests. */
 #pragma once
 
+#include "sequence.h"
 #include "subject.h"
-#include "tcp.h"
 
 /* Last, since its `now` is a global. */
 #include "module_rig.h"
