@@ -10,6 +10,7 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.match import Packet, one_of
 from nfp_analyzer.passage import Owner, Passage, Post, fits_any, neighbour
 from nfp_analyzer.plan import Move, Plan
+from nfp_analyzer.policing import policers
 from nfp_analyzer.routing import broadcasts
 from sfc_nfp.openflow.router import LEARNED_LIMIT
 from sfc_nfp.shadow.connections import ENDS, Connection, Connections, ends
@@ -49,6 +50,8 @@ class Forecaster(Post):
             if each.source and each.addresses
         )
         """Packets for an address that its NAT gives. Only the function knows where they go."""
+        limits = policers(self._offload).values() if self._offload else ()
+        self._limited = [entry.match for entries in limits for entry in entries]
         self._writes = {
             (hop.direction, branch.function): branch.writes
             for hop in plan.hops
@@ -76,7 +79,7 @@ class Forecaster(Post):
         passage = self._dispatched(packet)
         if passage and passage.move is None:
             return Forecast(None, packet)
-        if not frame.plain:
+        if not frame.plain or fits_any(self._limited, packet):
             return None
         if self._left_to_function(frame, offloaded=passage is None):
             return Forecast(None, packet)
