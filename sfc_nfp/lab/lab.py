@@ -87,6 +87,12 @@ class Lab:
         return {name: instances[0] for name, instances in self.instances.items() if instances}
 
     @property
+    def namespaces(self) -> list[Namespace]:
+        """Of the ends and the functions."""
+        ends = self.client.namespace, self.server.namespace
+        return [*ends, *(each.namespace for each in self.all_instances)]
+
+    @property
     def all_instances(self) -> list[Instance]:
         return [each for instances in self.instances.values() for each in instances]
 
@@ -190,8 +196,7 @@ class Lab:
 
     def forget_neighbours(self) -> None:
         """Drop the seeded entries, so that ARP and neighbour discovery must cross the chain."""
-        functions = (each.namespace for each in self.all_instances)
-        for namespace in (self.client.namespace, self.server.namespace, *functions):
+        for namespace in self.namespaces:
             network.forget_neighbours(namespace)
         self._routed_for = None
 

@@ -15,8 +15,7 @@ def run(lab: Lab, command: Sequence[str], more: Mapping[str, str] | None = None)
     """`inside NAME COMMAND...` runs a command in the client, the server or a function."""
     folder = lab.vswitch.folder / "bin"
     folder.mkdir()
-    hosts = (each.namespace for each in (lab.client, lab.server, *lab.all_instances))
-    paths = {each.name: each.path for each in hosts}
+    paths = {each.name: each.path for each in lab.namespaces}
     _script(
         folder / "inside",
         'case "$1" in',

@@ -135,7 +135,9 @@ class Keeper:
     def _standing(self) -> tuple[bool, int | None]:
         """Whether the history has the chain as deleted, and its latest version."""
         latest = self._around.history.latest(self.name)
-        return (latest.deleted, latest.version and latest.version.number) if latest else _UNNOTED
+        if latest is None:
+            return _UNNOTED
+        return latest.deleted, latest.version.number if latest.version else None
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -74,7 +74,7 @@ class _Soak:
         for _ in range(CONNECTIONS):
             self._scene.traffic.connect()
         self._happen("apply", self._apply)
-        began, memory = time.monotonic(), []
+        began, memory = time.monotonic(), list[dict[str, float]]()
         while not self._done.keys() >= restarts.keys() or time.monotonic() < began + seconds / 3:
             for name, event in self._shuffled(events | restarts):
                 self._happen(name, event)
@@ -110,8 +110,8 @@ class _Soak:
             yield from (f"the app at gate {each.base}" for each in plugin.instances())
 
     def namespaces(self) -> set[str]:
-        spaces = (self._lab.vswitch, self._lab.client, self._lab.server, *self._lab.all_instances)
-        return {str(each.namespace.path.readlink()) for each in spaces}
+        spaces = self._lab.vswitch.namespace, *self._lab.namespaces
+        return {str(each.path.readlink()) for each in spaces}
 
     def _shuffled(
         self, events: dict[str, Callable[[], object]]

@@ -83,7 +83,7 @@ class _Flow:
                 if not (whole and self.stream.allowed and tos[0] >> 2 == DSCP):
                     tally.bypassed.append(now)
                     tally.astray.add(f"{len(data)} bytes to {self.stream.port}, DSCP {tos[0] >> 2}")
-                if whole and self.away.pop(_PACKET.unpack_from(data)[0], None):
+                if whole and self.away.pop(_PACKET.unpack_from(data)[0], 0):
                     self.end_silence(tally, now)
 
     def end_silence(self, tally: Tally, now: float) -> None:
