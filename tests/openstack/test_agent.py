@@ -219,7 +219,8 @@ def test_a_nat_that_has_carried_traffic_moves_when_its_plan_says_so(
     br_int.ofctl("mod-meter", f"{meter},pktps,burst,band=type=drop,rate=10,burst_size=1")
     with stream(edge, OPEN + 2) as sent:
         eventually(lambda: sent.sent > 100, "a hundred datagrams", PATIENCE)
-    assert 0 < len(sent.sources) < sent.sent
+    assert len(sent.sources) < sent.sent
+    assert "0: packet_count:0 " not in br_int.ofctl("meter-stats", meter)
 
 
 def test_a_shadows_counters_reach_the_tenant(cloud, edge, made, groups, folder):

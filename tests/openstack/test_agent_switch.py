@@ -251,6 +251,11 @@ def test_a_restarted_agent_does_not_wait_for_another_projects_analysis(host, mon
         assert host.chains.hooked(host.client.id) and slow.id not in host.chains.states()
         assert host.server in host.send(host.client, between(host.client, host.server))
         assert host.send(host.client, between(host.client, host.server, to=23)) == {}
+        # With only the list of its chains, as an earlier release left it, it touches no hook.
+        (host.settings.state_path / "hooks-br-int.json").write_text('[{"revision": ')
+        host.start_agent()
+        assert not host.chains.sync({each.id: each for each in (slow, quick)})
+        assert host.server in host.send(host.client, between(host.client, host.server))
     finally:
         finish.set()
     # The process that has limits is the only one to plan a tenant's rules.
