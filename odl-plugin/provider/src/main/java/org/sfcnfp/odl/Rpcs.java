@@ -58,20 +58,14 @@ final class Rpcs implements AutoCloseable {
         threads.shutdownNow();
     }
 
-    private JsonObject ask(final String question, final JsonObject input) throws Refusal, InterruptedException {
+    private JsonObject ask(final String question, final JsonObject input)
+            throws Refusal, ExecutionException, InterruptedException {
         if (input.has("name") == input.has("chain")) {
             throw new Refusal(ErrorTag.INVALID_VALUE, "give a stored chain's name, or a chain");
         }
-        try {
-            final var chain = input.has("chain") ? input.remove("chain").toString()
-                : ledger.chain(Json.text(input, "name")).get().text();
-            return planner.ask(question, chain, input).get();
-        } catch (ExecutionException e) {
-            if (e.getCause() instanceof Refusal refusal) {
-                throw refusal;
-            }
-            throw new IllegalStateException(e);
-        }
+        final var chain = input.has("chain") ? input.remove("chain").toString()
+            : ledger.chain(Json.text(input, "name")).get().text();
+        return planner.ask(question, chain, input).get();
     }
 
     private JsonObject deliver(final JsonObject input) throws IOException, InterruptedException {
@@ -89,7 +83,8 @@ final class Rpcs implements AutoCloseable {
                 .catching(Exception.class, Rpcs::failed, threads));
     }
 
-    private static DefaultDOMRpcResult failed(final Exception cause) {
+    private static DefaultDOMRpcResult failed(final Exception thrown) {
+        final var cause = thrown instanceof ExecutionException ? thrown.getCause() : thrown;
         final var tag = switch (cause) {
             case Refusal refusal -> refusal.getErrorTag();
             case IllegalArgumentException bad -> ErrorTag.INVALID_VALUE;

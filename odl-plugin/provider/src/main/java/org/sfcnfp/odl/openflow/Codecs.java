@@ -1,5 +1,7 @@
 package org.sfcnfp.odl.openflow;
 
+import static java.util.Objects.requireNonNull;
+
 import io.netty.buffer.ByteBuf;
 import java.nio.ByteBuffer;
 import java.util.function.Consumer;
@@ -49,7 +51,8 @@ final class Codecs {
         listener.registerDeserializer(new MessageCodeKey(OF13, EXPERIMENTER, Stock.class), stock);
 
         final var requestKey = new MessageTypeKey<>(OF13, ExperimenterInput.class);
-        final OFSerializer<ExperimenterInput> stockRequests = stock.serializers.getSerializer(requestKey);
+        final OFSerializer<ExperimenterInput> stockRequests =
+            requireNonNull(stock.serializers).getSerializer(requestKey);
         listener.registerSerializer(requestKey, (OFSerializer<ExperimenterInput>) (request, out) -> {
             if (request.getExperimenterDataOfChoice() instanceof Frame.Encoded(byte[] body)) {
                 out.writeByte(Frame.VERSION).writeByte(EXPERIMENTER).writeShort(2 * Frame.HEADER + body.length)
@@ -62,8 +65,9 @@ final class Codecs {
 
         final var errorKey = new MessageCodeKey(OF13, ERROR, ErrorMessage.class);
         final var replyKey = new MessageCodeKey(OF13, EXPERIMENTER, ExperimenterMessage.class);
-        final OFDeserializer<OfHeader> stockErrors = stock.deserializers.getDeserializer(errorKey);
-        final OFDeserializer<OfHeader> stockReplies = stock.deserializers.getDeserializer(replyKey);
+        final var deserializers = requireNonNull(stock.deserializers);
+        final OFDeserializer<OfHeader> stockErrors = deserializers.getDeserializer(errorKey);
+        final OFDeserializer<OfHeader> stockReplies = deserializers.getDeserializer(replyKey);
 
         listener.registerDeserializer(errorKey, (OFDeserializer<OfHeader>) rest -> {
             final var error = whole(ERROR, rest);
