@@ -8,7 +8,6 @@ struct dos {
         uint64_t window;
         uint64_t counts_packets; /* or else bytes */
     } setup;
-    struct tally all;
     struct table subjects;
 };
 
@@ -17,8 +16,7 @@ static void *init(struct module_setup *setup)
     struct dos *dos = state_from(setup, sizeof dos->setup, sizeof *dos);
     if (!dos || !grouping_valid(&dos->setup.grouping) || !window_valid(dos->setup.window))
         return NULL;
-    bool ready = !dos->setup.grouping.fields ||
-                 table_init(&dos->subjects, setup, dos->setup.grouping.capacity,
+    bool ready = table_init(&dos->subjects, setup, dos->setup.grouping.capacity,
                             sizeof(struct connection_key), sizeof(struct tally));
     return ready ? dos : NULL;
 }
@@ -31,8 +29,6 @@ static bool accepts(const void *state __rte_unused, const void *rule __rte_unuse
 
 static struct tally *tally_of(struct dos *dos, const struct visit *visit, uint64_t now)
 {
-    if (!dos->setup.grouping.fields)
-        return &dos->all;
     struct connection_key whole = sent(visit), key = subject_of(&dos->setup.grouping, &whole);
     return subject_entry(&dos->subjects, &key, now, now + dos->setup.window);
 }
@@ -56,10 +52,24 @@ static void process(void *state, struct module_turn *turn, struct visit *const *
     }
 }
 
+static size_t pull(void *state, uint64_t now, uint64_t *cursor, uint8_t piece[MODULE_CHUNK])
+{
+    struct dos *dos = state;
+    return tallies_pull(&dos->subjects, dos->setup.window, now, cursor, piece);
+}
+
+static bool push(void *state, uint64_t now, const uint8_t *piece, size_t size)
+{
+    struct dos *dos = state;
+    return tallies_push(&dos->subjects, dos->setup.window, now, piece, size);
+}
+
 const struct module sfc_nfp_module = {
     .version = MODULE_VERSION,
     .counters = "table_full",
     .init = init,
     .accepts = accepts,
     .process = process,
+    .pull = pull,
+    .push = push,
 };

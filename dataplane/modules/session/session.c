@@ -234,6 +234,18 @@ static void tick(void *state, struct module_turn *turn)
         finish_trial(session, turn);
 }
 
+static size_t pull(void *state, uint64_t now, uint64_t *cursor, uint8_t piece[MODULE_CHUNK])
+{
+    struct session *session = state;
+    return tallies_pull(&session->subjects, session->setup.window, now, cursor, piece);
+}
+
+static bool push(void *state, uint64_t now, const uint8_t *piece, size_t size)
+{
+    struct session *session = state;
+    return tallies_push(&session->subjects, session->setup.window, now, piece, size);
+}
+
 const struct module sfc_nfp_module = {
     .version = MODULE_VERSION,
     .counters = "table_full bad_flags unproven out_of_window",
@@ -241,5 +253,7 @@ const struct module sfc_nfp_module = {
     .init = init,
     .accepts = accepts,
     .process = process,
+    .pull = pull,
+    .push = push,
     .tick = tick,
 };

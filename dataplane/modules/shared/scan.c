@@ -136,9 +136,9 @@ static void renew(struct scan *scan, struct hit *hit, uint64_t now)
 }
 
 /* NULL if a table is full. */
-static const struct subject *record(struct scan *scan, const struct visit *visit, uint64_t now)
+static const struct subject *record(struct scan *scan, struct connection_key whole, uint64_t now)
 {
-    struct connection_key whole = sent(visit), subject_key = subject_of(&scan->grouping, &whole);
+    struct connection_key subject_key = subject_of(&scan->grouping, &whole);
     struct connection_key key = subject_key;
     key.ports[1] = whole.ports[1];
     key.protocol = whole.protocol;
@@ -150,7 +150,7 @@ static const struct subject *record(struct scan *scan, const struct visit *visit
     struct hit *hit = table_find(&scan->hits, &key, now);
     if (!hit) {
         struct subject *subject = subject_entry(&scan->subjects, &subject_key, now, FOR_EVER);
-        if (!subject || over_every_threshold(scan, subject))
+        if (!subject || (subject->hits && over_every_threshold(scan, subject)))
             return subject;
         if (!(hit = table_add(&scan->hits, &key, now, FOR_EVER, false))) {
             if (!subject->hits)
@@ -199,7 +199,8 @@ void scan_process(void *state, struct module_turn *turn, struct visit *const *bu
             continue;
         turn->counters[PROBES]++;
         window = window < WINDOWS ? window : window_for(scan, turn);
-        const struct subject *subject = window < WINDOWS ? record(scan, visit, turn->now) : NULL;
+        const struct subject *subject =
+            window < WINDOWS ? record(scan, sent(visit), turn->now) : NULL;
         if (!subject)
             detect_table_full(turn, visit);
         else if (subject->counts[window] > rule->most)
@@ -217,4 +218,27 @@ void scan_process(void *state, struct module_turn *turn, struct visit *const *bu
 void scan_tick(void *state, struct module_turn *turn)
 {
     window_for(state, turn);
+}
+
+size_t scan_pull(void *state, uint64_t now, uint64_t *cursor, uint8_t piece[MODULE_CHUNK])
+{
+    const struct table *hits = &((struct scan *)state)->hits;
+    size_t size = 0;
+    for (const void *hit = NULL;
+         size + hits->key_size <= MODULE_CHUNK && (hit = table_next(hits, now, cursor));
+         size += hits->key_size)
+        memcpy(piece + size, table_key(hits, hit), hits->key_size);
+    return size;
+}
+
+/* A hit's key stands for a probe that leads to it, which is taken as made now. */
+bool scan_push(void *state, uint64_t now, const uint8_t *piece, size_t size)
+{
+    struct connection_key key;
+    for (; size >= sizeof key; size -= sizeof key, piece += sizeof key) {
+        memcpy(&key, piece, sizeof key);
+        if (!record(state, key, now))
+            return false;
+    }
+    return !size;
 }

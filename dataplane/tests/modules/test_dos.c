@@ -43,9 +43,27 @@ static void against_twin(void)
     stop_apps();
 }
 
-static void full_table(void)
+static void start_small(void)
 {
     start(per(PER_SOURCE, 16), true, 2);
+}
+
+static void moved_state(void)
+{
+    struct wire wire = {.client = 1};
+    start_small();
+    CHECK(!stopped(wire, FORWARD));
+    wait_ms(600);
+    CHECK(!stopped(wire, FORWARD));
+    restart_with_state(start_small);
+    wait_ms(600);
+    CHECK(!stopped(wire, FORWARD) && stopped(wire, FORWARD));
+    stop_apps();
+}
+
+static void full_table(void)
+{
+    start_small();
     unsigned passed = 0;
     for (uint32_t source = 0; source < 100; source++)
         for (unsigned repeat = 0; repeat < 3; repeat++)
@@ -59,6 +77,7 @@ static void full_table(void)
 static void scenario(void)
 {
     against_twin();
+    moved_state();
     full_table();
 }
 

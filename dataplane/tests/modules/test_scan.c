@@ -72,9 +72,14 @@ static void differing_parameters(void)
     stop_apps();
 }
 
-static void replies_and_floods(bool ipv6)
+static void start_small(void)
 {
     start(PER_SOURCE, 64, (struct scan_rule){SECOND, 5});
+}
+
+static void replies_and_floods(bool ipv6)
+{
+    start_small();
     for (uint32_t at = 0; at < 20; at++) {
         bool ports = scanned == SCANNED_PORTS;
         struct wire query = {ipv6, true, ports ? 7 : 100 + at, 1, ports ? at : 9, 53, .flags = 0};
@@ -83,6 +88,8 @@ static void replies_and_floods(bool ipv6)
     for (uint32_t item = 0; item < 300; item++) {
         struct wire wire = probe(ipv6, 2, item);
         wire.udp = true;
+        if (item == 3)
+            restart_with_state(start_small);
         CHECK(stopped(wire, FORWARD) == (item >= 5) && stopped(wire, FORWARD) == (item >= 5));
     }
     CHECK(!module_counters()[0]);

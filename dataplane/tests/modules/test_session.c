@@ -13,6 +13,11 @@ static void start(uint32_t capacity)
     CHECK(start_module(&setup, sizeof setup, &most, sizeof most, VERDICT_DISCARD));
 }
 
+static void start_large(void)
+{
+    start(256);
+}
+
 static void pass(struct wire wire, uint8_t flags, uint32_t sequence, uint32_t ack,
                  enum direction direction)
 {
@@ -66,7 +71,7 @@ static void misbehave(struct wire wire, enum fault fault)
 static void scenario(void)
 {
     struct wire wire = {chance(50), .client = 1, .server = 2}, open = wire, other = wire;
-    start(256);
+    start_large();
     shake_hands(open, 7);
     for (wire.client_port = 1; wire.client_port <= 5 * MOST; wire.client_port++)
         behave(wire);
@@ -82,6 +87,8 @@ static void scenario(void)
     wire.client_port++;
     CHECK(stopped(flagged(wire, SYN, 7, 0), FORWARD) && last_value() == MOST + 1);
     pass(open, ACK, 8, 51, FORWARD);
+    restart_with_state(start_large);
+    CHECK(stopped(flagged(wire, SYN, 7, 0), FORWARD));
     other.client = 3;
     behave(other);
     wait_ms(64000);

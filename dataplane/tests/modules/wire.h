@@ -83,6 +83,7 @@ static inline void restart_with_state(void (*start)(void))
         CHECK(++count < RTE_DIM(sizes));
     stop_apps();
     start();
+    tick();
     while (count--)
         CHECK(sfc_nfp_module.push(module_state(), now, pieces[count], sizes[count]));
 }
