@@ -75,10 +75,9 @@ def compile_module(file: Path, folder: Path, flags: Sequence[str] = ()) -> Path:
         # The switch may have the old file mapped, so that must not be written over.
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             draft = Path(scratch, target.name)
-            _run(
-                *("cc", *_MODULE_FLAGS, *dpdk, f"-I{source / 'src'}", f"-I{shared}", "-o", draft),
-                *(file.absolute(), shared / "table.c", source / "src/packet.c", *flags),
-            )
+            headers = f"-I{source / 'src'}", f"-I{shared}"
+            files = file.absolute(), shared / "table.c", source / "src/packet.c"
+            _run("cc", *_MODULE_FLAGS, *dpdk, *headers, "-o", draft, *files, *flags)
             draft.chmod(0o755)
             draft.replace(target)
     except OSError as error:
