@@ -44,11 +44,12 @@ functions:
 -A FORWARD -s 192.0.2.1 -m conntrack --ctstate NEW -j ACCEPT
 COMMIT
 """,
-    "placement.yaml": """
+    "placement.yaml": f"""
 policy: chain.yaml
-hosts: {a: 198.18.0.1, b: 198.18.0.2, c: 198.18.0.3}
-ends: {ingress: a, egress: b}
-functions: {nat: {nat-in: a}, fw: {fw-in: b, fw-in2: c}}
+mtu: {MTU}
+hosts: {{a: 198.18.0.1, b: 198.18.0.2, c: 198.18.0.3}}
+ends: {{ingress: a, egress: b}}
+functions: {{nat: {{nat-in: a}}, fw: {{fw-in: b, fw-in2: c}}}}
 """,
     **{f"{host}.yaml": f"placement: placement.yaml\nhost: {host}\n" for host in "abc"},
 }
@@ -76,7 +77,7 @@ class Site(Scene):
     def run(self, host, *words):
         line = command(self.lab, *words, vswitch=self.lab.hosts[host])
         done = subprocess.run(line, capture_output=True, text=True, cwd=self.folder)
-        assert done.returncode == 0, done.stderr
+        assert (done.returncode, done.stderr) == (0, "")
         self.lab.hosts[host].switch.settle()
         return done.stdout
 
