@@ -15,6 +15,15 @@ function install_sfc_nfp {
     setup_develop "$SFC_NFP_DIR" openstack,client,tempest
 }
 
+function configure_sfc_nfp_backend {
+    if [[ -n $SFC_NFP_ODL_URL ]]; then
+        iniset "$1" sfc_nfp backend odl
+        iniset "$1" sfc_nfp odl_url "$SFC_NFP_ODL_URL"
+        iniset "$1" sfc_nfp odl_password "$SFC_NFP_ODL_PASSWORD"
+        iniset "$1" sfc_nfp odl_ca_file "$SFC_NFP_ODL_CA_FILE"
+    fi
+}
+
 function configure_sfc_nfp_server {
     local plugin plugins=(flow_classifier sfc)
     if [[ $SFC_NFP_DRIVER == nfp ]]; then
@@ -26,6 +35,7 @@ function configure_sfc_nfp_server {
     iniset "$NEUTRON_CONF" sfc drivers "$SFC_NFP_DRIVER"
     iniset "$NEUTRON_CONF" flowclassifier drivers "$SFC_NFP_DRIVER"
     iniset "$NEUTRON_CONF" sfc_nfp in_switch_kinds "$SFC_NFP_IN_SWITCH_KINDS"
+    configure_sfc_nfp_backend "$NEUTRON_CONF"
 }
 
 function configure_sfc_nfp_agent {
@@ -38,6 +48,7 @@ function configure_sfc_nfp_agent {
     iniset "$conf" sfc_nfp bridge "$SFC_NFP_BRIDGE"
     iniset "$conf" sfc_nfp ovs_rundir "$SFC_NFP_OVS_RUNDIR"
     iniset "$conf" sfc_nfp state_path "$SFC_NFP_STATE_PATH"
+    configure_sfc_nfp_backend "$conf"
     mkdir -p "$SFC_NFP_STATE_PATH"
 }
 

@@ -193,9 +193,9 @@ class Handover:
     """With `backend = odl`: the anchor has made a chain's links, and awaits its program."""
 
     switch: str
-    """The datapath id of the chains' bridge, as OVSDB has it."""
+    """What OpenDaylight calls the chains' bridge."""
     document: Mapping[str, Any]
-    """The chain file, as data. It names files as `translation.document` does."""
+    """The chain file, as data. Its functions name files as their profiles do."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """A chain's state and plan as its tenant sees them, made from the reports of its hosts."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sfc_nfp.neutron.description import PortChain, Report, State
@@ -16,15 +16,19 @@ def of(
     reports: Mapping[str, Report],
     silent: frozenset[str],
     names: Mapping[str, str],
+    more: Iterable[tuple[State, str]] = (),
 ) -> dict[str, Any]:
-    """`reports` is by host. `names` has the user's for the chain and its functions."""
+    """`reports` is by host. `names` has the user's for the chain and its functions.
+
+    `more` is what others than the hosts say of it.
+    """
     places = _places(chain)
     current = [
         report
         for host in places
         if (report := reports.get(host)) and report.revision == chain.revision
     ]
-    found = list(_faults(chain, places, reports, silent))
+    found = [*_faults(chain, places, reports, silent), *more]
     found += [(each.state, each.reason) for each in current]
     state = max((state for state, _ in found), key=_RANK.__getitem__, default=State.ACTIVE)
     reasons = dict.fromkeys(reason for each, reason in found if each == state and reason)

@@ -6,7 +6,6 @@ Leave out the files of `LAST` to keep it as it is.
 
 import os
 
-import pymysql
 import pytest
 import sqlalchemy as sa
 
@@ -15,8 +14,8 @@ from sfc_nfp.lab.openstack.cloud import attach, control_of
 from sfc_nfp.lab.openstack.site import Options
 from sfc_nfp.lab.openstack.tenancy import Tenancy
 
-LAST = ("test_move.py", "test_agent_bench.py", "test_lab_command.py")
-"""The first leaves the stock driver running, which the second needs. The last ends the stack."""
+LAST = ("test_odl.py", "test_move.py", "test_agent_bench.py", "test_lab_command.py")
+"""Each changes the driver, and the benchmark needs the stock one. The last ends the stack."""
 
 
 def pytest_collection_modifyitems(items):
@@ -42,14 +41,20 @@ def cloud(lab_name):
 
 
 @pytest.fixture(scope="session")
-def database(cloud):
-    socket = str(cloud.site.folder / "mariadb.sock")
+def connect(cloud):
+    """To one of MariaDB's databases."""
 
-    def connect():
-        return pymysql.connect(unix_socket=socket, user="root", database="neutron")
+    def to(name):
+        url = f"mysql+pymysql://root@/{name}?unix_socket={cloud.site.folder}/mariadb.sock"
+        return sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT").connect()
 
-    with sa.create_engine("mysql+pymysql://", creator=connect).connect() as connection:
-        yield connection.execution_options(isolation_level="AUTOCOMMIT")
+    return to
+
+
+@pytest.fixture(scope="session")
+def database(connect):
+    with connect("neutron") as connection:
+        yield connection
 
 
 @pytest.fixture(scope="module")

@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 class Cloud:
     """Made by `cloud` or `attach`.
 
-    Its services are mariadb, rabbitmq, keystone, neutron-api, neutron-rpc, neutron-workers,
+    Its services are mariadb, rabbitmq, keystone, neutron-api, neutron-rpc, neutron-workers, odl,
     and agent@HOST and switch@HOST for each of `hosts`.
     """
 
@@ -115,6 +115,10 @@ class Cloud:
     def use_driver(self, driver: str) -> None:
         """Write Neutron's settings afresh and restart it. Its database and the switches stay."""
         keeper.ask(self._control, "use_driver", driver)
+
+    def odl(self, request: str, *arguments: object) -> Any:
+        """With the driver `odl`: what that method of `sfc_nfp.odl.client.Client` returns."""
+        return keeper.ask(self._control, "odl", request, *arguments)
 
     def check(self) -> None:
         """Raise if a service has ended."""

@@ -10,6 +10,7 @@ from sfc_nfp.lab.openstack.site import (
     ADDRESS,
     ADMIN,
     AUTH_URL,
+    NFP,
     RABBIT_PORT,
     Site,
     tunnel_address,
@@ -54,8 +55,10 @@ def rabbitmq(site: Site, password: str) -> None:
     (site.folder / "rabbitmq.conf").write_text("".join(f"{k} = {v}\n" for k, v in lines.items()))
 
 
-def neutron(site: Site, driver: str, bus_password: str) -> None:
-    """The server's file, and one for each compute host's agent."""
+def neutron(site: Site, driver: str, bus_password: str, odl: Mapping[str, str]) -> None:
+    """The server's file, and one for each compute host's agent. `odl` is its login, if it runs."""
+    chosen = {"SFC_NFP_DRIVER": NFP if odl else driver}
+    chosen |= {f"SFC_NFP_{key.upper()}": value for key, value in odl.items()}
     shared = {
         "debug": site.options.debug,
         "transport_url": f"rabbit://openstack:{bus_password}@{ADDRESS}:{RABBIT_PORT}/",
@@ -67,7 +70,7 @@ def neutron(site: Site, driver: str, bus_password: str) -> None:
             **shared,
             "core_plugin": "ml2",
             "api_paste_config": devstack.VENV / "etc/neutron/api-paste.ini",
-            "rpc_workers": 1,
+            "rpc_workers": 2 if odl else 1,
             "rpc_state_report_workers": 0,
             "dhcp_agent_notification": False,
             "notify_nova_on_port_status_changes": False,
@@ -96,14 +99,14 @@ def neutron(site: Site, driver: str, bus_password: str) -> None:
         },
         "ml2_type_vxlan": {"vni_ranges": "1:200"},
     }
-    devstack.phase("pre-install", SFC_NFP_DRIVER=driver)
+    devstack.phase("pre-install", **chosen)
     devstack.phase(
         "post-config",
         ENABLED_SERVICES="q-svc",
         NEUTRON_CONF=write_ini(site.folder / "neutron.conf", server),
         Q_SERVICE_PLUGIN_CLASSES="router",
         SFC_NFP_IN_SWITCH_KINDS=",".join(each for each in kinds.names() if each != "module"),
-        SFC_NFP_DRIVER=driver,
+        **chosen,
     )
     for host, rundir in site.rundirs.items():
         agent: Sections = {
@@ -123,9 +126,9 @@ def neutron(site: Site, driver: str, bus_password: str) -> None:
             "post-config",
             ENABLED_SERVICES="q-agt",
             Q_PLUGIN_CONF_FILE=write_ini(site.folder / f"{host}.conf", agent),
-            SFC_NFP_DRIVER=driver,
             SFC_NFP_OVS_RUNDIR=rundir,
             SFC_NFP_STATE_PATH=rundir / "state",
+            **chosen,
         )
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from sfc_nfp.lab.openstack.devstack import VENV
 from sfc_nfp.lab.vswitch import SwitchOptions
 
-NFP, STOCK = "nfp", "ovs"
-DRIVERS = (NFP, STOCK)
+NFP, STOCK, ODL = "nfp", "ovs", "odl"
+DRIVERS = (NFP, STOCK, ODL)
+"""The last is ours with `backend = odl`."""
 CONTROLLER = "controller"
 HOSTS = ("compute1", "compute2")
 

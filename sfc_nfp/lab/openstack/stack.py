@@ -6,11 +6,14 @@ import signal
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import cached_property
 from http.client import HTTPException
 from pathlib import Path
 
 from sfc_nfp.lab.lifetime import scratch_folder
 from sfc_nfp.lab.namespace import Daemon, LabError, Namespace, find_program, require
+from sfc_nfp.lab.odl import certificates
+from sfc_nfp.lab.odl.karaf import Karaf
 from sfc_nfp.lab.openstack import database, devstack, rest, settings
 from sfc_nfp.lab.openstack.host import INTEGRATION_BRIDGE, Host
 from sfc_nfp.lab.openstack.site import (
@@ -21,6 +24,7 @@ from sfc_nfp.lab.openstack.site import (
     HOSTS,
     KEYSTONE_PORT,
     NEUTRON_PORT,
+    ODL,
     RABBIT_PORT,
     Options,
     Site,
@@ -28,6 +32,7 @@ from sfc_nfp.lab.openstack.site import (
     tunnel_address,
 )
 from sfc_nfp.lab.vswitch import UNDERLAY_BRIDGE, Cable, VSwitch, vswitch
+from sfc_nfp.odl import server
 
 MARIADB, RABBITMQ, KEYSTONE = "mariadb", "rabbitmq", "keystone"
 API, RPC, WORKERS = "neutron-api", "neutron-rpc", "neutron-workers"
@@ -96,6 +101,8 @@ class Stack:
         for service in services:
             if service.startswith(SWITCH):
                 self._switch(service).daemon.stop(signal.SIGTERM if gently else signal.SIGKILL)
+            elif service == ODL and self._runs(ODL):
+                self._karaf.stop(signal.SIGTERM if gently else signal.SIGKILL)
             elif self._runs(service):
                 process = self._daemons[service].process
                 for first in _children(process.pid):
@@ -104,10 +111,13 @@ class Stack:
 
     def use_driver(self, driver: str) -> None:
         """Change Neutron's settings and restart it. Its database and the switches stay."""
-        settings.neutron(self.site, driver, self._bus_password)
-        self.driver = driver
         self.stop(API, RPC, WORKERS, *self._agents)
+        self._configure(driver)
         self._start_neutron()
+
+    def odl(self, request: str, *arguments: object) -> object:
+        """Call a method of OpenDaylight's client."""
+        return getattr(self._karaf.client, request)(*arguments)
 
     def check(self) -> None:
         for daemon in (*self._daemons.values(), *(s.daemon for s in self._switches.values())):
@@ -152,7 +162,7 @@ class Stack:
         settings.keystone(site)
         settings.tempest(site)
         settings.rabbitmq(site, self._bus_password)
-        settings.neutron(site, self.driver, self._bus_password)
+        self._configure(self.driver)
         self._progress("starting MariaDB and RabbitMQ")
         self._launch(RABBITMQ)
         self._run("mariadb-install-db", *database.server_options(site.folder), "--skip-test-db")
@@ -165,12 +175,34 @@ class Stack:
             self._start_neutron()
             keystone.result()
 
+    def _configure(self, driver: str) -> None:
+        """OpenDaylight runs only while it is used, and starts while Neutron does."""
+        login = {}
+        if driver == ODL:
+            login = self._karaf.settings
+            if not self._runs(ODL):
+                self._launch(ODL)
+        else:
+            self.stop(ODL)
+            self._daemons.pop(ODL, None)
+        settings.neutron(self.site, driver, self._bus_password, login)
+        self.driver = driver
+
+    @cached_property
+    def _karaf(self) -> Karaf:
+        folder = self.site.folder
+        plain = server.Options(folder / ODL, address=ADDRESS, openflow_address=ADDRESS)
+        options = certificates.secure(plain, folder / "tls")
+        for each in self._switches.values():
+            certificates.give(each.switch, folder / "tls")
+        return Karaf(self._controller, options)
+
     def _start_neutron(self) -> None:
         for service in (RPC, API, WORKERS):
             self._launch(service)
         # An agent's first call is lost, for a minute, if the server has not made its queues yet.
         self.start(RPC, WORKERS)
-        self.start(API, *self._agents)
+        self.start(API, *self._agents, *[ODL] * (self.driver == ODL))
 
     def _bring_up_keystone(self) -> None:
         manage = (_BIN / "keystone-manage", "--config-file", self.site.folder / "keystone.conf")
@@ -191,6 +223,10 @@ class Stack:
     def _launch(self, service: str) -> None:
         if service.startswith(SWITCH):
             self._switch(service).restart()
+            return
+        if service == ODL:
+            self._karaf.start()
+            self._daemons[ODL] = self._karaf.daemon
             return
         folder, namespace = self.site.folder, self._controller
         neutron = ("--config-file", folder / "neutron.conf")
@@ -226,6 +262,9 @@ class Stack:
 
     def _wait(self, service: str) -> None:
         if service.startswith(SWITCH):
+            return
+        if service == ODL:
+            self._karaf.wait_ready()
             return
         daemon = self._daemons[service]
         tests: dict[str, Callable[[], object]] = {
@@ -271,7 +310,7 @@ class Stack:
         return daemon is not None and daemon.process.poll() is None
 
     def _known(self, services: Iterable[str]) -> None:
-        known = [MARIADB, RABBITMQ, KEYSTONE, API, RPC, WORKERS, *self._agents]
+        known = [MARIADB, RABBITMQ, KEYSTONE, API, RPC, WORKERS, ODL, *self._agents]
         known += (SWITCH + host for host in self._switches)
         for service in set(services) - set(known):
             raise LabError(f"the stack has no service {service!r}; it has {', '.join(known)}")

@@ -7,8 +7,8 @@ then still waits seconds for the switch to connect, and the chains need no such 
 
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from neutron_lib import rpc as messaging
@@ -25,7 +25,7 @@ from sfc_nfp.neutron.agent.analyses import Analyses
 from sfc_nfp.neutron.agent.chains import Chains
 from sfc_nfp.neutron.agent.integration import Integration
 from sfc_nfp.neutron.agent.meters import Rates
-from sfc_nfp.neutron.agent.programs import Direct
+from sfc_nfp.neutron.agent.programs import Direct, Programs
 from sfc_nfp.neutron.agent.reports import Reports
 from sfc_nfp.neutron.description import PortChain
 from sfc_nfp.supervisor.supervisor import Supervisor
@@ -128,8 +128,7 @@ class Extension(l2_extension.L2AgentExtension):
         self._switch.vsctl(
             "--may-exist", "add-br", name, "--", "set", "Bridge", name, datapath, "fail_mode=secure"
         )
-        with Supervisor(self._switch, self._settings) as supervisor:
-            programs = Direct(supervisor, self._woken.set)
+        with self._programs() as programs:
             chains = Chains(
                 cfg.CONF.host, self._switch, self._analyses, self._integration, programs
             )
@@ -141,6 +140,20 @@ class Extension(l2_extension.L2AgentExtension):
                 except (InputError, OSError) as error:
                     LOG.warning("port chains stay as they are: %s", error)
                 self._woken.wait(_TICK)
+
+    @contextmanager
+    def _programs(self) -> Iterator[Programs]:
+        switch, wake = self._switch, self._woken.set
+        if self._settings.backend == "odl":
+            from sfc_nfp.neutron.agent.following import Following
+
+            with Following(
+                cfg.CONF.host, switch, self._settings, self._changing, wake
+            ) as following:
+                yield following
+        else:
+            with Supervisor(switch, self._settings) as supervisor:
+                yield Direct(supervisor, wake)
 
     def _round(self, chains: Chains) -> None:
         pull, described = self._pulled or (0, {})

@@ -84,7 +84,7 @@ class Direct:
             self._suspects |= {each.name for each in due}
             return {due[0].id: Outcome(_cause(due[0], error))} if len(due) == 1 else {}
         self._suspects -= {each.name for each in due}
-        return {e.id: Outcome(slower=_slower(c)) for e, c in zip(due, changes, strict=True)}
+        return {e.id: Outcome(slower=slower(c)) for e, c in zip(due, changes, strict=True)}
 
     def _add(self, due: Sequence[Prepared]) -> list[Change]:
         chains = []
@@ -115,7 +115,7 @@ class Direct:
         return True
 
     def down(self, name: str) -> set[str]:
-        return {v.function for v in self._supervisor.verdicts if v.chain == name and v.down}
+        return down(self._supervisor, name)
 
 
 def _project(chain: Prepared) -> str:
@@ -131,7 +131,11 @@ def _cause(chain: Prepared, error: Exception) -> str:
     return "it could not be applied; the agent's log has the cause"
 
 
-def _slower(change: Change) -> str:
+def down(supervisor: Supervisor, name: str) -> set[str]:
+    return {v.function for v in supervisor.verdicts if v.chain == name and v.down}
+
+
+def slower(change: Change) -> str:
     costs = (f"{f.function}: {f.message}" for f in change.plan.findings if f.kind == "no-plugin")
     kept = (f"{name} {_NAT_STAYS}" for name in sorted(change.plan.host.untracked))
     return "; ".join([*costs, *kept])

@@ -2,7 +2,8 @@
 
 import base64
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -16,13 +17,17 @@ from oslo_log import log
 from oslo_utils import timeutils
 
 from sfc_nfp.neutron import rpc
-from sfc_nfp.neutron.description import VERSION, Report
-from sfc_nfp.neutron.server import catalogue, models
+from sfc_nfp.neutron.description import VERSION, Report, State
+from sfc_nfp.neutron.server import catalogue, handovers, models
 
 LOG = log.getLogger(__name__)
 
 MAX_REPORT = 4 << 20
 """Bytes of JSON. Past this, a report is kept without its plan."""
+_NO_BACKEND: dict[str, Any] = {
+    "state": State.ERROR,
+    "reason": "its host has backend = odl, and the server does not",
+}
 
 
 def hint(context: Context, chain_ids: Collection[str] = (), groups: Collection[str] = ()) -> None:
@@ -45,6 +50,10 @@ def hint(context: Context, chain_ids: Collection[str] = (), groups: Collection[s
 class Endpoint:
     target = oslo_messaging.Target(version=rpc.RPC_VERSION)
 
+    def __init__(self, on_handover: Callable[[], None] | None) -> None:
+        """None unless the chains go to OpenDaylight."""
+        self._on_handover = on_handover
+
     @db_api.retry_if_session_inactive()
     @db_api.CONTEXT_READER
     def get_port_chains(self, context: Context, host: str, version: int) -> list[dict[str, Any]]:
@@ -55,21 +64,27 @@ class Endpoint:
     @db_api.retry_if_session_inactive()
     @db_api.CONTEXT_READER
     def get_bundle(self, context: Context, digest: str) -> str | None:
-        profile = models.VnfProfile
-        query = sa.select(profile.bundle).where(profile.bundle_digest == digest).limit(1)
-        packed = context.session.scalar(query)
+        packed = catalogue.bundle(context.session, digest)
         return packed and base64.b64encode(packed).decode()
+
+    def report(self, context: Context, host: str, reports: list[dict[str, Any]]) -> None:
+        given = {each.chain_id: each for each in msgspec.convert(reports, list[Report])}
+        if self._store(context, host, given) and self._on_handover:
+            self._on_handover()
 
     @db_api.retry_if_session_inactive()
     @db_api.CONTEXT_WRITER
-    def report(self, context: Context, host: str, reports: list[dict[str, Any]]) -> None:
-        given = {each.chain_id: each for each in msgspec.convert(reports, list[Report])}
+    def _store(self, context: Context, host: str, given: dict[str, Report]) -> bool:
+        """Says whether there is something new for OpenDaylight."""
         session, stored = context.session, models.Report
         # The lock keeps each chain from being deleted until its row is in.
         chains = sa.select(sfc_db.PortChain.id).where(sfc_db.PortChain.id.in_(given))
         living = list(session.scalars(chains.with_for_update(read=True)))
         if not living:
-            return
+            return False
+        new = bool(self._on_handover) and handovers.note(session, [given[i] for i in living])
+        if not self._on_handover:
+            given |= {i: replace(e, **_NO_BACKEND) for i, e in given.items() if e.handover}
         mine = (stored.host == host) & stored.port_chain_id.in_(living)
         known = set(session.scalars(sa.select(stored.port_chain_id).where(mine)))
         now = timeutils.utcnow()
@@ -84,8 +99,9 @@ class Endpoint:
                 for each in sorted(ids)
             ]:
                 session.execute(statement(stored), values)
+        return new
 
 
 def _kept(report: Report) -> dict[str, Any]:
-    kept = msgspec.to_builtins(report)
+    kept = msgspec.to_builtins(replace(report, handover=None))
     return kept if len(json.dumps(kept)) <= MAX_REPORT else kept | {"plan": None}

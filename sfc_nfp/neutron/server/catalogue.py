@@ -225,6 +225,12 @@ def groups(session: Session, ids: Ids) -> dict[str, Group]:
     }
 
 
+def bundle(session: Session, digest: str) -> Any:
+    """Packed. None if no profile has it any more."""
+    profile = models.VnfProfile
+    return session.scalar(sa.select(profile.bundle).where(profile.bundle_digest == digest).limit(1))
+
+
 def pair(session: Session, pair_id: str) -> Pair:
     return _pairs(session, rows(session, sfc_db.PortPair.id, [pair_id]))[pair_id]
 

@@ -43,3 +43,26 @@ class Report(model_base.BASEV2):
     host = sa.Column(sa.String(255), primary_key=True)
     reported_at = sa.Column(sa.DateTime, nullable=False)
     report = sa.Column(sa.JSON, nullable=False)
+
+
+class Handover(model_base.BASEV2):
+    """What OpenDaylight should hold of a chain. It outlives the chain until that is deleted there.
+
+    Times are in milliseconds since 1970.
+    """
+
+    __tablename__ = "sfc_nfp_handovers"
+
+    name = sa.Column(sa.String(32), primary_key=True)
+    port_chain_id = sa.Column(
+        sa.String(36), sa.ForeignKey("sfc_port_chains.id", ondelete="SET NULL"), unique=True
+    )
+    sequence = sa.Column(sa.BigInteger, nullable=False)
+    """The time of its last change, or more: it never falls."""
+    revision = sa.Column(sa.String(32), nullable=False)
+    handover = sa.Column(sa.JSON, nullable=False)
+    sent = sa.Column(sa.Boolean, nullable=False)
+    state = sa.Column(sa.String(16), nullable=False)
+    reason = sa.Column(sa.JSON, nullable=False)
+    """JSON holds any character, which a text column of Neutron's does not."""
+    due_at = sa.Column(sa.BigInteger, nullable=False, index=True)

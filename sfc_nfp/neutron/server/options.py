@@ -2,9 +2,8 @@
 
 from oslo_config import cfg, types
 
-from sfc_nfp import kinds
+from sfc_nfp import kinds, settings
 from sfc_nfp.remote.keys import Limits
-from sfc_nfp.settings import GROUP
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
@@ -30,12 +29,16 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
         help="How many VNF profiles a project may have. A negative value means no limit.",
     )
     numbers = [cfg.IntOpt(name, default=most, min=1, help=text) for name, most, text in limits]
-    return [(GROUP, [*numbers, allowed]), ("QUOTAS", [quota])]
+    return [(settings.GROUP, [*numbers, allowed]), ("QUOTAS", [quota])]
 
 
 def register() -> None:
-    for group, options in list_opts():
+    for group, options in (*list_opts(), *settings.list_opts()):
         cfg.CONF.register_opts(options, group)
+
+
+def uses_odl() -> bool:
+    return cfg.CONF.sfc_nfp.backend == "odl"
 
 
 def limits() -> Limits:

@@ -1,7 +1,7 @@
 """/sfc/port_chain_plans. Each port chain has one, under the chain's own id."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -18,8 +18,8 @@ from oslo_utils import timeutils
 
 from nfp_analyzer.plan import Move
 from sfc_nfp.neutron import rpc, standing
-from sfc_nfp.neutron.description import Report
-from sfc_nfp.neutron.server import agents, catalogue, definition, errors, models
+from sfc_nfp.neutron.description import PortChain, Report, State
+from sfc_nfp.neutron.server import agents, catalogue, definition, errors, handovers, models, options
 from sfc_nfp.neutron.server.profiles import Fields, Resource
 
 _MOVES = [move.value for move in Move]
@@ -76,6 +76,10 @@ def _checked(given: Resource) -> Resource:
             message = f"moves is null for all, or a list of any of {', '.join(_MOVES)}"
             raise exceptions.InvalidInput(error_message=message)
         given = given | {"moves": [each for each in _MOVES if each in moves]}
+    if given.get("move_nat") and options.uses_odl():
+        raise errors.SfcUnsupported(
+            reason="with OpenDaylight, create the chain again to move a NAT"
+        )
     if rate is not None and not (type(rate) is int and 1 <= rate <= _MAX_RATE):
         message = "arrival_rate is null, or a whole number of packets a second"
         raise exceptions.InvalidInput(error_message=message)
@@ -89,6 +93,14 @@ def _reports(session: Any, chain_ids: Collection[str], fields: Fields) -> list[A
     parts = (stored.report[key].label(key) for key in ("revision", "state", "reason", *asked))
     query = sa.select(stored.port_chain_id, stored.host, stored.reported_at, *parts)
     return list(session.execute(query.where(stored.port_chain_id.in_(chain_ids))))
+
+
+def _odl_word(chain: PortChain, delivered: Mapping[str, Report] | None) -> list[tuple[State, str]]:
+    if delivered is None:
+        return []
+    if (report := delivered.get(chain.id)) and report.revision == chain.revision:
+        return [(report.state, report.reason)]
+    return [(State.PENDING, f"OpenDaylight {handovers.UNSENT}")]
 
 
 def _shown(context: Context, found: list[Any], fields: Fields) -> list[Resource]:
@@ -109,6 +121,7 @@ def _shown(context: Context, found: list[Any], fields: Fields) -> list[Resource]
         reports[row.port_chain_id][row.host] = msgspec.convert(said, Report)
         if timeutils.is_older_than(row.reported_at, 3 * rpc.REPORT_INTERVAL):
             stale[row.port_chain_id].add(row.host)
+    delivered = handovers.reports(session, named) if options.uses_odl() else None
     return [
         {
             "id": chain.id,
@@ -121,6 +134,7 @@ def _shown(context: Context, found: list[Any], fields: Fields) -> list[Resource]
                 frozenset(dead | stale[chain.id]),
                 {chain.name: named[chain.id] or chain.id}
                 | {each.name: group_names[each.id] for each in chain.groups},
+                _odl_word(chain, delivered),
             ),
         }
         for chain in chains

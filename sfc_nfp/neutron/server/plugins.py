@@ -12,9 +12,11 @@ from oslo_config import cfg
 
 from sfc_nfp.neutron import rpc
 from sfc_nfp.neutron.server import admission, agents, catalogue, definition, extensions, options
+from sfc_nfp.neutron.server.courier import Courier
 from sfc_nfp.neutron.server.mended import Mended
 from sfc_nfp.neutron.server.plans import Plans
 from sfc_nfp.neutron.server.profiles import Profiles
+from sfc_nfp.odl.client import Client
 
 _DESCRIBED = (
     *("mac_address", "fixed_ips", "device_owner", "port_security_enabled"),
@@ -44,10 +46,16 @@ class SfcPlugin(Profiles, Plans, Mended):
         neutron_extensions.append_api_extensions_path(extensions.__path__)
         super().__init__()
         self.driver_manager: Any = _only_driver(self.driver_manager, "sfc")
+        self._odl = Client.of(cfg.CONF.sfc_nfp) if options.uses_odl() else None
 
     def start_rpc_listeners(self) -> list[Any]:
+        courier = Courier(self._odl) if self._odl else None
+        if courier:
+            courier.start()
         connection = neutron_rpc.Connection()
-        connection.create_consumer(rpc.SERVER_TOPIC, [agents.Endpoint()])
+        connection.create_consumer(
+            rpc.SERVER_TOPIC, [agents.Endpoint(courier.wake if courier else None)]
+        )
         return connection.consume_in_threads()
 
     @registry.receives(resources.PORT, [events.BEFORE_DELETE])
