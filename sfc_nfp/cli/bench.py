@@ -13,6 +13,7 @@ from sfc_nfp.lab.bench.samples import Result, Series
 
 _BENCHMARKS = {
     "latency": "NAT, firewall and IDS: round trips and throughput, serial against each plan",
+    "throughput": "loss-free packet rates by size, connections and length of chain",
     "join": "the mirror's window at full speed, and the join",
     "compile": "reading, compiling and planning large rule files; needs no root",
     "queueing": "the queue model against measured delay and loss",

@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from ipaddress import IPv4Network
 from pathlib import Path
 from string import ascii_letters
@@ -32,8 +32,23 @@ COMMIT
 
 
 def nat_firewall_ids(folder: Path, seed: int) -> Chain:
+    return chain_of(folder, _nat(folder), _firewall(folder, seed), _snort(folder, seed, "ids"))
+
+
+def assortment(folder: Path, seed: int, names: Collection[str]) -> Chain:
+    """Those that are named of a NAT, firewalls with and without state, and an IDS."""
+    firewalls = {"acl1": 100, "fw1": None, "acl2": 100, "fw2": None, "fw": None, "large": 10_000}
+    functions = [_nat(folder)]
+    for number, (name, count) in enumerate(firewalls.items()):
+        stateful = not name.startswith("acl")
+        functions.append(_firewall(folder, seed + number, name, stateful=stateful, count=count))
+    functions.append(_snort(folder, seed, "ids"))
+    return chain_of(folder, *(each for each in functions if each["name"] in names))
+
+
+def _nat(folder: Path) -> dict[str, object]:
     (folder / "nat.rules").write_text(_NAT)
-    nat = {
+    return {
         "name": "nat",
         "kind": "iptables",
         "rules": "nat.rules",
@@ -42,7 +57,6 @@ def nat_firewall_ids(folder: Path, seed: int) -> Chain:
             "egress": {"name": "wan", "address": "192.0.2.1/24"},
         },
     }
-    return chain_of(folder, nat, _firewall(folder, seed), _snort(folder, seed, "ids"))
 
 
 def firewall_ips(folder: Path, seed: int) -> Chain:
@@ -74,7 +88,7 @@ def waiting_functions(folder: Path) -> Chain:
     return chain_of(folder, *({"name": f"wait{n + 1}", **function} for n in range(BRANCHES)))
 
 
-def firewall_rules(seed: int, *, stateful: bool = True) -> Iterator[str]:
+def firewall_rules(seed: int, *, stateful: bool = True, count: int | None = None) -> Iterator[str]:
     """Any established traffic is accepted first. The measured connections are accepted last."""
     draw = random.Random(seed)
     first = ["-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT"]
@@ -84,7 +98,8 @@ def firewall_rules(seed: int, *, stateful: bool = True) -> Iterator[str]:
         first = []
         last += [each.replace("inside", "outside").replace("dport", "sport") for each in last]
     yield from first
-    for _ in range((FIREWALL_RULES if stateful else STATELESS_RULES) - len(first) - len(last)):
+    count = count or (FIREWALL_RULES if stateful else STATELESS_RULES)
+    for _ in range(count - len(first) - len(last)):
         address = _ELSEWHERE[draw.randrange(_ELSEWHERE.num_addresses)]
         network = IPv4Network((address, draw.choice((24, 28, 32, 32))), strict=False)
         protocol = draw.choice(("tcp", "tcp", "udp"))
@@ -114,9 +129,10 @@ def snort_rules(seed: int, *, drops: bool) -> Iterator[str]:
 
 
 def _firewall(
-    folder: Path, seed: int, name: str = "fw", *, stateful: bool = True
+    folder: Path, seed: int, name: str = "fw", *, stateful: bool = True, count: int | None = None
 ) -> dict[str, object]:
-    rules = "".join(f"-A FORWARD {rule}\n" for rule in firewall_rules(seed, stateful=stateful))
+    listed = firewall_rules(seed, stateful=stateful, count=count)
+    rules = "".join(f"-A FORWARD {rule}\n" for rule in listed)
     (folder / f"{name}.rules").write_text(f"*filter\n:FORWARD DROP [0:0]\n{rules}COMMIT\n")
     interfaces = {"ingress": "inside", "egress": "outside"}
     return {"name": name, "kind": "iptables", "rules": f"{name}.rules", "interfaces": interfaces}
