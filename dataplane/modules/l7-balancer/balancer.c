@@ -270,7 +270,8 @@ static void take_error(struct step *step, struct visit *visit)
 static void process(void *state, struct module_turn *turn, struct visit *const *burst,
                     unsigned size)
 {
-    struct step step = {.balancer = state, .turn = turn, .service = turn->rule};
+    struct bare_ack acks[MODULE_BURST];
+    struct step step = {.balancer = state, .turn = turn, .service = turn->rule, .acks = acks};
     for (unsigned at = 0; at < size; at++) {
         step.tcp.visit = burst[at];
         (burst[at]->packet.protocol == IPPROTO_TCP ? take_segment : take_error)(&step, burst[at]);

@@ -63,6 +63,13 @@ struct step {
     struct held_request *request;
     /* It has sent segments in this burst. They leave last, and must not be overtaken. */
     const struct connection *queued;
+    /* For each connection, the last bare acknowledgement that this burst has let through. */
+    unsigned ack_count;
+    struct bare_ack {
+        const struct connection *connection;
+        struct visit *visit;
+        uint32_t ack, merged;
+    } * acks;
 };
 
 static inline void count(const struct step *step, enum counter counter)

@@ -1,7 +1,7 @@
 /* Carries segments between the two halves of an open connection. */
 #include "connection.h"
 
-enum { LEAST_PATH_MTU = 576, ICMP_MTU_AT = 6 };
+enum { LEAST_PATH_MTU = 576, ICMP_MTU_AT = 6, MOST_MERGED = 8 };
 
 void splice_address_server(const struct step *step, enum side side)
 {
@@ -54,6 +54,26 @@ static void shift(uint8_t *field, uint32_t by)
     put32(field, get32(field) + by);
 }
 
+/* Of two acknowledgements in one burst, the later says all that the earlier did. Repeats and those
+ * with SACK blocks tell of loss, so they all go on. */
+static void merge_acks(struct step *step)
+{
+    const struct tcp *tcp = &step->tcp;
+    if (tcp->flags != TCP_ACK || tcp->length || tcp->blocks)
+        return;
+    struct bare_ack *last = step->acks;
+    while (last < step->acks + step->ack_count && last->connection != step->connection)
+        last++;
+    uint32_t merged = 1;
+    if (last == step->acks + step->ack_count) {
+        step->ack_count++;
+    } else if (before(last->ack, tcp->ack) && last->merged < MOST_MERGED) {
+        last->visit->verdict = VERDICT_CONSUMED;
+        merged += last->merged;
+    }
+    *last = (struct bare_ack){step->connection, tcp->visit, tcp->ack, merged};
+}
+
 /* Lets the translated segment go on, or sends it anew if it does not suit its receiver. */
 static void deliver(struct step *step, const struct terms *receiver, bool unstamped)
 {
@@ -62,6 +82,7 @@ static void deliver(struct step *step, const struct terms *receiver, bool unstam
     bool fits = visit->packet.l4_length <= TCP_SIZE + (uint32_t)receiver->mss || !step->tcp.length;
     if (likely(fits && !unstamped && step->queued != connection)) {
         visit->verdict = VERDICT_PASS;
+        merge_acks(step);
         return;
     }
     struct tcp tcp;

@@ -31,11 +31,9 @@ static uint32_t next_data(uint8_t *data)
         uint8_t pick = next_byte();
         const char *phrase = PHRASES[pick % RTE_DIM(PHRASES)];
         uint32_t size = pick < 192 ? (uint32_t)strlen(phrase) : pick < 248 ? 1 : LONGEST_DATA / 7;
-        if (pick < 192)
-            memcpy(data + length, phrase, size);
-        else
-            memset(data + length, next_byte(), size);
-        length += size;
+        uint8_t filler = pick < 192 ? 0 : next_byte();
+        for (uint32_t at = 0; at < size; at++)
+            data[length++] = pick < 192 ? (uint8_t)phrase[at] : filler;
     }
     return length;
 }

@@ -103,6 +103,10 @@ static void check_segment(const struct peer *peer, const struct wire *wire)
         CHECK(peer->offer.sack && peer->heard.sack);
         CHECK(wire->block[0] - first < peer->length && wire->block[1] - first <= peer->length);
     }
+}
+
+static void check_window(const struct peer *peer, const struct wire *wire)
+{
     /* Before the splice, the client sees the balancer's own window. */
     uint32_t window = (uint32_t)wire->window << scale_of(&peer->heard, &peer->offer);
     uint32_t most = 65535U << scale_of(&peer->heard, &peer->offer);
@@ -115,6 +119,7 @@ static void check_segment(const struct peer *peer, const struct wire *wire)
 static void receive(struct peer *peer, const struct wire *wire)
 {
     check_segment(peer, wire);
+    check_window(peer, wire);
     peer->open = true;
     uint32_t offset = wire->seq - peer->heard.seq - 1, acked = wire->ack - peer->offer.seq - 1;
     CHECK(offset + wire->length <= STREAM_SIZE);

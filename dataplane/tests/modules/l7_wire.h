@@ -63,6 +63,28 @@ static inline struct frame frame_of(const struct wire *wire)
     return frame;
 }
 
+static inline void read_options(struct wire *wire, const uint8_t *at, const uint8_t *end)
+{
+    static const uint8_t least[256] = {[2] = 4, [3] = 3, [5] = 10, [8] = 10};
+    for (; at + 1 < end && *at; at += *at == 1 ? 1 : at[1]) {
+        if (*at != 1 && (at + least[*at] > end || at[1] < 2))
+            break;
+        wire->sack |= *at == 4;
+        if (*at == 2) {
+            wire->mss = get16(at + 2);
+        } else if (*at == 3) {
+            wire->scale = at[2] + 1;
+        } else if (*at == 5) {
+            wire->block[0] = get32(at + 2);
+            wire->block[1] = get32(at + 6);
+        } else if (*at == 8) {
+            wire->stamped = true;
+            wire->stamp = get32(at + 2);
+            wire->echo = get32(at + 6);
+        }
+    }
+}
+
 /* The frame must be a segment with right checksums. */
 static inline struct wire wire_of(struct frame frame)
 {
@@ -87,19 +109,7 @@ static inline struct wire wire_of(struct frame frame)
         .data = end,
         .length = packet.l4_length - (uint32_t)(end - l4),
     };
-    for (const uint8_t *at = l4 + 20; at < end && *at; at += *at == 1 ? 1 : at[1]) {
-        uint32_t least = *at == 5 || *at == 8 ? 10 : *at == 2 ? 4 : *at == 3 ? 3 : 2;
-        if (*at != 1 && (at + least > end || at[1] < least))
-            break;
-        wire.mss = *at == 2 ? get16(at + 2) : wire.mss;
-        wire.scale = *at == 3 ? at[2] + 1 : wire.scale;
-        wire.sack |= *at == 4;
-        wire.stamped |= *at == 8;
-        if (*at == 5 || *at == 8) {
-            *(*at == 5 ? &wire.block[0] : &wire.stamp) = get32(at + 2);
-            *(*at == 5 ? &wire.block[1] : &wire.echo) = get32(at + 6);
-        }
-    }
+    read_options(&wire, l4 + 20, end);
     return wire;
 }
 

@@ -66,6 +66,23 @@ static void reach_server(const struct wire *wire)
     }
 }
 
+static void carry_some(void)
+{
+    enum direction direction = FORWARD;
+    for (struct frame frame; queued(&wires[0]) && chance(90); free(frame.bytes)) {
+        struct item item = pop(&wires[0]);
+        judge(item.number, frame = item.frame);
+    }
+    for (struct frame frame; take_sent(&direction, &frame);)
+        put_on_wire(&wires[1], frame, direction);
+    if (queued(&wires[1])) {
+        struct item item = pop(&wires[1]);
+        struct wire wire = wire_of(item.frame);
+        (item.number == FORWARD ? reach_server : reach_client)(&wire);
+        free(item.frame.bytes);
+    }
+}
+
 /* Whatever the two ends offer and the network does, each gets the other's stream whole. */
 static void exchange(void)
 {
@@ -86,19 +103,7 @@ static void exchange(void)
             time_out(&client);
             time_out(&server);
         }
-        enum direction direction = FORWARD;
-        for (struct frame frame; queued(&wires[0]) && chance(90); free(frame.bytes)) {
-            struct item item = pop(&wires[0]);
-            judge(item.number, frame = item.frame);
-        }
-        for (struct frame frame; take_sent(&direction, &frame);)
-            put_on_wire(&wires[1], frame, direction);
-        if (queued(&wires[1])) {
-            struct item item = pop(&wires[1]);
-            struct wire wire = wire_of(item.frame);
-            (item.number == FORWARD ? reach_server : reach_client)(&wire);
-            free(item.frame.bytes);
-        }
+        carry_some();
     }
     CHECK(!memcmp(server.in, expected, expected_length));
     CHECK(client.received == server.length && !memcmp(client.in, server.out, server.length));
@@ -112,7 +117,7 @@ static void exchange(void)
 static int fate_of(const char *request)
 {
     static uint16_t port = 100;
-    struct wire wire = shake_hands(syn_from(++port, seed > 6), request), out;
+    struct wire wire = shake_hands(syn_from(++port, seed > 7), request), out;
     enum direction direction = FORWARD;
     for (uint32_t left = wire.length; left; left -= wire.length) {
         wire.length = RTE_MIN(left, 1 + draw(chance(50) ? 3 : 1400));
@@ -375,10 +380,34 @@ static void handing_over(void)
     finish();
 }
 
+static void merged_acks(void)
+{
+    static const uint32_t given[] = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 10, 10},
+                          left[] = {8, 10, 10, 10};
+    start_balancer(16, 0);
+    struct wire ack = shake_hands(syn_from(1, false), GET);
+    connect_to_server(&ack);
+    ack.seq += ack.length;
+    ack.length = 0;
+    struct rte_mbuf *burst[RTE_DIM(given)];
+    for (size_t at = 0; at < RTE_DIM(given); at++) {
+        struct wire later = ack;
+        later.ack += given[at];
+        struct frame frame = frame_of(&later);
+        burst[at] = buffer_for(FORWARD, frame);
+        free(frame.bytes);
+    }
+    host_receive(&host, burst, RTE_DIM(burst), now);
+    tick();
+    for (size_t at = 0; at < RTE_DIM(left); at++)
+        CHECK(expect(FORWARD, TCP_ACK).ack == 5001 + left[at]);
+    finish();
+}
+
 static void scenario(void)
 {
-    static void (*const parts[])(void) = {routes,    cookies,      failures,
-                                          lifetimes, handing_over, errors_and_strangers};
+    static void (*const parts[])(void) = {
+        routes, cookies, failures, lifetimes, handing_over, errors_and_strangers, merged_acks};
     if (seed <= 2 * RTE_DIM(parts))
         parts[seed % RTE_DIM(parts)]();
     exchange();

@@ -1,7 +1,7 @@
 """Part of `bench apps`: the HTTP balancer against HAProxy, on one switch, with wrk and nginx.
 
 Both route every request by its path. HAProxy does so on connections that it keeps alive on both
-sides, and the switch on a new connection for each.
+sides, and the switch on a new connection for each. With `keep_alive` it routes only the first.
 """
 
 import random
@@ -20,9 +20,10 @@ from sfc_nfp.lab.lifetime import lifetime, scratch_folder
 from sfc_nfp.lab.namespace import LabError
 
 SIZES = {"HTTP, 1 MB replies": 1_000_000, "HTTP, 1 kB replies": 1000}
-OURS, HAPROXY = "l7-balancer", "HAProxy"
+OURS, KEPT_ALIVE, HAPROXY = "l7-balancer", "l7-balancer, keep_alive", "HAProxy"
+_NAMES = {OURS: "closing", KEPT_ALIVE: "keeping", HAPROXY: "proxy"}
 _ADDRESS, _FILES, _REST = "192.0.2.80", ("10.2.0.5", "10.2.0.6"), "10.2.0.7"
-_MOST_ROUNDS, _SECONDS, _CONNECTIONS = 5, 2, 8
+_MOST_ROUNDS, _SECONDS, _CONNECTIONS = 4, 2, 8
 _HAPROXY = f"""\
 global
     nbthread 1
@@ -49,14 +50,14 @@ backend rest
 
 
 def measure(result: Result, progress: Progress) -> None:
-    """Adds its series, `l7_gain` and `l7_small_gain` to the result."""
+    """Adds its series, and the figures that start with `l7_`, to the result."""
     with lifetime() as stack:
         folder = stack.enter_context(scratch_folder())
         lab = stack.enter_context(timing_lab(_chain(folder), progress))
-        web.serve(lab.server.namespace, folder / "web", [80])
+        web.serve(lab.server.namespace, folder / "web", [80, 81, 82])
         for size in SIZES.values():
             (folder / f"web/files/{size}").write_bytes(random.Random(result.seed).randbytes(size))
-        ways = {OURS: lab.variant(only=["switch"]), HAPROXY: lab.variant(only=["proxy"])}
+        ways = {way: lab.variant(only=[name]) for way, name in _NAMES.items()}
         rounds = min(result.rounds, _MOST_ROUNDS)
         for number in range(rounds):
             for way in in_turn(ways, number):
@@ -65,19 +66,23 @@ def measure(result: Result, progress: Progress) -> None:
                 for (test, size), seconds in zip(SIZES.items(), (_SECONDS, 1), strict=True):
                     result.record(test, way, _load(lab, size, seconds))
         lab.check()
-    for name, test in zip(("l7_gain", "l7_small_gain"), SIZES, strict=True):
-        result.figures[name] = result.ratio(test, "per_second", OURS, HAPROXY)
+    for part, test in zip(("", "_small"), SIZES, strict=True):
+        for way, label in ((OURS, ""), (KEPT_ALIVE, "_keep_alive")):
+            result.figures[f"l7{part}{label}_gain"] = result.ratio(test, "per_second", way, HAPROXY)
 
 
 def _chain(folder: Path) -> Chain:
     (folder / "haproxy.cfg").write_text(_HAPROXY)
-    routes = [{"path": "/files/", "servers": list(_FILES)}]
-    params = {"address": _ADDRESS, "routes": routes, "servers": _REST}
-    functions = [
-        {"name": "switch", "kind": "l7-balancer", "params": params},
-        {"name": "proxy", "kind": "haproxy", "rules": "haproxy.cfg"},
-    ]
-    return chain_of(folder, *functions)
+    proxy = {"name": _NAMES[HAPROXY], "kind": "haproxy", "rules": "haproxy.cfg"}
+    return chain_of(folder, _balancer(OURS, 81), _balancer(KEPT_ALIVE, 82), proxy)
+
+
+def _balancer(way: str, port: int) -> dict[str, object]:
+    """Two in one chain may not share a server's port."""
+    *files, rest = ({"address": each, "port": port} for each in (*_FILES, _REST))
+    routes = [{"path": "/files/", "servers": files}]
+    params = {"address": _ADDRESS, "routes": routes, "servers": rest, "keep_alive": way != OURS}
+    return {"name": _NAMES[way], "kind": "l7-balancer", "params": params}
 
 
 def _load(lab: Lab, size: int, seconds: int) -> Sample:
