@@ -58,7 +58,8 @@ def pack(texts: Mapping[str, object], max_bytes: int) -> bytes:
 
 
 def unpack(packed: bytes) -> dict[str, str]:
-    return json.loads(zlib.decompress(packed))
+    texts: dict[str, str] = json.loads(zlib.decompress(packed))
+    return texts
 
 
 def renamed(settings: Mapping[str, Any], rename: Callable[[Any], Any]) -> dict[str, Any]:

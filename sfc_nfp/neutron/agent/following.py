@@ -70,12 +70,10 @@ class Following:
         return True
 
     def down(self, name: str) -> set[str]:
-        return {
-            v.function for v in self._follower.supervisor.verdicts if v.chain == name and v.down
-        }
+        return programs.down(self._follower.supervisor, name)
 
     def _applied(self, change: Change) -> None:
-        self._slower[change.plan.policy.name] = programs._slower(change)
+        self._slower[change.plan.policy.name] = programs.slower(change)
         self._wake()
 
 
