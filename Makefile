@@ -12,7 +12,8 @@ AS_ROOT := sudo env "PATH=$(PATH)" PYTHONDONTWRITEBYTECODE=1 \
 	$(if $(SFC_NFP_CORPUS),"SFC_NFP_CORPUS=$(SFC_NFP_CORPUS)")
 endif
 
-.PHONY: demo test openstack odl odl-tests unit lint lab-packages all-packages lab-tests other-tests
+.PHONY: demo test openstack odl odl-tests unit lint lab-packages all-packages
+.PHONY: lab-tests openstack-tests other-tests
 
 demo: lab-packages $(VENV)
 	$(AS_ROOT) $(BIN)/sfc-nfp demo
@@ -22,16 +23,23 @@ define OPENSTACK_TESTS
 $(BIN)/sfc-nfp lab openstack install
 $(AS_ROOT) .venv-openstack/bin/$(PYTEST) tests/openstack
 endef
+define ODL_TESTS
+$(AS_ROOT) $(BIN)/sfc-nfp odl build --checks
+$(AS_ROOT) $(BIN)/$(PYTEST) tests/odl
+endef
 
-# The lab's tests mostly wait, so the others run beside them.
+# These mostly wait for daemons, so they run side by side.
 test: all-packages $(VENV)
-	$(MAKE) --jobs=2 --keep-going lab-tests other-tests
+	$(MAKE) --jobs=3 --keep-going lab-tests openstack-tests other-tests
 
 lab-tests:
 	$(AS_ROOT) $(BIN)/$(PYTEST) tests/lab
 
-other-tests:
+openstack-tests:
 	$(OPENSTACK_TESTS)
+
+other-tests:
+	$(ODL_TESTS)
 	$(AS_ROOT) $(BIN)/$(PYTEST) tests/unit tests/fuzz
 	$(MAKE) -C dataplane check
 
@@ -42,8 +50,7 @@ odl: $(VENV)
 	$(BIN)/sfc-nfp odl run
 
 odl-tests: lab-packages $(VENV)
-	$(AS_ROOT) $(BIN)/sfc-nfp odl build --checks
-	$(AS_ROOT) $(BIN)/$(PYTEST) tests/odl
+	$(ODL_TESTS)
 
 unit: lab-packages $(VENV)
 	$(BIN)/pytest tests/unit
