@@ -178,7 +178,8 @@ class Follower:
                 return False
             chains = [self._loaded(*pair) for pair in zip(orders, documents, strict=True)]
             with self._changing, finishing(LOG.warning):
-                new = {each.name for each in orders} - link.revisions(self._direct).keys()
+                # One that was applied at the switch is not ours to delete until it is replaced.
+                new = {each.name for each in orders} - bridge.read(self._direct).records.keys()
                 link.mark(self._direct, dict.fromkeys(new))
                 changes = self.supervisor.add(chains, watch=False, force=any(forced))
                 self._supervised.update(each.name for each in orders)
@@ -206,7 +207,7 @@ class Follower:
                 if name in self._supervised:
                     self._supervised.remove(name)
                     self.supervisor.remove(name)
-                if name in bridge.read(self._direct).records:
+                if name in link.revisions(self._direct).keys() & bridge.read(self._direct).records:
                     delete(self._switch, name)
                     self.supervisor.events.history.deleted(name)
                     self.supervisor.events.tell(name, "follow", "it was deleted", noted=True)

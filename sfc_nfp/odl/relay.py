@@ -11,7 +11,7 @@ from sfc_nfp.odl import encoder, link
 from sfc_nfp.odl.restconf import Refused, Restconf, Unreachable
 from sfc_nfp.switch.client import Switch, SwitchError
 
-_SELECTOR = re.compile(r"group add_or_mod group_id=(\d+),type=select,selection_method=")
+_SELECTOR = re.compile(r"group add_or_mod group_id=(\d+),.*?\bselection_method=")
 _PATIENCE, _FLOWS_A_SECOND = 8, 1000
 """Less than an update has left when it sends the bundle for a chain that it holds."""
 _failures: ContextVar[list[str] | None] = ContextVar("failures", default=None)

@@ -108,7 +108,7 @@ def _start(switch: Switch, task: Task, path: Path) -> None:
         listener.bind(str(path))
         os.chmod(path, 0o600)
         listener.listen()
-        found = replace(switch, rundir=switch.rundir.absolute())
+        found = Switch(switch.rundir.absolute(), switch.bridge, switch.timeout)
         pickle.dump((found, task, listener.fileno(), path.stat()), orders)
         orders.seek(0)
         child = subprocess.Popen(
