@@ -1,5 +1,6 @@
 """The process that OpenDaylight keeps, and asks with one line of JSON at a time."""
 
+import gc
 import importlib
 import json
 import sys
@@ -11,6 +12,8 @@ from nfp_analyzer.errors import InputError
 from nfp_analyzer.plan import Host
 from sfc_nfp.odl import answers, model
 from sfc_nfp.remote import bundle, confine
+
+_YOUNG_OBJECTS = 1_000_000
 
 
 def answer(request: Mapping[str, Any]) -> model.Data:
@@ -31,6 +34,8 @@ def answer(request: Mapping[str, Any]) -> model.Data:
 
 
 def serve() -> None:
+    # Each analysis ends with its process, and collecting would take a quarter of its time.
+    gc.set_threshold(_YOUNG_OBJECTS)
     for kind in formats.KINDS:
         importlib.import_module(f"{formats.__name__}.{kind}")
     for line in sys.stdin.buffer:
