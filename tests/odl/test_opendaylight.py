@@ -31,6 +31,7 @@ from sfc_nfp.switch.client import SwitchError
 from sfc_nfp.switch.lock import only_writer
 
 ROOT = Path(__file__).parents[2]
+EVENT = "(urn:sfc-nfp:chains?revision=2027-01-04)chain-event"
 BRIDGED = ("fw", "marker", "ids", "ips")
 STREAMS = Stream(5001, allowed=True), Stream(69, allowed=False), Stream(5071, allowed=False)
 
@@ -82,10 +83,12 @@ def command(odl, *words):
 def events(odl):
     """Gives a function that reads on to the next event with these leaves."""
     restconf = odl.client.restconf
+    wanted = {"notifications": [EVENT]}
+    [name] = restconf.call("sal-remote:create-notification-stream", wanted).values()
     login = base64.b64encode(f"admin:{restconf.password}".encode()).decode()
     with closing(replace(restconf, timeout=PATIENCE).connect()) as connection:
         headers = {"Authorization": f"Basic {login}", "Accept": "text/event-stream"}
-        connection.request("GET", "/rests/streams/json/NETCONF", headers=headers)
+        connection.request("GET", f"/rests/streams/json/{name}", headers=headers)
         stream = connection.getresponse()
         assert stream.status == 200
 
@@ -95,7 +98,7 @@ def events(odl):
                 assert time.monotonic() < deadline
                 if line.startswith(b"data:"):
                     [notification] = json.loads(line[5:]).values()
-                    event = notification.get("sfc-nfp:chain-event", {})
+                    event = notification["sfc-nfp:chain-event"]
                     if leaves.items() <= event.items():
                         return event
             raise AssertionError("the stream has ended")
