@@ -6,17 +6,23 @@ from typing import NamedTuple
 from nfp_analyzer import traffic
 from nfp_analyzer.affinity import renames
 from nfp_analyzer.effects import assumed_footprint, rule_footprint
-from nfp_analyzer.fields import Direction, Field
+from nfp_analyzer.fields import Direction, Field, Protocol
 from nfp_analyzer.footprint import ORIGINATING
 from nfp_analyzer.function import Function
 from nfp_analyzer.graph import Edge, Link
-from nfp_analyzer.match import Match, both, without
+from nfp_analyzer.match import Match, both, one_of, without
 from nfp_analyzer.plan import Policy
 from nfp_analyzer.routing import own_addresses
 
 Matches = tuple[Match, ...]
 _ALL: Matches = ({},)
 _MOST = 512
+_SENDER = Field.FAMILY, Field.NW_SRC, Field.IPV6_SRC
+OPENING: Matches = (
+    *both(traffic.OPENING, [{Field.NW_PROTO: one_of(Protocol.TCP)}]),
+    *both(traffic.ECHOES, [{Field.ICMP_TYPE: one_of(8, 128)}]),
+)
+"""What is surely no reply: a SYN or an echo request. UDP does not show it."""
 
 
 class Carried(NamedTuple):
@@ -38,7 +44,10 @@ def carried(policy: Policy) -> dict[Link, Carried]:
             entering = _union(found[link] for link in graph.links(node, Direction.REVERSE))
             own = traffic.addressed(own_addresses(functions[node]), source=True)
             possible = after(functions[node], entering.possible)
-            leaving = Carried(entering.own + own, entering.usual, possible + own)
+            earlier = entering.own
+            if possible is not entering.possible:
+                earlier = distinct({f: each[f] for f in _SENDER if f in each} for each in earlier)
+            leaving = Carried(earlier + own, entering.usual, possible + own)
         else:
             leaving = Carried(*graph.end[node].carried) if node in graph.end else Carried()
         for outlet in dict.fromkeys(edge.source for edge in graph.leaving[node]):
@@ -62,7 +71,7 @@ def after(function: Function, matches: Matches) -> Matches:
 
 
 def claimants(links: Sequence[Link], found: Mapping[Link, Carried]) -> list[tuple[Link, Matches]]:
-    """For a connection that has come by none of the links: the first that it fits takes it."""
+    """For a connection that opens from the far side: the first that it fits takes it."""
     return [(link, found[link][rank]) for rank in range(len(Carried._fields)) for link in links]
 
 

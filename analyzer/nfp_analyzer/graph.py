@@ -222,6 +222,11 @@ class Graph:
         edges = self.leaving if direction is Direction.FORWARD else self.entering
         return list(dict.fromkeys(edge.link for edge in edges[node]))
 
+    def is_straight(self, link: Link) -> bool:
+        """Whether it goes the way of the traffic outside the classifier."""
+        near, far = self.end.get(link.source.node), self.end.get(link.target)
+        return bool(near and far and (near.opposite, far.opposite) == (far.name, near.name))
+
     def side(self, direction: Direction) -> list[End]:
         """The ends at which packets of that direction enter."""
         return [each for each in self.ends if each.direction is direction]

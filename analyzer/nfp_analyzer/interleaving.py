@@ -6,8 +6,10 @@ and then the shared function once, so it meets each pipelet's functions in that 
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from nfp_analyzer.affinity import renames
+from nfp_analyzer.carried import distinct
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.footprint import Footprint
@@ -15,10 +17,12 @@ from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.graph import DROP, SINKS, Edge, Graph, Outlet
 from nfp_analyzer.match import both
 from nfp_analyzer.native import Native
+from nfp_analyzer.pcap_syntax import MAX_MATCHES
 from nfp_analyzer.reorder import rewrites
 
 WAYPOINT = "waypoint"
 """The kind of a function that does nothing. It joins m edges to n with m + n, not m × n."""
+MAX_EDGES = 32_768
 _FEW_EDGES = 2
 
 
@@ -45,7 +49,9 @@ def interleaved(one: Graph, other: Graph, functions: dict[str, Function]) -> Gra
             if writer := _rewriting(stretch, far, functions):
                 cause = f"{writer.name} may rewrite it ahead of a function of the other's"
                 raise InputError(cause, writer.origin)
-        edges += _in_turn(first, second, near, far, functions)
+        edges += islice(_in_turn(first, second, near, far, functions), MAX_EDGES + 1)
+        if len(edges) > MAX_EDGES:
+            raise InputError(f"its ways through both need more than {MAX_EDGES:,} edges")
     # Its packets are among those for which each pipelet has given a rate.
     return replace(one, edges=tuple(e._replace(rate=None) if e.rate else e for e in edges))
 
@@ -121,7 +127,10 @@ def _spliced(edge: Edge, onward: Sequence[Edge]) -> Iterator[Edge]:
     for each in onward:
         matches = edge.filter or each.filter
         if edge.filter and each.filter:
-            matches = both(edge.filter, each.filter)
+            matches = distinct(both(edge.filter, each.filter))
+            if len(matches) > MAX_MATCHES:
+                cause = f"their filters together come to more than {MAX_MATCHES} matches"
+                raise InputError(cause, each.origin)
         text = " and ".join(filter(None, [edge.text, each.text]))
         if matches != ():
             yield each._replace(source=edge.source, filter=matches, text=text)

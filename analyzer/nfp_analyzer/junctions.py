@@ -5,14 +5,17 @@ packets on one wire are each other's mirror images, whatever a NAT does elsewher
 settles this alone. Going forward it chooses by its filters. Going back it chooses by headers where
 only one link can have carried the connection, and otherwise recalls the link by which it last came.
 A fragment has no ports and an ICMP error has other addresses, so where those would matter, the one
-is reassembled and the other recalled.
+is reassembled and the other recalled. Where there is nothing to recall, a guess could take a packet
+past a function, so it is dropped unless only one link can be right or it opens a connection.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 from nfp_analyzer import traffic
-from nfp_analyzer.carried import Carried, carried, claimants
+from nfp_analyzer.carried import OPENING, Carried, carried, claimants
 from nfp_analyzer.cover import Cover, TooComplexError, cover
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import TRANSPORT_FIELDS, Direction, Family, Field, Protocol
@@ -34,9 +37,9 @@ def junctions(space: Space, policy: Policy) -> Iterator[Junction]:
     for direction, name, edges in graph.forks:
         try:
             if direction is Direction.FORWARD:
-                junction = _split(space, name, edges)
+                junction = _split(space, graph, name, edges)
             else:
-                junction = _merge(space, name, edges, found)
+                junction = _merge(space, graph, name, edges, found)
         except TooComplexError:
             cause = f"the filters at {name} need more than {MAX_CUBES:,} flows"
             raise InputError(cause, edges[0].origin) from None
@@ -63,10 +66,10 @@ def _by_link(space: Space, links: Sequence[Link], sets: Sequence[Headers]) -> di
     return found
 
 
-def _split(space: Space, name: str, edges: Sequence[Edge]) -> Junction:
+def _split(space: Space, graph: Graph, name: str, edges: Sequence[Edge]) -> Junction:
     sets = taken(space, edges)
     linked = _by_link(space, [edge.link for edge in edges], sets)
-    junction = _junction(space, name, Direction.FORWARD, edges, sets, space.none)
+    junction = _junction(space, graph, name, Direction.FORWARD, edges, sets, space.none)
     exempt = space.matching(traffic.ERRORS + traffic.ADDRESS_RESOLUTION + traffic.LINK_NOTICES)
     refused = {}
     for link, headers in linked.items():
@@ -77,24 +80,30 @@ def _split(space: Space, name: str, edges: Sequence[Edge]) -> Junction:
 
 
 def _merge(
-    space: Space, name: str, edges: Sequence[Edge], found: Mapping[Link, Carried]
+    space: Space, graph: Graph, name: str, edges: Sequence[Edge], found: Mapping[Link, Carried]
 ) -> Junction:
-    links = [edge.link for edge in edges]
-    seen = doubtful = space.none
-    for link in links:
-        possible = space.matching(found[link].possible)
-        doubtful, seen = doubtful | seen & possible, seen | possible
-    claims = claimants(links, found)
-    claimed = [
-        space.matching(matches) & space.matching(found[link].possible) for link, matches in claims
-    ]
+    possible = {edge.link: space.matching(found[edge.link].possible) for edge in edges}
+    doubtful = _in_several(space, possible.values())
+    own = [space.matching(found[link].own) & each for link, each in possible.items()]
+    addressed = reduce(or_, own) & ~_in_several(space, own)
+    settled = space.replies(~doubtful | addressed) | space.matching(OPENING)
+    claims = claimants(list(possible), found)
+    claimed = [space.matching(matches) & possible[link] for link, matches in claims]
     sets = _by_link(space, [link for link, _ in claims], _apart(space, claimed)).values()
-    turned = [space.replies(each) for each in sets]
-    return _junction(space, name, Direction.REVERSE, edges, turned, space.replies(doubtful))
+    turned = [space.replies(each) & settled for each in sets]
+    return _junction(space, graph, name, Direction.REVERSE, edges, turned, space.replies(doubtful))
+
+
+def _in_several(space: Space, sets: Iterable[Headers]) -> Headers:
+    seen = again = space.none
+    for each in sets:
+        again, seen = again | seen & each, seen | each
+    return again
 
 
 def _junction(
     space: Space,
+    graph: Graph,
     name: str,
     direction: Direction,
     edges: Sequence[Edge],
@@ -109,21 +118,38 @@ def _junction(
             space.whatever(each, fields) != each for each in linked.values()
         )
 
-    whole = space.matching([traffic.WHOLE])
+    whole, errors = space.matching([traffic.WHOLE]), space.matching(traffic.ERRORS)
+    receivers = _receivers(space, graph, linked)
     listed = []
     for edge, headers in zip(edges, sets, strict=True):
         sure = _blind(space, headers) | _blind(space, linked[edge.link]) & space.whatever(
             headers, _PAST_THE_ADDRESSES
         )
-        listed.append(headers & whole | sure & ~whole)
+        counted = headers | space.whatever(headers, _BUT_THE_RECEIVER) & ~linked[edge.link]
+        reports = errors & receivers[edge.link] & counted
+        listed.append(headers & whole & ~errors | reports | sure & ~whole)
     remembers = depends(_BUT_THE_RECEIVER)
-    errors = space.matching(traffic.ERRORS) if remembers else space.none
-    recalled = _listed(space, [doubtful & whole | errors])
+    recalled = _listed(space, [doubtful & whole | errors if remembers else space.none])
     reassembles = depends(_PAST_THE_ADDRESSES)
     choice = _listed(space, listed)
     return Junction(
         name, direction, tuple(edges), choice, recalled, reassembles, doubtful.satisfiable()
     )
+
+
+def _receivers(space: Space, graph: Graph, linked: Mapping[Link, Headers]) -> dict[Link, Headers]:
+    """Those whose ICMP errors each link takes, whatever connection they are about.
+
+    A link straight across the graph has no function to get past, so it gives way to another.
+    """
+    straight = reduce(or_, (linked[each] for each in linked if graph.is_straight(each)), space.none)
+    return {
+        link: ~space.whatever(
+            ~(own if graph.is_straight(link) else own | straight), _BUT_THE_RECEIVER
+        )
+        & space.whatever(own, _BUT_THE_RECEIVER)
+        for link, own in linked.items()
+    }
 
 
 def _blind(space: Space, headers: Headers) -> Headers:

@@ -17,7 +17,7 @@ from nfp_analyzer.claims import claims
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Function
-from nfp_analyzer.graph import DROP, Edge, End, Graph, Outlet
+from nfp_analyzer.graph import DROP, SINKS, Edge, End, Graph, Outlet
 from nfp_analyzer.interleaving import interleaved
 from nfp_analyzer.match import both, without
 from nfp_analyzer.overlaps import overlaps
@@ -57,6 +57,8 @@ def merge(name: str, pipelets: Sequence[Policy]) -> Policy:
         leaving = _leaving(each, changing)
         for outlet, edges in each.graph.outlets.items():
             uses[outlet].append(_Use(each, leaving.get(outlet.node, each.traffic), edges))
+    if pipelets[0].symmetric and sum(e.direction is Direction.FORWARD for e in ends.values()) > 1:
+        _refuse_rivals(chain.from_iterable(uses.values()))
     merged: list[Edge] = []
     for outlet, its in uses.items():
         merged += _from_end(its) if outlet.node in ends else _from_function(outlet, its)
@@ -125,6 +127,13 @@ def _classes(
         for sharing in by_start.values()
         for found in overlaps([each.traffic for each in sharing])
     }
+    for policy in (each for each in pipelets if (each.name,) in overlapping):
+        if others := {field for match in policy.classifier for field in match} - CONNECTION_FIELDS:
+            raise InputError(
+                f"the classifier of {policy.name} names {min(others)}, and overlaps another's "
+                "without it; only addresses, protocol and ports tell pipelets' packets apart",
+                policy.shape.edges[0].origin,
+            )
     yield from (each for each in alone if each.owners not in overlapping)
     divided: list[_Class] = []
     for each in (each for each in alone if each.owners in overlapping):
@@ -164,6 +173,25 @@ def _leaving(of: _Class, changing: Mapping[str, Function]) -> dict[str, Matches]
                 entering = distinct(chain(*(found.get(each, of.traffic) for each in sources)))
                 found[node] = after(changing[node], entering) if node in changing else entering
     return found
+
+
+def _refuse_rivals(uses: Iterable[_Use]) -> None:
+    """Replies go to whoever last sent their headers, so one owner could take another's."""
+    arriving: dict[str, dict[tuple[str, ...], tuple[_Class, Edge]]] = defaultdict(dict)
+    for use in (each for each in uses if each.traffic is each.of.traffic):
+        for edge in (each for each in use.edges if each.target not in SINKS):
+            arriving[edge.target][use.of.owners] = use.of, edge
+    for node, found in arriving.items():
+        met = list(found.values())
+        # Classes that start at one end are apart.
+        for each in overlaps([of.traffic for of, _ in met]):
+            (one, _), (other, edge) = met[each.owner], met[each.rival]
+            raise InputError(
+                f"{one.owners[-1]} and {other.owners[-1]} start at different ends and meet at "
+                f"{node}, where a reply to {example(each.shared)} could be either's; narrow a "
+                "classifier",
+                edge.origin,
+            )
 
 
 def _from_end(uses: Sequence[_Use]) -> Iterator[Edge]:

@@ -8,7 +8,7 @@ from nfp_analyzer.fields import PORT_PROTOCOLS, Family, Field, Protocol
 from nfp_analyzer.match import Match, both, network_range, one_of, without
 
 MAX_MATCHES = 1024
-_MAX_WORDS, _MAX_DEPTH = 2000, 32
+_MAX_WORDS, _MAX_DEPTH, _MAX_PAIRS = 2000, 32, 16_384
 _ALL: tuple[Match, ...] = ({},)
 _SYMBOLS = {"&&": "and", "||": "or", "!": "not"}
 _PROTOCOLS: dict[str, Match] = {
@@ -55,6 +55,8 @@ class _Parser:
         found = self._term(depth)
         while joiner := self._take(*_JOINERS):
             other = self._term(depth)
+            if joiner == "and" and len(found) * len(other) > _MAX_PAIRS:
+                raise ValueError(f"an 'and' joins more than {_MAX_PAIRS:,} pairs of matches")
             found = _bounded(both(found, other) if joiner == "and" else found + other)
         return found
 

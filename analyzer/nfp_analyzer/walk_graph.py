@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 
-from nfp_analyzer.carried import Matches, carried, claimants
+from nfp_analyzer.carried import OPENING, Matches, carried, claimants
 from nfp_analyzer.claims import replies
 from nfp_analyzer.fields import Direction, Field, State
 from nfp_analyzer.function import Function
@@ -62,15 +62,16 @@ class GraphWalk:
     def _back(self, node: str, packet: Bounds) -> Iterator[Edge | None]:
         edges = {edge.link: edge for edge in self._graph.entering[node]}
         ways: Iterable[Edge | None] = edges.values()
-        if len(edges) > 1 and bound(packet, Field.CT_STATE) == (State.NEW, State.NEW):
-            claims = claimants(list(edges), self._carried())
-            fitting = _first(((edges[link], replies(each)) for link, each in claims), packet)
-            ways = {id(each): each for each in fitting}.values()
-        elif len(edges) > 1:
+        if len(edges) > 1:
             found = self._carried()
-            ways = [
-                e for k, e in edges.items() if fit(replies(found[k].possible), packet) is not False
-            ]
+            able = [k for k in edges if fit(replies(found[k].possible), packet) is not False]
+            ways = [edges[link] for link in able]
+            if len(able) > 1 and bound(packet, Field.CT_STATE) == (State.NEW, State.NEW):
+                claims = claimants(able, found)
+                fitting = _first(((edges[link], replies(each)) for link, each in claims), packet)
+                addressed = [link for link in able if fit(replies(found[link].own), packet)]
+                settled = len(addressed) == 1 or fit(OPENING, packet) is not False
+                ways = {id(each): each for each in fitting}.values() if settled else []
         for edge in ways or [None]:
             admitted = edge and fit(replies(self._taken(edge)), packet)
             yield from [edge] * (admitted is not False) + [None] * (

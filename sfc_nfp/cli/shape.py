@@ -19,6 +19,7 @@ def method(junction: Junction, plugin: bool) -> str:
     how = "its filters" if junction.direction is Direction.FORWARD else "the filters, turned round"
     if junction.doubtful:
         how += "; where several links fit, the connection's last, for one recirculation"
+        how += "; without one, a reply is dropped"
     if junction.reassembles:
         how += "; fragments are " + ("reassembled" if plugin else "dropped, with no plug-in")
     return how

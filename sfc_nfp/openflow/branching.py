@@ -9,10 +9,11 @@ from functools import cached_property
 
 from nfp_analyzer import traffic
 from nfp_analyzer.errors import Origin
-from nfp_analyzer.fields import Direction
+from nfp_analyzer.fields import Direction, Field, Protocol
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.graph import BLOCK, SINKS, Edge, Junction, Link, Outlet
 from nfp_analyzer.interleaving import WAYPOINT
+from nfp_analyzer.match import one_of
 from nfp_analyzer.notation import UNTAGGED, joined, spell_matches
 from nfp_analyzer.pipelet import uses_tags
 from nfp_analyzer.plan import Hop, Plan
@@ -31,7 +32,8 @@ from sfc_nfp.plugin.apps import App, Reassembly
 _MEMORY_KIB = 4096
 _FRAGMENTS = spell_matches(TRACKED_FRAGMENTS)
 _WHOLE = spell_matches([traffic.WHOLE])
-_ERRORS = spell_matches(traffic.ERRORS)
+_UNNOTED = spell_matches([*traffic.ERRORS, {Field.NW_PROTO: one_of(Protocol.SCTP)}])
+"""The switch tracks SCTP without its ports, so one association would take another's replies."""
 
 
 def wanted(plan: Plan, bindings: Bindings) -> dict[str, App]:
@@ -171,7 +173,7 @@ class Branching:
             return ""
         low = self._label(junction)
         move = f"move:{WAY.name}[0..{LINK_BITS - 1}]->ct_label[{low}..{low + LINK_BITS - 1}]"
-        site.add(Table.NOTE, 20, _ERRORS)
+        site.add(Table.NOTE, 20, _UNNOTED)
         site.add(Table.NOTE, 10, _WHOLE, site.ct("commit", f"exec({move})", zone=self._zone))
         return Table.NOTE.go
 
@@ -207,7 +209,7 @@ class Branching:
         site.add(Table.DISPATCH, 0, "", Table.RECALL.go)
 
         note = self._noting(site, junction)
-        recall = site.ct("commit", then=Table.RECALLED, zone=self._zone)
+        recall = site.ct(then=Table.RECALLED, zone=self._zone)
         outcomes = {0: (recall, Counter.NONE), None: (Table.CHOOSE.go, Counter.NONE)}
         site.add_cover(Table.RECALL, junction.recalled, outcomes)
         choices: dict[int | None, tuple[str, Counter | RuleId]] = {None: ("", Counter.UNROUTED)}

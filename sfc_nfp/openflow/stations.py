@@ -38,7 +38,10 @@ def start(graph: Graph, end: End) -> int:
 
 
 def number(graph: Graph | None, old: Mapping[str, int], origin: Origin) -> dict[str, int]:
-    """Connections' labels hold these slots, so each junction and link keeps its own."""
+    """Connections' labels hold these slots, so each junction and link keeps its own.
+
+    So does one that has gone, for as long as others are free: a label may outlive many updates.
+    """
     if graph is None:
         return {}
 
@@ -60,4 +63,4 @@ def number(graph: Graph | None, old: Mapping[str, int], origin: Origin) -> dict[
         kept = {key: old[key] for key in keys if key in old}
         free = sorted(set(slots) - set(kept.values()), key=lambda s: (s in old.values(), s))
         found |= kept | dict(zip((key for key in keys if key not in kept), free, strict=False))
-    return found
+    return {key: slot for key, slot in old.items() if slot not in found.values()} | found

@@ -3,15 +3,21 @@
 import socket
 import sys
 import time
+from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
+from ipaddress import ip_address
+from random import Random
 
 import pytest
+import yaml
 from test_update import traffic
 from wire import ACK, CLIENT, SERVER, SYN, Wire, datagram, pieces, segment, udp
 
+from graph_twin import CALLS, crossings, random_edges
 from nfp_analyzer.fields import Protocol
 from nfp_analyzer.graph import Edge
+from nfp_analyzer.plan import Move
 from sfc_nfp import chainfile
 from sfc_nfp.lab import wiring
 from sfc_nfp.lab.lab import Lab
@@ -172,6 +178,61 @@ def test_replies_follow_a_connection_that_turns_suspect(lab, wire):
         assert wire.back(segment(flow.answer(), ACK, 501, 101))
         assert raw.recv(2048)[11] == 2, "it came back through the sorter's second port"
     assert passed(lab) == {"fw": 2, "scrub": 2}
+
+
+def test_a_reply_that_the_switch_cannot_place_is_dropped_and_counted(lab, wire):
+    suspect = udp(source_port=1008, ttl=SUSPECT)
+    (arrived,) = wire.out(datagram(suspect))
+    lab.switch.appctl("dpctl/flush-conntrack")
+    ping = suspect.answer().as_icmp()
+    lost = [datagram(suspect.answer()), error_about(arrived)]
+    lost += packets.fragments(ping, packets.icmp(ping, 0, 0, 1, bytes(600)), 9, 400)
+    assert not wire.back(*lost, count=0)
+    assert wire.out(datagram(suspect))
+    assert [each.flow.source_port for each in wire.back(datagram(suspect.answer()))] == [53]
+    assert passed(lab) == {"scrub": 3}
+    assert status(lab.switch)[0]["junctions"]["unrouted"] == len(lost)
+
+
+def test_one_sctp_association_does_not_draw_anothers_replies(lab, wire):
+    def association(flow):
+        return packets.whole(flow, packets.udp(flow, bytes(8), checksum=False), 1)
+
+    suspect = Flow(CLIENT, SERVER, Protocol.SCTP, 1009, 80, ttl=SUSPECT)
+    assert wire.out(association(suspect))
+    assert wire.out(association(Flow(CLIENT, SERVER, Protocol.SCTP, 1010, 80)))
+    assert not wire.back(association(suspect.answer()), count=0)
+    assert status(lab.switch)[0]["junctions"]["unrouted"] == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_graphs_take_each_connection_where_their_twin_does(lab, tmp_path, seed):
+    """Each connection has its own power of two of packets, so a sum tells who passed."""
+    names, draw = ["fw", "scrub", "reader"], Random(seed)
+    edges, calls = random_edges(draw, names), [each for each in CALLS if each.protocol == "udp"]
+    functions = [{"name": name, "kind": "ids"} for name in names]
+    (path := tmp_path / "g").write_text(
+        yaml.safe_dump({"name": "g", "functions": functions, "edges": edges})
+    )
+    graph, chain = chainfile.load(path).policy.graph, lab.variant(only=names, moves=[Move.OFFLOAD])
+    named = {each.name: each for each in chain.policy.functions}
+    ordered = tuple(named[node] for node in graph.order if node in named)
+    policy = replace(chain.policy, functions=ordered, graph=graph)
+    lab.apply(replace(chain, policy=policy, ends={end: lab.chain.ends[end] for end in graph.end}))
+
+    sent, through, visits = [], [], Counter()
+    for n, call in enumerate(calls):
+        flows = [udp(ip_address(call.source), call.port, 3000 + seed)] * 2**n
+        met = {target for _, target, _ in crossings(edges, call)}
+        sent, through = sent + flows, through + flows * ("egress" in met)
+        visits.update(dict.fromkeys(met - {"egress"}, len(flows) * (1 + ("egress" in met))))
+    assert through
+    with ExitStack() as stack:
+        wire = Patient(lab, stack)
+        arrived = wire.out(*map(datagram, sent), count=len(through))
+        assert Counter(each.flow for each in arrived) == Counter(through)
+        assert len(wire.back(*(datagram(each.answer()) for each in through))) == len(through)
+    assert passed(lab) == visits
 
 
 def test_an_end_takes_only_its_own_connections(lab, wire):

@@ -5,13 +5,14 @@ import json
 import re
 from dataclasses import replace
 from ipaddress import ip_address
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from random import Random
 
 import pytest
 import yaml
 
+from graph_twin import CALLS, crossings, onward, random_edges
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import Direction, Family, Field
 from nfp_analyzer.match import fits
@@ -223,6 +224,79 @@ def test_replies_are_recalled_only_where_headers_cannot_tell(
     assert (split.doubtful, merge.doubtful, merge.reassembles) == (False, recalls, reassembles)
 
 
+def chosen(cover, text):
+    packet = parse_packet(text, HERE)
+    fitting = (i for cube, i in cover if all(packet.get(f, 0) & m == v for f, v, m in cube))
+    return next(fitting, None)
+
+
+def way_out(junction, text):
+    """With nothing to recall."""
+    index = chosen(junction.choice, text)
+    return None if index is None else junction.edges[index].link
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_junctions_send_a_packet_only_where_its_connection_can_have_gone(load, seed):
+    draw = Random(seed)
+    chooser, renamer = draw.sample("abcdef", 2)
+    functions = {name: {} for name in "abcd"}
+    for name, keys in (chooser, {"outputs": ["x", "y"]}), (renamer, {"writes": ["tp_dst"]}):
+        functions |= {name: {**FILTER, **keys}} if name in functions else {}
+    edges = random_edges(draw, "abcd", [chooser])
+    crossed = set().union(*(crossings(edges, call, renamers=[renamer]) for call in CALLS))
+    junctions = plan(load(functions, edges).policy, explain=False).junctions
+    assert junctions
+    for junction, call in product(junctions, CALLS):
+        if junction.direction is Direction.FORWARD:
+            link = way_out(junction, f"{call.protocol},nw_src={call.source},tp_dst={call.port}")
+            assert (link and link.target) == onward(edges, junction.name, call)
+            continue
+        came = [(outlet, c) for outlet, target, c in crossed if target == junction.name]
+        to, outlets = f"nw_dst={call.source}", {outlet for outlet, c in came if c == call}
+        reply = f"direction=reverse,{call.protocol},{to},tp_src={call.port}"
+        reply += ",tcp_flags=ack" * (call.protocol == "tcp")
+        if link := way_out(junction, reply):
+            assert outlets <= {str(link.source)}, reply
+        else:
+            assert not outlets or chosen(junction.recalled, reply) == 0, reply
+        if link := way_out(junction, f"{call.protocol},{to},ip_frag=later"):
+            assert {outlet for outlet, c in came if c[:2] == call[:2]} <= {str(link.source)}
+        if link := way_out(junction, f"icmp,{to},icmp_type=3"):
+            straight = {"ingress"} if junction.name == "egress" else set()
+            about = {outlet for outlet, c in came if c.source == call.source}
+            assert about <= {str(link.source), *straight}
+
+
+def test_what_no_connection_explains_passes_a_choice_only_if_it_opens_one(load):
+    nat = {"kind": "nat", "interfaces": {"egress": {"name": "wan", "address": "192.0.2.1/24"}}}
+    functions = {"a": {"kind": "ids", "outputs": ["x", "y"]}, "b": {}, "n": nat}
+    policy = load(functions, ["ingress a", "a/x b", "a/y n", "b egress", "n egress"]).policy
+    (junction,) = plan(policy, explain=False).junctions
+    for text, branch in {
+        "tcp,tcp_flags=syn": "b",
+        "icmp,icmp_type=8": "b",
+        "udp,nw_dst=192.0.2.1": "n",
+        "udp": None,
+        "tcp,tcp_flags=ack,ct_state=+new": None,
+    }.items():
+        link = way_out(junction, text := f"direction=reverse,{text}")
+        assert (link and link.source.node) == branch, text
+        steps = trace(policy, parse_packet(text, HERE)).steps
+        assert next((e.function for e in steps if e.function in functions), None) == branch, text
+    for text in ("icmp,icmp_type=0", "icmp,ip_frag=later", "icmp,icmp_type=3"):
+        assert way_out(junction, text) is None
+
+
+def test_an_error_about_no_known_connection_meets_the_one_owner_that_it_may_have(write):
+    owners = {"a": "tcp,nw_src=10.1.0.0/16", "b": "tcp,nw_src=10.2.0.0/16"}
+    owners["c"] = "udp,nw_src=10.2.0.0/16"
+    policy = merged(*(write(f"p{k}", k, classifier=v) for k, v in owners.items())).policy
+    _, back = plan(policy, explain=False).junctions
+    links = [way_out(back, f"icmp,icmp_type=3,nw_dst=10.{n}.0.1") for n in (1, 2, 3)]
+    assert [link and link.source.node for link in links] == ["a", None, "ingress"]
+
+
 def test_junctions_count_against_the_recirculations(load):
     names = [f"f{n}" for n in range(5)]
     edges = [f"{a} {b}: port 80" for a, b in pairwise(["ingress", *names, "egress"])]
@@ -294,6 +368,7 @@ def test_owners_that_agree_share_their_edges_and_add_their_rates(write):
         ("ab", "ba", "ip,nw_src=10.2.0.0/16", "the edges of . and . form a cycle"),
         ("ab", "ba", "tcp", "x and y both take tcp,nw_src=10.1.0.0, and not every path passes"),
         ({"n": {"kind": "nat"}, "a": {}}, "ba", "tcp", "n may rewrite it ahead"),
+        ("a", "b", "ip,ip_dscp=46", "the classifier of y names nw_tos, and overlaps another's"),
         ({"a": FILTER}, "a", "ipv6", "a is another function in .*x:3"),
         (
             {"n": {"kind": "nat"}, "a": {}},
@@ -307,6 +382,29 @@ def test_pipelets_that_cannot_be_merged_safely_are_refused(write, one, other, cl
     first = write("x", one, classifier="ip,nw_src=10.1.0.0/16")
     with pytest.raises(InputError, match=cause):
         merged(first, write("y", other, classifier=classifier))
+
+
+def test_owners_on_different_ports_cannot_take_each_others_replies(write):
+    def pair(*classifiers):
+        ports = ({"ingress": name, "egress": "out"} for name in "xy")
+        given = zip("xy", "ab", classifiers, ports, strict=True)
+        return merged(*(write(name, f, classifier=c, ports=p) for name, f, c, p in given))
+
+    assert len(pair("ip,nw_src=10.1.0.0/16", "ip,nw_src=10.2.0.0/16").ends) == 3
+    with pytest.raises(InputError, match="x and y start at different ends and meet at egress"):
+        pair("ip,nw_src=10.1.0.0/16", "ip")
+
+
+def test_filters_that_multiply_are_refused_before_they_do(write):
+    ports = " or ".join(map(str, range(200)))
+    with pytest.raises(InputError, match="pairs of matches"):
+        parse_filter(f"(src port {ports}) and (src port {ports})", HERE)
+    paths = [
+        write(f"p{n}", [f"f{n}"], [f"ingress egress: {words}", f"ingress f{n}", f"f{n} egress"])
+        for n, words in enumerate(f"{end} port {ports}" for end in ("src", "dst"))
+    ]
+    with pytest.raises(InputError, match="their filters together come to more than 1024"):
+        merged(*paths)
 
 
 def test_a_cut_keeps_what_a_junction_knows_of_its_links(load):
@@ -324,8 +422,18 @@ def test_links_keep_their_numbers_through_an_update(load):
     edges = ["ingress a: tcp", "ingress b", "a egress", "b egress"]
     old = stations.number(load("ab", edges).policy.graph, {}, HERE)
     new = stations.number(load("cb", [e.replace("a", "c") for e in edges]).policy.graph, old, HERE)
-    assert {key for key in new if new[key] in old.values()} == old.keys() & new.keys() != set()
-    assert all(new[key] == old[key] for key in old.keys() & new.keys())
+    newer = stations.number(
+        load("db", [e.replace("a", "d") for e in edges]).policy.graph, new, HERE
+    )
+    assert old.items() < new.items() < newer.items(), "old connections still hold the numbers"
+    assert len(set(newer.values())) == len(newer)
+
+
+def test_the_numbers_of_links_that_have_gone_are_used_again_when_no_other_is_free(load):
+    old = {f"gone{slot}": slot for slot in stations.LINK_SLOTS}
+    new = stations.number(load("a", ["ingress a", "a egress"]).policy.graph, old, HERE)
+    assert sorted(new.values()) == sorted(old.values())
+    assert new.keys() - old.keys() == {"ingress -> a", "a -> egress"}
 
 
 def port_chain(name, match):
