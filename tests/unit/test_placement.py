@@ -9,7 +9,7 @@ import pytest
 from nfp_queueing.placement import place
 from nfp_queueing.placement.problem import Edge, Host, Node, Problem, Resource, Separated, Shortage
 from sfc_nfp.lab.bench import rack
-from sfc_nfp.lab.bench.placement import optimum
+from sfc_nfp.lab.bench.placement import lower_reading, optimum
 
 
 def small(chance: Random) -> Problem:
@@ -61,6 +61,12 @@ def test_a_full_rack_fits_where_a_random_placement_does_not(shape: rack.Shape) -
     assert not found.optimal and found == place(problem)
     at_random = rack.on_any_free_core(problem, Random(1))
     assert rack.headroom(problem, at_random) < 0.8
+
+
+def test_the_gain_is_that_of_the_reading_that_flatters_least() -> None:
+    low, high = {"placement_gain": 2, "bound": 4}, {"placement_gain": 3, "bound": 3}
+    wanted = low | {"placement_gain_other_reading": 3}
+    assert lower_reading([low, high]) == lower_reading([high, low]) == wanted
 
 
 def test_long_lines_are_cut_once_for_each_host() -> None:

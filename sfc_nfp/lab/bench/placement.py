@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from random import Random
 from statistics import fmean, median
@@ -20,10 +20,7 @@ def measure(rounds: int, seed: int, progress: Callable[[str], None]) -> dict[str
     chance = Random(seed)
     graphs = [rack.random_graph(chance) for _ in range(_GRAPHS)]
     progress("placing on a simulated rack")
-    line, *others = (_gains(shape, chance) for shape in (rack.line(), *graphs))
-    mixed = {name: fmean(each[name] for each in others) for name in line}
-    figures = {f"placement_{name}": min(line[name], mixed[name]) for name in line}
-    figures |= {"placement_gain_line": line["gain"], "placement_gain_graph": mixed["gain"]}
+    figures = lower_reading([_at(r, graphs, chance) for r in (rack.MEAN_RATE, rack.PEAK_RATE)])
 
     progress("comparing with every possible placement")
     cases = list(islice(small_cases(chance), _SMALL_CASES))
@@ -35,6 +32,12 @@ def measure(rounds: int, seed: int, progress: Callable[[str], None]) -> dict[str
     figures["place_100_ms"] = 1000 * median(hundred)
     figures["place_10000_s"] = max(_seconds(each, 10_000) for each in (rack.line(), graphs[0]))
     return figures
+
+
+def lower_reading(readings: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """The paper allows each, so the one that flatters least counts."""
+    lower, *_, higher = sorted(readings, key=lambda each: each["placement_gain"])
+    return {**lower, "placement_gain_other_reading": higher["placement_gain"]}
 
 
 def small_cases(chance: Random, nodes: int = 10) -> Iterator[tuple[Problem, float]]:
@@ -87,25 +90,33 @@ def _gap(problem: Problem, least: float, *, exhaust: bool) -> float:
         return 1
 
 
-def _gains(shape: rack.Shape, chance: Random) -> dict[str, float]:
+def _at(rate: float, graphs: Sequence[rack.Shape], chance: Random) -> dict[str, float]:
+    """`rate` is an instance's."""
+    line, *others = (_gains(shape, rate, chance) for shape in (rack.line(), *graphs))
+    mixed = {name: fmean(each[name] for each in others) for name in line}
+    figures = {f"placement_{name}": min(line[name], mixed[name]) for name in line}
+    return figures | {"placement_gain_line": line["gain"], "placement_gain_graph": mixed["gain"]}
+
+
+def _gains(shape: rack.Shape, rate: float, chance: Random) -> dict[str, float]:
     """A load is sustained if the instances that it needs can be placed with nothing saturated."""
 
     def by_chance(strawman: Callable[[Problem, Random], list[int]]) -> float:
         def mostly_sustained(load: float) -> bool:
-            problem = rack.instances(shape, load)
+            problem = rack.instances(shape, load, rate=rate)
             draws = (strawman(problem, chance) for _ in range(_DRAWS))
             return median(rack.headroom(problem, each) for each in draws) >= 1
 
         return rack.highest(mostly_sustained, top)
 
     def sustained(load: float) -> bool:
-        problem = rack.instances(shape, load)
+        problem = rack.instances(shape, load, rate=rate)
         try:
             return rack.headroom(problem, place(problem).hosts) >= 1
         except Shortage:
             return False
 
-    top = rack.load_for(shape, rack.SERVERS * rack.SERVER.cores)
+    top = rack.load_for(shape, rack.SERVERS * rack.SERVER.cores, rate)
     ours = rack.highest(sustained, top)
     random = by_chance(rack.on_any_server)
     return {

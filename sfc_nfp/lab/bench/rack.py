@@ -2,9 +2,8 @@
 
 From the paper (Palkar et al., SOSP 2015): 24 servers and 24 external ports on one switch, 10 Gb/s
 links, 16 cores a server of which the software switch takes one, and 2,048 flows. It publishes
-neither the simulation's random graph, so several are drawn, nor the rate of an instance. That is
-taken from its whole-system test: 12.3 Gb/s through 4 functions on 60 cores, which is 22.7 % more
-than saturated cores would need. Rates here are in Gb/s.
+neither the simulation's random graph, so several are drawn, nor the rate of an instance. Its
+whole-system test, 12.3 Gb/s through 4 functions, can be read to give two. Rates here are in Gb/s.
 """
 
 import math
@@ -15,7 +14,10 @@ from nfp_queueing.placement.problem import Edge, Host, Node, Placement, Problem
 
 SERVERS = 24
 SERVER = Host(cores=15, bandwidth=10, flows=2048)
-INSTANCE_RATE = 12.3 * 4 / (60 / 1.227)
+MEAN_RATE = 12.3 * 4 / 56
+"""The mean load of that test's 56 instances."""
+PEAK_RATE = 12.3 * 4 / (60 / 1.227)
+"""That of a saturated core, if its 60 cores were 22.7 % more than the optimum, as on average."""
 OUTSIDE = 0
 """The node, and the host, that stands for the external ports."""
 _INSTANCE = Node(cores=1, flows=32)
@@ -43,12 +45,14 @@ def random_graph(chance: Random, functions: int = 10) -> Shape:
     return edges
 
 
-def instances(shape: Shape, load: float, servers: int = SERVERS) -> Problem:
+def instances(
+    shape: Shape, load: float, servers: int = SERVERS, rate: float = PEAK_RATE
+) -> Problem:
     """E2's instance graph. Each instance has an equal range of the flows' hashes."""
     nodes, numbers = [Node(cores=0, host=OUTSIDE)], {OUTSIDE: range(1)}
     for function, share in _loads(shape).items():
         if function != OUTSIDE:
-            count = math.ceil(load * share / INSTANCE_RATE)
+            count = math.ceil(load * share / rate)
             numbers[function] = range(len(nodes), len(nodes) + count)
             nodes += [_INSTANCE] * count
     edges = [
@@ -59,14 +63,14 @@ def instances(shape: Shape, load: float, servers: int = SERVERS) -> Problem:
     return Problem(nodes, edges, [Host(0, servers * SERVER.bandwidth, 0), *[SERVER] * servers])
 
 
-def load_for(shape: Shape, cores: int) -> float:
+def load_for(shape: Shape, cores: int, rate: float = PEAK_RATE) -> float:
     """The most that so many instances can serve."""
     shares = [share for function, share in _loads(shape).items() if function != OUTSIDE]
 
     def served(load: float) -> bool:
-        return sum(math.ceil(load * each / INSTANCE_RATE) for each in shares) <= cores
+        return sum(math.ceil(load * each / rate) for each in shares) <= cores
 
-    return highest(served, cores * INSTANCE_RATE, _PRECISION / 100)
+    return highest(served, cores * rate, _PRECISION / 100)
 
 
 def highest(holds: Callable[[float], bool], top: float, precision: float = _PRECISION) -> float:
