@@ -1,6 +1,9 @@
 """A function's `scale`: how far the supervisor may add instances, and through what."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.function import Function, Mode
@@ -10,7 +13,7 @@ from sfc_nfp.chainfile.document import Value
 from sfc_nfp.chainfile.wiring import MAX_INSTANCES
 
 _SECONDS = {"wait": (1e-9, 1), "every": (0.2, 3600), "calm": (0, 86_400), "timeout": (1, 3600)}
-_URL = r"https?://[\w.\[\]:-]+(/[!-~]*)?"
+_URL = r"https?://[\w.\[\]:-]+([/?][!-~]*)?"
 
 
 def read_scale(function: Mapping[str, Value], listed: int) -> Scale:
@@ -25,9 +28,23 @@ def read_scale(function: Mapping[str, Value], listed: int) -> Scale:
         value.origin,
         keys["max"].integer(listed, MAX_INSTANCES),
         keys["command"].command() if "command" in keys else (),
-        keys["url"].matching(_URL, "an http or https URL with no user") if "url" in keys else "",
+        _url(keys["url"]) if "url" in keys else "",
         **{key: keys[key].number(*_SECONDS[key], "seconds") for key in _SECONDS if key in keys},
     )
+
+
+def _url(value: Value) -> str:
+    """It may hold a secret, so an error does not repeat it."""
+    what = "an http or https URL with no user"
+    text = value.text(what)
+    with suppress(ValueError):
+        if (
+            re.fullmatch(_URL, text, re.ASCII)
+            and (url := urlsplit(text)).hostname
+            and url.port != 0
+        ):
+            return text
+    raise value.error(f"expected {what}")
 
 
 def refuse_changing_macs(scale: Value, function: Function) -> None:

@@ -1,6 +1,10 @@
 """When the supervisor scales, and how it asks for an instance."""
 
+import json
+import ssl
 import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -8,6 +12,8 @@ import pytest
 from nfp_analyzer.errors import InputError, Origin
 from sfc_nfp import chainfile
 from sfc_nfp.chain import Scale
+from sfc_nfp.lab.odl import certificates
+from sfc_nfp.odl.server import Options
 from sfc_nfp.remote import keys
 from sfc_nfp.sizing.demand import Station
 from sfc_nfp.supervisor.gauge import Gauge
@@ -46,6 +52,61 @@ def test_a_command_gets_words_and_no_shell(tmp_path):
     send = launcher(Scale(Origin(str(tmp_path / "chain.yaml")), 2, ("echo", "$HOME;")))
     request = Request("start", "br-nfp", "edge", Launched("fw", "edge-fw-1", ("i", "o")))
     assert send(request, threading.Event()) == b"$HOME; start edge-fw-1 edge fw br-nfp i o\n"
+
+
+@contextmanager
+def webhook(status, tls=None):
+    """Gives a function that calls it, and the requests that it has had."""
+    heard = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            heard.append((self.path, json.loads(body)["name"]))
+            self.send_response_only(status)
+            self.send_header("Location", "/elsewhere")
+            self.end_headers()
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        url = f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}/secret?k=secret"
+        send = launcher(Scale(Origin(""), 2, url=url))
+        request = Request("start", "br-nfp", "edge", Launched("fw", "edge-fw-1", ("i", "o")))
+        try:
+            yield lambda: send(request, threading.Event()), heard
+        finally:
+            server.shutdown()
+
+
+def test_a_webhook_follows_no_redirect_and_keeps_its_path_out_of_errors():
+    with webhook(307) as (call, heard), pytest.raises(InputError, match="status 307") as error:
+        call()
+    assert heard == [("/secret?k=secret", "edge-fw-1")] and "secret" not in str(error.value)
+
+
+def test_a_webhook_needs_a_certificate_that_the_host_trusts(tmp_path, monkeypatch):
+    made = certificates.secure(Options(tmp_path), tmp_path / "keys")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(made.certificate, made.key)
+    with webhook(200, tls) as (call, heard):
+        with pytest.raises(InputError, match="certificate verify failed"):
+            call()
+        assert not heard
+        monkeypatch.setenv("SSL_CERT_FILE", str(made.switch_ca))
+        assert call() == b"" and heard
+
+
+@pytest.mark.parametrize(
+    "url", ["https://me:secret@h/", "http://[h/secret", "http://h:99999/secret"]
+)
+def test_a_bad_url_is_refused_and_not_repeated(tmp_path, url):
+    function = f"{{name: f, service_rate: 9, scale: {{max: 2, url: '{url}'}}}}"
+    (path := tmp_path / "chain.yaml").write_text(f"name: c\nfunctions: [{function}]\n")
+    with pytest.raises(InputError, match=r"chain.yaml:2: url: expected an http") as error:
+        chainfile.load(path)
+    assert "secret" not in error.value.cause
 
 
 def test_a_launcher_may_name_the_ports():
