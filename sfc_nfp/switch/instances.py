@@ -27,6 +27,7 @@ _FLOW = re.compile(
     r"cookie=(?P<cookie>0x\w+),.*? table=(?P<table>\d+), n_packets=(?P<packets>\d+),"
     rf"(.*?\b{INSTANCE.name}=(?P<chosen>\w+))?"
 )
+_LISTINGS = 2
 _MARK = re.compile(r",mark=(\d+)")
 _CLOSED = re.compile(r"(state_(orig|reply)=(FIN_WAIT_2|TIME_WAIT)\b,?){2}")
 
@@ -90,7 +91,9 @@ def survey(
     record, stored = _read(switch, chain)
     found, now = _with_siblings(record, function, instance), _in_effect(record, stored)
     siblings = {each.name: now[each.name] for each in found.instances}
-    return siblings, _connections(switch, record, found)[instance]
+    # A listing can miss an entry that the switch moves meanwhile, and at 0 an instance is stopped.
+    counts = (_connections(switch, record, found)[instance] for _ in range(_LISTINGS))
+    return siblings, next(filter(None, counts), 0)
 
 
 def set_down(switch: Switch, chain: str, down: Mapping[str, bool]) -> dict[str, State]:

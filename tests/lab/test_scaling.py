@@ -8,6 +8,7 @@ from sfc_nfp.lab.bench.ramp import NAME, ramp
 from sfc_nfp.lab.supervised import command, supervise
 from sfc_nfp.supervisor import presence
 from sfc_nfp.switch import instances, launched
+from sfc_nfp.switch.client import Switch
 
 
 @pytest.fixture(scope="module")
@@ -80,12 +81,17 @@ def test_new_connections_spread_and_apply_keeps_what_was_launched(run):
     assert refused.returncode == 2 and "nothing would stop ramp-fw-" in refused.stderr
 
 
-def test_an_instance_drains_before_it_goes_even_across_a_restart(run):
+def test_an_instance_drains_before_it_goes_even_across_a_restart(run, monkeypatch):
     run.callers.rate = 0
     run.reach("draining", "up")
     restart(run)
     [going] = noted(run)
-    assert instances.survey(run.lab.switch, NAME, "fw", going.ports[0])[1] > 0
+    with monkeypatch.context() as patch:
+        # A listing that misses its connections must not pass for their end.
+        appctl, lossy = Switch.appctl, [""]
+        patch.setattr(Switch, "appctl", lambda *words: lossy.pop() if lossy else appctl(*words))
+        assert instances.survey(run.lab.switch, NAME, "fw", going.ports[0])[1] > 0
+        assert not lossy
     run.load(2)
     run.reach("up", "up")
     assert [each.name for each in noted(run)] == [going.name]
