@@ -1,13 +1,13 @@
 """Reads a hosts file: what each host can take, and which ends of the policy are on it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address
 from pathlib import Path
 
 from nfp_analyzer import source
-from nfp_analyzer.errors import Origin
+from nfp_analyzer.errors import InputError, Origin
 from sfc_nfp.chainfile import document
 from sfc_nfp.chainfile.document import Value
 
@@ -52,7 +52,7 @@ def load(path: Path) -> Inventory:
         raise keys["hosts"].expected(f"a list of 1 to {MAX_HOSTS}, with '- ' before each host")
     hosts = tuple(map(_machine, entries))
     document.refuse_repeats("host name", ((each.name, each.origin) for each in hosts))
-    document.refuse_repeats("address", ((each.address, each.origin) for each in hosts))
+    refuse_unreachable([(each.address, each.origin) for each in hosts])
     document.refuse_repeats("end", ((end, each.origin) for each in hosts for end in each.ends))
     mtu = read_mtu(keys)
     size = keys["packet_size"].integer(60, mtu + 18) if "packet_size" in keys else mtu
@@ -72,6 +72,15 @@ def read_address(value: Value) -> str:
     if address.is_multicast or address.is_unspecified or address.is_loopback:
         raise value.expected(what)
     return str(address)
+
+
+def refuse_unreachable(addresses: Sequence[tuple[str, Origin]]) -> None:
+    """Any two hosts may need a tunnel."""
+    document.refuse_repeats("address", addresses)
+    first = ip_address(addresses[0][0])
+    for address, origin in addresses:
+        if ip_address(address).version != first.version:
+            raise InputError(f"no tunnel joins {address} and {first}; use one family", origin)
 
 
 def _machine(value: Value) -> Machine:

@@ -104,6 +104,7 @@ def _generation(chain: Chain) -> str:
     """Of where packets go. Rules and instances may change on one host at a time."""
     policy, graph = chain.policy, chain.policy.shape
     edges = sorted((str(edge.link), _in_order(edge.filter)) for edge in graph.edges)
+    edges += sorted((end.name, _in_order(end.classifier)) for end in graph.ends if end.classifier)
     hosts = {each.name: each.host for each in graph.ends}
     hosts |= {each.name: each.host for each in policy.functions}
     return digest((_in_order(policy.classifier), edges, sorted(hosts.items())))

@@ -19,7 +19,7 @@ from nfp_queueing import placement as model
 from nfp_queueing.placement import problem
 from nfp_queueing.placement.problem import Resource, Shortage
 from sfc_nfp.chain import Chain, Placement
-from sfc_nfp.hosts import copies, needs, parts, rates
+from sfc_nfp.hosts import copies, needs, parts, rates, standbys
 from sfc_nfp.hosts.inventory import Inventory
 from sfc_nfp.hosts.saved import Saved
 from sfc_nfp.openflow.stations import MAX_FUNCTIONS
@@ -100,6 +100,14 @@ def place(
     for join in (each for each in joins if len({found.hosts[at] for at in each}) > 1):
         names = ", ".join(str(items[at].function) for at in join)
         notes.append(f"{names} cannot share a host, so they run in series and not as a join")
+    for name, its in chain.deployments.items():
+        mine = [at for at, each in enumerate(items) if each.function == name]
+        idle = [at for at, each in zip(mine, its.instances, strict=False) if each.standby]
+        found, exposed = standbys.kept_apart(whole, found, mine, idle)
+        notes += (
+            f"the standby {items[at].name} would fail with the instance that shares its host"
+            for at in exposed
+        )
     placed = Placed(chain, inventory, items, links, found, notes)
     return replace(placed, chain=replace(chain, placement=_placement(placed)))
 

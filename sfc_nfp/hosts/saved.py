@@ -19,7 +19,7 @@ from sfc_nfp.chainfile import document
 from sfc_nfp.chainfile.document import Value
 from sfc_nfp.chainfile.wiring import MAX_INSTANCES
 from sfc_nfp.hosts import copies, parts
-from sfc_nfp.hosts.inventory import NAME_LENGTH, read_address, read_mtu
+from sfc_nfp.hosts.inventory import NAME_LENGTH, read_address, read_mtu, refuse_unreachable
 
 FILE = "placement.yaml"
 _KEYS = ("policy", "hosts", "ends", "functions")
@@ -102,7 +102,7 @@ def _saved(top: Value) -> Saved:
     }
     if not addresses:
         raise keys["hosts"].expected("the address of each host")
-    document.refuse_repeats("address", ((addresses[n], each.origin) for n, each in listed.items()))
+    refuse_unreachable([(addresses[name], each.origin) for name, each in listed.items()])
 
     def hosts(value: Value) -> dict[str, str]:
         return {name: each.choice(addresses) for name, each in value.entries().items()}

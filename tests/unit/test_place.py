@@ -4,14 +4,16 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from nfp_analyzer.errors import InputError
+from nfp_analyzer.match_syntax import parse_match
 from sfc_nfp import chainfile
 from sfc_nfp.cli.main import main
-from sfc_nfp.hosts import rates
+from sfc_nfp.hosts import parts, rates
 
 PIPELET = Path(__file__).parents[2] / "examples/pipelet"
 CHAIN = """name: line
@@ -20,6 +22,12 @@ arrival_rate: 1000
 functions:
   - {name: one, service_rate: 2500, ports: {ingress: one-in, egress: one-out}}
   - {name: two, service_rate: 1100, ports: {ingress: two-in, egress: two-out}}
+"""
+STORED = """policy: chain.yaml
+mtu: 1500
+hosts: {a: 192.0.2.1, b: 192.0.2.2, c: 192.0.2.3}
+ends: {ingress: a, egress: b}
+functions: {one: {one-in: a}, two: {two-in: b, two-in-2: c}}
 """
 JOINED = """name: joined
 arrival_rate: 10
@@ -88,6 +96,44 @@ def test_a_join_stays_together_unless_it_cannot(place):
     assert warning.startswith("left, right cannot share a host")
 
 
+def test_a_standby_shares_no_host_but_the_home_with_an_instance_that_serves(place):
+    chain = "name: spare\narrival_rate: 1\nfunctions:\n"
+    chain += "  - {name: f, host: a, instances: [{}, {}, {standby: true}]}\n"
+    for last in (1, 2, 9):
+        report = place(chain, hosts("cores: 1", "cores: 2", f"cores: {last}"))
+        assert len({*where(report).values()}) == 3 and "standby" not in str(report["warnings"])
+    [*_, warning] = place(chain, hosts("cores: 1", "cores: 2"), "--write", "out")["warnings"]
+    assert warning.startswith("the standby f-3 would fail")
+    kept = place(chain, hosts("cores: 1", "cores: 2", "cores: 2"), "--write", "out")
+    assert where(kept)["f-3"] == "b" and warning in kept["warnings"]
+
+
+def stored(folder: Path) -> Path:
+    (folder / "chain.yaml").write_text(f"classifier: tcp,tp_dst=80\n{CHAIN}")
+    (folder / "host-b.yaml").write_text("placement: placement.yaml\nhost: b\n")
+    (folder / "placement.yaml").write_text(STORED)
+    return folder
+
+
+def test_stored_files_give_the_keys_that_hosts_on_an_older_release_have(tmp_path):
+    tunnels = chainfile.load(stored(tmp_path) / "host-b.yaml").tunnels
+    assert sorted(each.key for each in tunnels.values()) == [0x049BF3, 0x484467, 0xF0CBA1, 0xF8C942]
+
+
+def test_the_classifier_of_an_end_is_part_of_the_keys(tmp_path):
+    chain = chainfile.load(stored(tmp_path) / "placement.yaml")
+    graph = chain.policy.shape
+
+    def keys(text):
+        ends = (replace(graph.ends[0], classifier=parse_match(text, chain.origin)), *graph.ends[1:])
+        policy = replace(chain.policy, graph=replace(graph, ends=ends))
+        return {
+            each.key for each in parts.split(replace(chain, policy=policy))["a"].tunnels.values()
+        }
+
+    assert keys("tcp") and keys("tcp").isdisjoint(keys("udp"))
+
+
 def test_a_switch_takes_fifteen_functions(place):
     chain = "name: long\narrival_rate: 1\nmoves: []\nfunctions:\n"
     chain += "".join(f"  - {{name: f{n}}}\n" for n in range(16))
@@ -111,6 +157,7 @@ def test_a_switch_takes_fifteen_functions(place):
         (hosts("cores: 3", "cores: 3").replace(".2.2", ".2.1"), "hosts.yaml:3: the address"),
         (hosts("cores: 3").replace("ingress", "top"), "hosts.yaml:2: the policy has no end top"),
         (hosts("cores: 3").replace("192.0.2.1", "0.0.0.0"), "hosts.yaml:2: address: expected"),
+        (hosts("cores: 3", "cores: 3").replace("192.0.2.2", "2001:db8::2"), ":3: no tunnel joins"),
         ("", "the hosts file is empty"),
     ],
 )
