@@ -60,7 +60,7 @@ def tcp(port, flags="syn >syn|ack ack psh|ack >ack fin|ack >fin|ack ack", client
 def test_a_rule_that_holds_connections_back_is_named(planned):
     rules = filtering(
         ESTABLISHED,
-        "-A FORWARD -p tcp --dport 22 -m limit --limit 1/s -j ACCEPT",
+        "-A FORWARD -p tcp --dport 22 -m statistic --mode random --probability 0.5 -j ACCEPT",
         "-A FORWARD -p tcp --dport 80 -j ACCEPT",
     )
     result = shares(
