@@ -17,6 +17,8 @@ ROUNDS = 3
 EDGES = 5000
 CHAINED, MERGED = "chained", "merged"
 _FIREWALLS, _WITH_IPS, _MERGING = "firewall, firewall", "firewall, IPS", f"merging {EDGES:,} edges"
+_TUNED = f"{_FIREWALLS}, by their first rules"
+"""Netfilter searches its rules in order, so this is its best case, as the other is its worst."""
 _RATE = min(RATES.values())
 
 
@@ -24,12 +26,15 @@ def run(rounds: int, seed: int, progress: Progress) -> Result:
     result = Result("policy", rounds, seed)
     progress(_MERGING)
     time_merges(result)
-    for pair in (_FIREWALLS, _WITH_IPS):
+    for pair in (_FIREWALLS, _TUNED, _WITH_IPS):
         compare(result, pair, progress)
     gain = partial(result.ratio, name="p50_us", first=CHAINED, second=MERGED)
+    speedup = partial(result.ratio, name="mbit_s", first=MERGED, second=CHAINED)
     result.figures = {
-        "fw_fw_throughput_gain": result.ratio(f"{_FIREWALLS}: iperf3", "mbit_s", MERGED, CHAINED),
+        "fw_fw_throughput_gain": speedup(f"{_FIREWALLS}: iperf3"),
         "fw_fw_latency_gain": gain(f"{_FIREWALLS}: sockperf"),
+        "fw_fw_throughput_gain_first_rules": speedup(f"{_TUNED}: iperf3"),
+        "fw_fw_latency_gain_first_rules": gain(f"{_TUNED}: sockperf"),
         "fw_ips_latency_gain": gain(f"{_WITH_IPS}: sockperf"),
         "ids_coverage": min(share for each in result.series.values() for share in each.shares()),
         "merge_5000_s": max(
@@ -53,12 +58,14 @@ def time_merges(result: Result) -> None:
 
 def compare(result: Result, pair: str, progress: Progress) -> None:
     def make_chain(folder: Path) -> Chain:
-        return workloads.two_owners(folder, result.seed, ips=pair == _WITH_IPS)
+        return workloads.two_owners(
+            folder, result.seed, ips=pair == _WITH_IPS, early=pair == _TUNED
+        )
 
     with rig(make_chain, progress) as bench:
         result.machine = machine(bench.lab)
         both = {CHAINED: bench.lab.serial(), MERGED: ways.authoritative(bench.lab)}
-        iperf = tools.Iperf(bench) if pair == _FIREWALLS else None
+        iperf = tools.Iperf(bench) if pair != _WITH_IPS else None
         for number in range(result.rounds):
             clients = {
                 way: tools.Sockperf(bench, both[way], _RATE) for way in in_turn(both, number)

@@ -63,9 +63,12 @@ def firewall_ips(folder: Path, seed: int) -> Chain:
     return chain_of(folder, _firewall(folder, seed), _snort(folder, seed, "ips"))
 
 
-def two_owners(folder: Path, seed: int, *, ips: bool) -> Chain:
+def two_owners(folder: Path, seed: int, *, ips: bool, early: bool = False) -> Chain:
     """Two pipelets for the same traffic: a stateless firewall, and another or an IPS."""
-    functions = [_firewall(folder, seed + n, f"fw{n + 1}", stateful=False) for n in range(2 - ips)]
+    functions = [
+        _firewall(folder, seed + n, f"fw{n + 1}", stateful=False, early=early)
+        for n in range(2 - ips)
+    ]
     functions += [_snort(folder, seed, "ips")] if ips else []
     names = [f"owner{number + 1}" for number in range(len(functions))]
     for name, function in zip(names, functions, strict=True):
@@ -88,8 +91,10 @@ def waiting_functions(folder: Path) -> Chain:
     return chain_of(folder, *({"name": f"wait{n + 1}", **function} for n in range(BRANCHES)))
 
 
-def firewall_rules(seed: int, *, stateful: bool = True, count: int | None = None) -> Iterator[str]:
-    """Any established traffic is accepted first. The measured connections are accepted last."""
+def firewall_rules(
+    seed: int, *, stateful: bool = True, count: int | None = None, early: bool = False
+) -> Iterator[str]:
+    """Established traffic is accepted first, and the measured connections last, unless `early`."""
     draw = random.Random(seed)
     first = ["-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT"]
     first += ["-m conntrack --ctstate INVALID -j DROP"]
@@ -97,6 +102,8 @@ def firewall_rules(seed: int, *, stateful: bool = True, count: int | None = None
     if not stateful:
         first = []
         last += [each.replace("inside", "outside").replace("dport", "sport") for each in last]
+    if early:
+        first, last = first + last, []
     yield from first
     count = count or (FIREWALL_RULES if stateful else STATELESS_RULES)
     for _ in range(count - len(first) - len(last)):
@@ -129,9 +136,15 @@ def snort_rules(seed: int, *, drops: bool) -> Iterator[str]:
 
 
 def _firewall(
-    folder: Path, seed: int, name: str = "fw", *, stateful: bool = True, count: int | None = None
+    folder: Path,
+    seed: int,
+    name: str = "fw",
+    *,
+    stateful: bool = True,
+    count: int | None = None,
+    early: bool = False,
 ) -> dict[str, object]:
-    listed = firewall_rules(seed, stateful=stateful, count=count)
+    listed = firewall_rules(seed, stateful=stateful, count=count, early=early)
     rules = "".join(f"-A FORWARD {rule}\n" for rule in listed)
     (folder / f"{name}.rules").write_text(f"*filter\n:FORWARD DROP [0:0]\n{rules}COMMIT\n")
     interfaces = {"ingress": "inside", "egress": "outside"}
