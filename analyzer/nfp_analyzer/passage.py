@@ -66,7 +66,7 @@ def fits_any(matches: Iterable[Match], packet: Packet) -> bool:
     return any(map(fits, matches, repeat(packet)))
 
 
-def _look_up(cover: Cover, packet: Packet) -> int | None:
+def look_up(cover: Cover, packet: Packet) -> int | None:
     for cube, index in cover:
         if all(packet.get(field, 0) & mask == value for field, value, mask in cube):
             return index
@@ -211,7 +211,7 @@ class Post:
         hop = self._hops[Direction(packet[Field.DIRECTION])]
         if any(opener.joins(self.function.name, packet) for opener in self._joins[hop.direction]):
             return Passage(Move.JOIN, self._planned(hop.direction, Move.JOIN))
-        index = _look_up(hop.dispatch, packet)
+        index = look_up(hop.dispatch, packet)
         move = hop.rest if index is None else hop.moves[index]
         if move in (Move.SKIP, Move.MIRROR):
             return Passage(move)
@@ -236,7 +236,7 @@ class Post:
         assert offload
         if offload.stateful and not fits_any(traffic.OPENING, {**packet, Field.FRAGMENT: 0}):
             return Passage(None, _NOT_OPENING)
-        unheld = _look_up(offload.unheld[packet[Field.DIRECTION]], packet) is not None
+        unheld = look_up(offload.unheld[packet[Field.DIRECTION]], packet) is not None
         shortcut = offload.shortcut and not unheld and not packet.get(Field.FRAGMENT)
         owner = Owner.SHORTCUT if shortcut else Owner.FUNCTION
         if judged.undecided:
@@ -292,7 +292,7 @@ class _Fork(NamedTuple):
     hop: Hop
 
     def joins(self, function: str, packet: Packet) -> bool:
-        index = _look_up(self.hop.dispatch, packet)
+        index = look_up(self.hop.dispatch, packet)
         forked = index is not None and self.hop.moves[index] is Move.JOIN
         return forked and any(branch.function == function for branch in self.hop.branches)
 

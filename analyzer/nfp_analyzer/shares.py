@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from nfp_analyzer import traffic
+from nfp_analyzer.course import Course
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import DESTINATION, SOURCE, TCP_FLAG, Direction, Field, Protocol, State
 from nfp_analyzer.match import Packet
@@ -112,13 +113,15 @@ def shares(plan: Plan, packets: Iterable[Packet | None]) -> Shares:
 
 
 class _Connection:
-    __slots__ = ("answered", "closed", "direction", "ends", "first", "known", "passages")
+    __slots__ = ("answered", "closed", "direction", "ends", "first", "known", "passages", "through")
 
     def __init__(self, direction: int) -> None:
         self.direction = direction
         self.ends: list[Packet] = []
         """The opener's addresses and ports before each function, and after the last."""
-        self.passages: list[Passage] = []
+        self.passages: list[tuple[str, Passage]] = []
+        self.through = False
+        """Its first packet has reached an end."""
         self.first = 0
         self.answered = self.closed = False
         self.known: dict[_Key, int] = {}
@@ -127,8 +130,8 @@ class _Connection:
 class _Replay:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        posts = [Post(plan, function.name) for function in plan.policy.functions]
-        self.lines = posts, posts[::-1]
+        self.posts = {each.name: Post(plan, each.name) for each in plan.policy.functions}
+        self.course, self.graph = Course(plan), plan.policy.shape
         self.ways: dict[_Way, int] = {None: 0}
         self.connections: dict[_Key, tuple[_Connection, bool]] = {}
         """Under both of its keys, with whether that is the reply's."""
@@ -194,16 +197,17 @@ class _Replay:
         connection.ends.append(_ends(packet))
         if not (inbound and self.plan.policy.symmetric) and not self._enters(packet):
             return connection
-        way = []
-        for post in self.lines[connection.direction]:
-            passage, packet = post.first(packet)
+        node: str | None = self.course.starts[connection.direction]
+        while node and (node := self.course.after(node, packet)) in self.posts:
+            assert node
+            passage, packet = self.posts[node].first(packet)
             ends, before = _ends(packet), connection.ends[-1]
             connection.ends.append(before if ends == before else ends)
-            connection.passages.append(passage)
-            way.append((post.function.name, passage))
+            connection.passages.append((node, passage))
             if passage.dropped:
                 break
-        connection.first = self.ways.setdefault(tuple(way), len(self.ways))
+        connection.through = node in self.graph.end
+        connection.first = self.ways.setdefault(tuple(connection.passages), len(self.ways))
         return connection
 
     def _enters(self, packet: Packet) -> bool:
@@ -212,11 +216,11 @@ class _Replay:
 
     def _later(self, connection: _Connection, reply: bool, packet: Packet, state: State) -> int:
         passages = connection.passages
-        if passages and passages[-1].dropped:
+        if connection.first and not connection.through:
             return connection.first
         direction = connection.direction ^ reply
         packet = {**packet, Field.DIRECTION: direction, Field.CT_STATE: state}
-        if not passages:
+        if not connection.first:
             return self._open(packet).first if packet.get(Field.FRAGMENT) else 0
         if direction == Direction.REVERSE and not self.plan.policy.symmetric:
             return 0
@@ -225,9 +229,9 @@ class _Replay:
             views = [{**turned(view), Field.DIRECTION: direction} for view in reversed(views)]
             passages = passages[::-1]
         way = []
-        for n, (post, first) in enumerate(zip(self.lines[direction], passages, strict=True)):
-            passage = post.later(views[n], views[n + 1], first)
-            way.append((post.function.name, passage))
+        for n, (name, first) in enumerate(passages):
+            passage = self.posts[name].later(views[n], views[n + 1], first)
+            way.append((name, passage))
             if passage.dropped:
                 break
         return self.ways.setdefault(tuple(way), len(self.ways))

@@ -63,8 +63,6 @@ def run(args: argparse.Namespace) -> int:
         return 0
     captured = None
     if args.traffic:
-        if plan.policy.graph:
-            raise InputError("--traffic takes a chain; `trace --packets` follows a graph's")
         from nfp_analyzer.capture import stream_packets
         from nfp_analyzer.shares import shares
 

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import re
+from collections import Counter
 from dataclasses import replace
 from ipaddress import ip_address
 from itertools import pairwise, product
@@ -17,9 +18,11 @@ from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import Direction, Family, Field
 from nfp_analyzer.match import fits
 from nfp_analyzer.match_syntax import parse_packet
+from nfp_analyzer.passage import look_up, turned
 from nfp_analyzer.pcap_syntax import parse_filter
 from nfp_analyzer.plan import Move
 from nfp_analyzer.planner import plan
+from nfp_analyzer.shares import shares
 from nfp_analyzer.trace import trace
 from sfc_nfp import chainfile
 from sfc_nfp.cli.main import main
@@ -225,9 +228,7 @@ def test_replies_are_recalled_only_where_headers_cannot_tell(
 
 
 def chosen(cover, text):
-    packet = parse_packet(text, HERE)
-    fitting = (i for cube, i in cover if all(packet.get(f, 0) & m == v for f, v, m in cube))
-    return next(fitting, None)
+    return look_up(cover, parse_packet(text, HERE))
 
 
 def way_out(junction, text):
@@ -311,6 +312,21 @@ def test_trace_follows_filters_both_ways(load):
     assert met(policy, "udp") == ["b"]
     for packet in ("tcp,tp_dst=81", "direction=reverse,tcp,tp_dst=80"):
         assert trace(policy, parse_packet(packet, HERE)).verdict == "drop"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_captures_shares_follow_the_edges(load, seed):
+    edges = random_edges(Random(seed), "abcd")
+    captured, reached = [], Counter()
+    for n, call in enumerate(each for each in CALLS if each.protocol == "udp"):
+        first = parse_packet(f"udp,nw_src={call.source},tp_src=999,tp_dst={call.port}", HERE)
+        met = {target for _, target, _ in crossings(edges, call)}
+        sent = [first, turned(first) if "egress" in met else first] * 2**n
+        captured += sent
+        reached.update(dict.fromkeys(met - {"egress"}, len(sent)))
+    found = shares(plan(load("abcd", edges).policy), captured)
+    assert {each.name: each.reached for each in found.functions if each.reached} == reached
+    assert found.entered == len(captured)
 
 
 @pytest.mark.parametrize("example", ["pipelet", "tenants"])
