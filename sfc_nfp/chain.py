@@ -101,6 +101,7 @@ class Placement:
 
 @dataclass(frozen=True, slots=True)
 class Tunnel:
+    local: str
     peer: str
     key: int
     mtu: int

@@ -61,7 +61,8 @@ def split(whole: Chain) -> dict[str, Chain]:
     def tunnel(host: str, wire: Crossing, port: str = "") -> str:
         peer = wire.far if host == wire.near else wire.near
         port = f"{port}@{peer}" if port else f"{name}@{peer}.{keys[wire]:06x}"
-        tunnels[host][port] = Tunnel(placement.addresses[peer], keys[wire], placement.mtu)
+        ends = placement.addresses[host], placement.addresses[peer]
+        tunnels[host][port] = Tunnel(*ends, keys[wire], placement.mtu)
         return port
 
     found = cut(chain, tunnel)

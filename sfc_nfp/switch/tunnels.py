@@ -120,7 +120,9 @@ def _add(switch: Switch, tunnels: Mapping[str, tuple[Chain, Tunnel]]) -> None:
 
 
 def _interface(tunnel: Tunnel) -> dict[str, Any]:
-    options = {"remote_ip": tunnel.peer, "key": str(tunnel.key), "dst_port": str(UDP_PORT)}
+    """Without `local_ip` it would take packets for any of the host's addresses, public ones too."""
+    options = {"local_ip": tunnel.local, "remote_ip": tunnel.peer}
+    options |= {"key": str(tunnel.key), "dst_port": str(UDP_PORT)}
     return {"type": "vxlan", "options": ["map", [*options.items()]], "mtu_request": tunnel.mtu}
 
 

@@ -1,6 +1,7 @@
 """One policy on several switches, with VXLAN between them."""
 
 import json
+import re
 import subprocess
 from contextlib import ExitStack
 
@@ -13,7 +14,7 @@ from sfc_nfp.lab.hosts import MTU, Cluster
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.supervised import command, supervise
 from sfc_nfp.lab.verify.report import verify
-from sfc_nfp.lab.vswitch import SwitchOptions
+from sfc_nfp.lab.vswitch import UNDERLAY_BRIDGE, SwitchOptions
 from sfc_nfp.switch import instances
 
 OPTIONS = SwitchOptions(mtu=MTU)
@@ -116,6 +117,31 @@ def test_connections_cross_three_hosts_and_stay_on_their_instance(site):
     assert "unchanged" in site.run("b", "apply", "b.yaml")
     [state] = json.loads(site.run("c", "status", "--format", "json"))["chains"]
     assert state["state"] == "active"
+
+
+def test_a_tunnel_takes_nothing_that_is_sent_to_another_address_of_its_host(site):
+    talk, other = site.udp(), "198.18.0.102"
+    near, far = (site.lab.hosts[each] for each in "ab")
+    far.namespace.ip([f"address add {other}/24 dev {UNDERLAY_BRIDGE}"])
+    until(lambda: other in far.switch.appctl("tnl/ports/show", "-v"))
+    mac = far.switch.vsctl("get", "Interface", UNDERLAY_BRIDGE, "mac_in_use").strip('"\n')
+    near.switch.appctl("tnl/neigh/set", UNDERLAY_BRIDGE, other, mac)
+
+    def aim(address):
+        for port in site.tunnels("a"):
+            near.switch.vsctl("set", "Interface", port, f"options:remote_ip={address}")
+        near.drop_cached_flows()
+
+    def refused():
+        return re.search(rf"tunnel port not found.*tun_dst={other}", far.daemon.output())
+
+    aim(other)
+    try:
+        talk.client.send(b"astray")
+        until(refused)
+    finally:
+        aim(site.lab.placement.addresses["b"])
+    converse([talk])
 
 
 def test_an_instance_on_a_host_that_dies_is_failed_over_and_comes_back(site):
