@@ -1,7 +1,7 @@
 """The functions that a connection's first packet meets, as a plan's junctions send it."""
 
 from nfp_analyzer.fields import Direction, Field
-from nfp_analyzer.graph import Outlet
+from nfp_analyzer.graph import DROP, Outlet
 from nfp_analyzer.match import Packet
 from nfp_analyzer.passage import look_up
 from nfp_analyzer.plan import Plan
@@ -16,8 +16,8 @@ class Course:
         self._outputs = {f.name: f.outputs[0].name for f in plan.policy.functions if f.outputs}
         self.starts = [self._graph.side(way)[0].name for way in Direction]
 
-    def after(self, node: str, packet: Packet) -> str | None:
-        """The next function, end or sink. None if no edge takes the packet."""
+    def after(self, node: str, packet: Packet) -> str:
+        """The next function, end or sink."""
         direction = Direction(packet[Field.DIRECTION])
         if direction is Direction.FORWARD:
             outlet = Outlet(node, self._outputs.get(node, ""))
@@ -27,4 +27,4 @@ class Course:
         if junction := self._junctions.get((str(outlet), direction)):
             index = look_up(junction.choice, {**packet, Field.FRAGMENT: 0})
             edges = () if index is None else junction.edges[index:]
-        return edges[0].link.head(direction) if edges else None
+        return edges[0].link.head(direction) if edges else DROP

@@ -197,9 +197,8 @@ class _Replay:
         connection.ends.append(_ends(packet))
         if not (inbound and self.plan.policy.symmetric) and not self._enters(packet):
             return connection
-        node: str | None = self.course.starts[connection.direction]
-        while node and (node := self.course.after(node, packet)) in self.posts:
-            assert node
+        node = self.course.starts[connection.direction]
+        while (node := self.course.after(node, packet)) in self.posts:
             passage, packet = self.posts[node].first(packet)
             ends, before = _ends(packet), connection.ends[-1]
             connection.ends.append(before if ends == before else ends)
