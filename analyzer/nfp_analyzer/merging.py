@@ -8,6 +8,7 @@ own traffic, which must then be told from the others' by its headers at that pla
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from ipaddress import ip_network
 from itertools import chain
 from typing import NamedTuple
 
@@ -17,13 +18,15 @@ from nfp_analyzer.claims import claims
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Function
-from nfp_analyzer.graph import DROP, SINKS, Edge, End, Graph, Outlet
+from nfp_analyzer.graph import DROP, Edge, End, Graph, Outlet
 from nfp_analyzer.interleaving import interleaved
 from nfp_analyzer.match import both, without
 from nfp_analyzer.overlaps import overlaps
 from nfp_analyzer.passes import clusters
 from nfp_analyzer.pipelet import CONNECTION_FIELDS, arranged, example
 from nfp_analyzer.plan import Policy
+from nfp_analyzer.rivals import Arrival, refuse_rivals
+from nfp_analyzer.traffic import addressed
 
 MAX_CLASSES = 256
 """Into which classifiers that overlap may divide their traffic."""
@@ -58,7 +61,7 @@ def merge(name: str, pipelets: Sequence[Policy]) -> Policy:
         for outlet, edges in each.graph.outlets.items():
             uses[outlet].append(_Use(each, leaving.get(outlet.node, each.traffic), edges))
     if pipelets[0].symmetric and sum(e.direction is Direction.FORWARD for e in ends.values()) > 1:
-        _refuse_rivals(chain.from_iterable(uses.values()))
+        refuse_rivals(_arrivals(chain.from_iterable(uses.values()), changing))
     merged: list[Edge] = []
     for outlet, its in uses.items():
         merged += _from_end(its) if outlet.node in ends else _from_function(outlet, its)
@@ -175,23 +178,16 @@ def _leaving(of: _Class, changing: Mapping[str, Function]) -> dict[str, Matches]
     return found
 
 
-def _refuse_rivals(uses: Iterable[_Use]) -> None:
-    """Replies go to whoever last sent their headers, so one owner could take another's."""
-    arriving: dict[str, dict[tuple[str, ...], tuple[_Class, Edge]]] = defaultdict(dict)
-    for use in (each for each in uses if each.traffic is each.of.traffic):
-        for edge in (each for each in use.edges if each.target not in SINKS):
-            arriving[edge.target][use.of.owners] = use.of, edge
-    for node, found in arriving.items():
-        met = list(found.values())
-        # Classes that start at one end are apart.
-        for each in overlaps([of.traffic for of, _ in met]):
-            (one, _), (other, edge) = met[each.owner], met[each.rival]
-            raise InputError(
-                f"{one.owners[-1]} and {other.owners[-1]} start at different ends and meet at "
-                f"{node}, where a reply to {example(each.shared)} could be either's; narrow a "
-                "classifier",
-                edge.origin,
-            )
+def _arrivals(uses: Iterable[_Use], changing: Mapping[str, Function]) -> Iterator[Arrival]:
+    known: dict[tuple[str, ...], tuple[tuple[str, ...], Matches]] = {}
+    for of, leaving, edges in uses:
+        if of.owners not in known:
+            sides = (changing[node].sides.egress for node in of.graph.order if node in changing)
+            addresses = (ip_network(a.ip) for each in chain(*sides) for a in each.addresses)
+            known[of.owners] = tuple(_starts(of.graph)), addressed(addresses, source=True)
+        (starts, public), renamed = known[of.owners], leaving is not of.traffic
+        for edge in edges:
+            yield Arrival(of.owners[-1], starts, edge, public if renamed else leaving, renamed)
 
 
 def _from_end(uses: Sequence[_Use]) -> Iterator[Edge]:

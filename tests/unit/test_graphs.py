@@ -401,14 +401,19 @@ def test_pipelets_that_cannot_be_merged_safely_are_refused(write, one, other, cl
 
 
 def test_owners_on_different_ports_cannot_take_each_others_replies(write):
-    def pair(*classifiers):
+    def pair(*classifiers, first="a"):
         ports = ({"ingress": name, "egress": "out"} for name in "xy")
-        given = zip("xy", "ab", classifiers, ports, strict=True)
+        given = zip("xy", (first, "b"), classifiers, ports, strict=True)
         return merged(*(write(name, f, classifier=c, ports=p) for name, f, c, p in given))
 
     assert len(pair("ip,nw_src=10.1.0.0/16", "ip,nw_src=10.2.0.0/16").ends) == 3
     with pytest.raises(InputError, match="x and y start at different ends and meet at egress"):
         pair("ip,nw_src=10.1.0.0/16", "ip")
+    wan = {"egress": {"name": "wan", "address": "192.0.2.1/24"}}
+    nat = {"n": {"kind": "nat", "interfaces": wan}}
+    assert len(pair("ip,nw_src=10.1.0.0/16", "ip,nw_src=10.1.0.0/16", first=nat).ends) == 3
+    with pytest.raises(InputError, match=r"a reply to ip,nw_src=192\.0\.2\.1 could be either's"):
+        pair("ip,nw_src=10.1.0.0/16", "ip", first=nat)
 
 
 def test_filters_that_multiply_are_refused_before_they_do(write):
