@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.footprint import ROLES
+from nfp_analyzer.function import Function
 from nfp_analyzer.native import Code, Response
+from nfp_analyzer.plan import Policy
 from nfp_analyzer.source import read_text
 from sfc_nfp.kinds import Params, Spec, _hyperscan, _subjects
 
@@ -49,6 +51,14 @@ def read(params: Params) -> Spec:
         Code("dpi", setup, needs=(stream(size, buffer_mib),)),
         role="dpi",
     )
+
+
+def check(function: Function, policy: Policy) -> None:
+    """With no acknowledgements to see, a forged reset and SYN would cut a pattern in two."""
+    if function.native and function.native.response is not Response.ALERT and not policy.symmetric:
+        cause = f"{function.name} must see replies to stop a pattern"
+        advice = "make the chain `symmetric`, or the policy `alert`"
+        raise InputError(f"{cause}; {advice}", function.origin)
 
 
 def _patterns(params: Params) -> list[Pattern]:

@@ -9,10 +9,10 @@ from sfc_nfp.kinds import _hyperscan
 
 @pytest.fixture
 def load(tmp_path):
-    def function(kind, *params):
+    def function(kind, *params, symmetric=True):
         lines = ["name: c", "functions:", "  - name: f", f"    kind: {kind}"]
         lines += ["    params:"] * bool(params) + [f"      {each}" for each in params]
-        (tmp_path / "chain.yaml").write_text("\n".join(lines))
+        (tmp_path / "chain.yaml").write_text("\n".join([*lines, f"symmetric: {symmetric}"]))
         return chainfile.load(tmp_path / "chain.yaml").policy.functions[0]
 
     return function
@@ -52,6 +52,13 @@ def test_a_wrong_pattern_in_a_file_is_refused_with_its_line(load, tmp_path):
     with pytest.raises(InputError, match=r"patterns:4: not a usable pattern: range out of order"):
         load("dpi", "regexes_file: patterns")
     assert "2 patterns" in load("dpi", "literals_file: patterns").native.summary
+
+
+@pytest.mark.parametrize("stopping", ["policy: discard", "redirect: honeypot"])
+def test_dpi_stops_patterns_only_where_it_sees_replies(load, stopping):
+    assert load("dpi", "literals: x", stopping) and load("dpi", "literals: x", symmetric=False)
+    with pytest.raises(InputError, match="must see replies"):
+        load("dpi", "literals: x", stopping, symmetric=False)
 
 
 def test_dpi_needs_patterns_unless_it_is_the_role(load):

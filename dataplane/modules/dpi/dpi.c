@@ -15,13 +15,15 @@
 enum { TABLE_FULL, AMBIGUOUS, BYTES };
 /* A compressed stream can be a few bytes larger than the stream. */
 enum { LARGEST_STREAM = 2048, COMPRESSION_SLACK = 16, MAX_PATTERNS = 1 << 16 };
+/* In one packet. Every pattern may match at every byte, and each match is a call. */
+enum { MOST_MATCHES = 256 };
 
 struct reader {
     uint64_t id, position;
     uint32_t epoch;
     uint32_t pattern; /* the one that stopped the stream, or 0 */
     uint32_t size;    /* of `matcher`; 0 at the start of the stream */
-    bool lost;        /* it is stopped because bytes could not be read */
+    uint8_t fault;    /* or else the one that stopped it */
     char matcher[];
 };
 
@@ -33,6 +35,7 @@ struct dpi {
     size_t reader_size;
     uint32_t slots;
     uint32_t found; /* the first pattern that the current packet has matched */
+    uint32_t matches;
     bool failed;
 };
 
@@ -97,20 +100,23 @@ static void *init(struct module_setup *setup)
     return NULL;
 }
 
-/* The scan goes on, since a stream that Hyperscan has ended would match nothing more. */
+/* The scan goes on if it can, since a stream that Hyperscan has ended has to start afresh. */
 static int on_match(unsigned id, unsigned long long from __rte_unused,
                     unsigned long long to __rte_unused, unsigned flags __rte_unused, void *context)
 {
     struct dpi *dpi = context;
     dpi->found = dpi->found ? dpi->found : id;
-    return 0;
+    return ++dpi->matches >= MOST_MATCHES;
 }
 
 static void scan(struct dpi *dpi, struct module_turn *turn, const uint8_t *bytes, uint32_t length)
 {
+    if (dpi->matches >= MOST_MATCHES)
+        return;
     turn->counters[BYTES] += length;
-    dpi->failed |= hs_scan_stream(dpi->matcher, (const char *)bytes, length, 0, dpi->scratch,
-                                  on_match, dpi) != HS_SUCCESS;
+    hs_error_t error =
+        hs_scan_stream(dpi->matcher, (const char *)bytes, length, 0, dpi->scratch, on_match, dpi);
+    dpi->failed |= error != HS_SUCCESS && error != HS_SCAN_TERMINATED;
 }
 
 static void scan_span(struct dpi *dpi, struct module_turn *turn, const struct stream_view *view,
@@ -129,13 +135,25 @@ static void reset(struct dpi *dpi, bool ended)
         hs_reset_stream(dpi->matcher, 0, dpi->scratch, ended ? on_match : NULL, dpi) != HS_SUCCESS;
 }
 
-static void scan_payload(struct dpi *dpi, struct module_turn *turn, const struct visit *visit)
+static void scan_alone(struct dpi *dpi, struct module_turn *turn, const uint8_t *bytes,
+                       uint32_t length)
 {
-    if (visit_payload_length(visit)) {
+    if (length) {
         reset(dpi, false);
-        scan(dpi, turn, visit_payload(visit), visit_payload_length(visit));
+        scan(dpi, turn, bytes, length);
         reset(dpi, true);
     }
+}
+
+static void scan_payload(struct dpi *dpi, struct module_turn *turn, const struct visit *visit)
+{
+    const struct packet *packet = &visit->packet;
+    scan_alone(dpi, turn, visit_payload(visit), visit_payload_length(visit));
+    /* The receiver's data ends where UDP says, which may be before IP does. */
+    uint32_t stated =
+        packet->protocol == IPPROTO_UDP && visit->header ? get16(packet->l4 + UDP_LENGTH) : 0;
+    if (stated > UDP_SIZE && stated < packet->l4_length)
+        scan_alone(dpi, turn, visit_payload(visit), stated - UDP_SIZE);
 }
 
 static void read_on(struct dpi *dpi, struct module_turn *turn, const struct stream_view *view,
@@ -157,7 +175,7 @@ static void read_on(struct dpi *dpi, struct module_turn *turn, const struct stre
     size_t size = 0;
     dpi->failed |= hs_compress_stream(dpi->matcher, reader->matcher,
                                       dpi->reader_size - sizeof *reader, &size) != HS_SUCCESS;
-    reader->size = dpi->failed ? 0 : (uint32_t)size;
+    reader->size = dpi->failed || dpi->matches >= MOST_MATCHES ? 0 : (uint32_t)size;
     reader->position = RTE_MAX(reader->position, view->ordered.to);
     if (view->ends)
         reset(dpi, true);
@@ -166,8 +184,10 @@ static void read_on(struct dpi *dpi, struct module_turn *turn, const struct stre
 static void report(struct module_turn *turn, struct visit *visit, uint32_t pattern,
                    enum stream_fault fault)
 {
-    static const char *const reasons[] = {
-        [STREAM_CONFLICT] = "conflict", [STREAM_CHECKSUM] = "checksum", [STREAM_URGENT] = "urgent"};
+    static const char *const reasons[] = {[STREAM_CONFLICT] = "conflict",
+                                          [STREAM_CHECKSUM] = "checksum",
+                                          [STREAM_URGENT] = "urgent",
+                                          [STREAM_STOPPED] = "stopped"};
     if (pattern) {
         turn->detect(turn, visit, "pattern", pattern);
     } else if (fault == STREAM_TABLE_FULL) {
@@ -183,9 +203,9 @@ static void inspect_stream(struct dpi *dpi, struct module_turn *turn, struct vis
     const struct stream_view *view = visit->stream;
     struct reader *reader = (struct reader *)(dpi->readers + view->slot * dpi->reader_size);
     if (reader->id != view->id)
-        *reader = (struct reader){.id = view->id};
-    if (reader->pattern || reader->lost) {
-        report(turn, visit, reader->pattern, STREAM_TABLE_FULL);
+        *reader = (struct reader){.id = view->id, .fault = view->stopped ? STREAM_STOPPED : 0};
+    if (reader->pattern || reader->fault) {
+        report(turn, visit, reader->pattern, reader->fault);
         return;
     }
     read_on(dpi, turn, view, reader);
@@ -197,9 +217,10 @@ static void inspect_stream(struct dpi *dpi, struct module_turn *turn, struct vis
         scan_payload(dpi, turn, visit);
     report(turn, visit, dpi->found, dpi->failed ? STREAM_TABLE_FULL : view->fault);
     /* These bytes will not be read again, so what comes in their place must not pass. */
-    if (visit->verdict > VERDICT_ALERT) {
+    if (visit->verdict > VERDICT_ALERT && (dpi->found || dpi->failed)) {
         reader->pattern = dpi->found;
-        reader->lost = dpi->failed;
+        reader->fault = dpi->failed ? STREAM_TABLE_FULL : 0;
+        stream_stop(view);
     }
 }
 
@@ -210,7 +231,7 @@ static void process(void *state, struct module_turn *turn, struct visit *const *
     for (unsigned at = 0; at < count; at++) {
         struct visit *visit = burst[at];
         const struct stream_view *view = visit->stream;
-        dpi->found = 0;
+        dpi->found = dpi->matches = 0;
         dpi->failed = view && view->slot >= dpi->slots;
         if (view && view->id && !dpi->failed) {
             inspect_stream(dpi, turn, visit);

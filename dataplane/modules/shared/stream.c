@@ -10,6 +10,9 @@
  * - A reset or a SYN ends no connection. Only an answered SYN does, or the need for room.
  * - A connection that has to make room leaves a bit behind. One that comes back to such a bit with
  * no handshake has a fault, since what it sent before is forgotten.
+ *
+ * Two ends that act together can move a stream's start again and again, and each move has all its
+ * kept bytes read anew. So what is put in order is paid for with bytes that were sent.
  */
 #include "stream.h"
 
@@ -22,6 +25,7 @@
 /* Positions are sequence numbers that do not wrap. */
 static const uint64_t ORIGIN = UINT64_C(1) << 62;
 enum { FORGOTTEN_BITS_EACH = 64, LONGEST_REWIND = 1 << 16, LARGEST_WINDOW = 1 << 30 };
+enum { READS_PER_BYTE = 4, LARGEST_DEBT = 2 * LONGEST_REWIND };
 
 struct half {
     uint64_t id; /* 0 until it has sent something */
@@ -30,9 +34,10 @@ struct half {
     uint64_t kept;  /* from `taken` to here, bytes had to be forgotten */
     uint64_t high;  /* no byte from here on was ever kept, which spares most lookups */
     uint64_t fin;
+    int64_t credit; /* how many more bytes may be put in order */
     uint32_t epoch;
     uint32_t ack; /* the receiver's latest */
-    bool acked, confirmed;
+    bool acked, confirmed, stopped;
     bool early; /* it has bytes before `start` */
     bool blind; /* bytes that no reader has seen had to be forgotten */
 };
@@ -100,9 +105,16 @@ static void rank(struct streams *streams, struct connection *connection, enum wo
     connection->worth = worth;
 }
 
+static int64_t room_for_bytes(const struct streams *streams)
+{
+    return (int64_t)streams->pages.capacity * PAGE_BYTES;
+}
+
+/* One ACK may cover any amount. The few pages that are left from further back go as others come. */
 static void release(struct streams *streams, struct half *half, uint64_t taken)
 {
-    for (uint64_t at = half->taken; at < taken; at = (at | (PAGE_BYTES - 1)) + 1) {
+    uint64_t from = RTE_MAX(half->taken, taken - room_for_bytes(streams));
+    for (uint64_t at = from; at < taken; at = (at | (PAGE_BYTES - 1)) + 1) {
         struct page *page = pages_find(&streams->pages, half->id, at);
         uint32_t rest = (uint32_t)RTE_MIN(taken - (at - at % PAGE_BYTES), (uint64_t)PAGE_BYTES);
         if (page && page_seek(page, rest, PAGE_BYTES, true) == PAGE_BYTES)
@@ -221,16 +233,24 @@ static uint64_t run_start(const struct streams *streams, uint64_t id, uint64_t a
     return RTE_MAX(at, limit);
 }
 
+static void put_in_order(struct half *half, uint64_t from, uint64_t to)
+{
+    half->credit -= (int64_t)(to - from);
+    half->blind |= half->credit < -LARGEST_DEBT;
+    half->next = to;
+}
+
 /* Where both ends agree that the stream is somewhere else, it goes on from there. */
 static void catch_up(const struct streams *streams, struct half *half, struct span segment)
 {
     uint64_t ack = position(half, half->ack);
     bool elsewhere =
         (ack > half->next && segment.from > half->next) || (ack < half->start && !half->confirmed);
-    if (half->acked && elsewhere && ack <= segment.to && ack + LARGEST_WINDOW > segment.from) {
+    if (half->acked && elsewhere && ack <= segment.to && ack + LARGEST_WINDOW > segment.from &&
+        half->credit >= -LARGEST_DEBT) {
         uint64_t at = RTE_MIN(ack, segment.from);
         half->start = half->taken = run_start(streams, half->id, at, at - LONGEST_REWIND);
-        half->next = run_end(streams, half->id, at, UINT64_MAX);
+        put_in_order(half, half->start, run_end(streams, half->id, at, UINT64_MAX));
         half->confirmed = false;
         half->epoch++;
     }
@@ -240,6 +260,8 @@ static enum stream_fault take_payload(struct streams *streams, struct half *half
                                       struct stream_view *view)
 {
     struct span segment = view->segment;
+    half->credit = RTE_MIN(half->credit + READS_PER_BYTE * (int64_t)(segment.to - segment.from),
+                           READS_PER_BYTE * room_for_bytes(streams));
     catch_up(streams, half, segment);
     uint64_t from = half->confirmed ? RTE_MAX(segment.from, half->taken) : segment.from;
     if (from >= segment.to)
@@ -251,7 +273,7 @@ static enum stream_fault take_payload(struct streams *streams, struct half *half
         return fault;
     bool in_order = half->start <= from && from <= half->next;
     if (from <= half->next && half->next < segment.to)
-        half->next = run_end(streams, half->id, segment.to, half->high);
+        put_in_order(half, half->next, run_end(streams, half->id, segment.to, half->high));
     bool unsure = half->confirmed ? !in_order && position(half, half->ack) > half->next
                                   : !in_order || half->early;
     if (unsure)
@@ -378,9 +400,16 @@ void streams_follow(struct streams *streams, const struct visit *visit, enum dir
     else if (segment.flags & FIN)
         own->fin = span.to;
     view->epoch = own->epoch;
+    view->stopped = own->stopped;
     view->ordered = (struct span){own->taken, own->next};
     view->ends = own->fin == own->next && (length || segment.flags & FIN);
     rank(streams, connection, worth_of(connection, visit));
+}
+
+void stream_stop(const struct stream_view *view)
+{
+    struct half *half = &view->streams->pool[view->slot / 2].halves[view->slot % 2];
+    half->stopped |= half->id == view->id;
 }
 
 const uint8_t *stream_read(const struct stream_view *view, struct span *span, uint32_t *length)

@@ -19,6 +19,7 @@ enum stream_fault {
     STREAM_CONFLICT,   /* it gives other bytes than an earlier segment did for the same place */
     STREAM_CHECKSUM,   /* the receiver may or may not take it */
     STREAM_URGENT,     /* the receiver may or may not take one byte out */
+    STREAM_STOPPED,    /* for readers to report; see `stopped` */
 };
 
 struct span {
@@ -27,7 +28,7 @@ struct span {
 
 /* One direction of a connection, as of one segment. */
 struct stream_view {
-    const struct streams *streams;
+    struct streams *streams;
     uint64_t id;   /* never given again; 0 if the segment belongs to no stream */
     uint32_t slot; /* below twice the capacity; no two streams have it at once */
     enum stream_fault fault;
@@ -38,7 +39,12 @@ struct stream_view {
     struct span stray;
     struct span segment; /* where `payload` lies, unless there is a fault */
     const uint8_t *payload;
+    /* Some reader has called `stream_stop`. A reader that comes later, as after an update, has not
+     * seen the bytes that were let through, and must not let the rest follow. */
+    bool stopped;
 };
+
+void stream_stop(const struct stream_view *view);
 
 /* The bytes from `span->from` on, which it moves past them. NULL if there are none: then they are
  * lost, unless the span is empty. */

@@ -19,6 +19,8 @@ static void discard(struct module_turn *turn __rte_unused, struct visit *visit, 
     reason = why;
 }
 
+static __typeof__(discard) *policy = discard;
+
 static void *new_reader(const char *expression)
 {
     struct {
@@ -51,7 +53,7 @@ static bool passes(struct frame frame, enum direction direction, bool lost)
 {
     struct visit visit = {0}, *burst = &visit;
     struct stream_view view;
-    struct module_turn turn = {.direction = direction, .counters = counters, .detect = discard};
+    struct module_turn turn = {.direction = direction, .counters = counters, .detect = policy};
     reason = NULL;
     if (parse(&visit.packet, frame)) {
         readers_annotate(streams, &visit, direction, &view);

@@ -134,6 +134,9 @@ static void single_packets(void)
     CHECK(passes(wire_frame(datagram, FORWARD), FORWARD, false));
     datagram.payload = "k, bye  ";
     CHECK(passes(wire_frame(datagram, FORWARD), FORWARD, false));
+    struct frame padded = wire_frame(datagram, FORWARD);
+    put16(padded.bytes + padded.length - datagram.length - UDP_SIZE + UDP_LENGTH, UDP_SIZE + 6);
+    CHECK(!passes(padded, FORWARD, false));
 
     opening = HANDSHAKE;
     connect_anew();
@@ -168,8 +171,87 @@ static void scenario(void)
     single_packets();
 }
 
+enum { FULL = 1400, BYTES_READ = 2 };
+
+static void begin_stream(enum opening how, uint32_t kib)
+{
+    start_streams(kib);
+    wire = (struct wire){.client = 1, .server = 2};
+    opening = how;
+    connect_anew();
+    memset(text, '-', FULL);
+}
+
+static uint32_t send_unacknowledged(unsigned segments)
+{
+    for (unsigned at = 0; at < segments; at++)
+        CHECK(passes(segment(first + at * FULL, text, FULL), FORWARD, false));
+    return first + segments * FULL;
+}
+
+/* The sender repeats what was stopped, and the reader that stopped it is gone. */
+static void update_of_the_patterns(void)
+{
+    begin_stream(HANDSHAKE, 40);
+    CHECK(passes(segment(first, "att", 3), FORWARD, false));
+    CHECK(send_flags(ACK, 51, first + 3, REVERSE));
+    CHECK(!passes(segment(first + 3, "ack", 3), FORWARD, false));
+    sfc_nfp_module.destroy(readers[1]);
+    readers[1] = new_reader("attack|assault");
+    CHECK(!passes(segment(first + 3, "ack", 3), FORWARD, false) && !strcmp(reason, "stopped"));
+    CHECK(send_flags(ACK, 51, first + 3, REVERSE));
+}
+
+static void ends_that_keep_moving_the_start(void)
+{
+    begin_stream(PICKED_UP, 256);
+    counters[BYTES_READ] = 0;
+    uint32_t sent = send_unacknowledged(100) - first;
+    for (uint32_t back = 1; back <= 100; back++) {
+        send_flags(ACK, 51, first - back, REVERSE);
+        CHECK(passes(segment(first - back, "-", 1), FORWARD, false) || back > 2);
+    }
+    CHECK(reason && counters[BYTES_READ] < (uint64_t)READERS * 10 * sent);
+}
+
+static void one_ack_for_more_than_the_buffer(void)
+{
+    begin_stream(HANDSHAKE, 40);
+    uint32_t next = send_unacknowledged(100);
+    CHECK(send_flags(ACK, 51, next, REVERSE));
+    first = next;
+    CHECK(!passes(segment(send_unacknowledged(100), "attack", 6), FORWARD, false));
+    CHECK(!strcmp(reason, "pattern"));
+}
+
+static void only_alert(struct module_turn *turn __rte_unused, struct visit *visit __rte_unused,
+                       const char *why, uint64_t value __rte_unused)
+{
+    reason = why;
+}
+
+static void flood_of_matches(void)
+{
+    begin_stream(HANDSHAKE, 40);
+    policy = only_alert;
+    static char flooding[6 * 1000];
+    for (size_t at = 0; at < sizeof flooding; at++)
+        flooding[at] = "attack"[at % 6];
+    CHECK(!passes(segment(first, flooding, sizeof flooding), FORWARD, false));
+    CHECK(!strcmp(reason, "pattern"));
+    CHECK(passes(segment(first + sizeof flooding, "att", 3), FORWARD, false));
+    CHECK(!passes(segment(first + sizeof flooding + 3, "ack", 3), FORWARD, false));
+    CHECK(!strcmp(reason, "pattern"));
+    policy = discard;
+}
+
 int main(int argc, char **argv)
 {
     CHECK(!new_reader("(") && !new_reader("a*") && !new_reader("(*UTF8)a"));
+    length = LONGEST;
+    update_of_the_patterns();
+    ends_that_keep_moving_the_start();
+    one_ack_for_more_than_the_buffer();
+    flood_of_matches();
     return run_seeds(argc, argv, scenario, 300);
 }
