@@ -11,7 +11,7 @@
  */
 #include "pass_state.h"
 
-enum { MAX_MADE = 256 };
+enum { MAX_MADE = 256, LEAST_ETH_TYPE = 0x600 };
 
 /* The modules that an item is for, as a bit for each value of `reassembled`. */
 enum audience { FOR_NONE, FOR_FRAGMENTS, FOR_DATAGRAMS, FOR_ALL };
@@ -190,10 +190,16 @@ static void run(struct pass *pass, const struct turn *turn, struct batch *batch)
     batch->count = 0;
 }
 
-/* With more tags than the parser follows, it may be. */
+/* It may be behind more tags than the parser follows, or behind SNAP, as the switch's flows and
+ * some hosts accept it. */
 static bool may_be_ip(const uint8_t *frame, uint32_t length)
 {
-    uint16_t type = get16(frame + frame_type_offset(frame, length));
+    static const uint8_t snap[] = {0xaa, 0xaa, 3, 0, 0, 0};
+    uint32_t at = frame_type_offset(frame, length) + 2;
+    uint16_t type = get16(frame + at - 2);
+    if (type < LEAST_ETH_TYPE && at + sizeof snap + 2 <= length &&
+        !memcmp(frame + at, snap, sizeof snap))
+        type = get16(frame + at + sizeof snap);
     return type == ETH_TYPE_IPV4 || type == ETH_TYPE_IPV6 || type == ETH_TYPE_TAG ||
            type == ETH_TYPE_SERVICE_TAG;
 }

@@ -176,6 +176,11 @@ static void refusals(void)
     CHECK(!strcmp(last_reason(), "found") && last_value() == 7);
     frame.length--;
     CHECK(judge(FORWARD, frame).verdict == VERDICT_DISCARD);
+    uint8_t *type = frame.bytes + ETHERNET_SIZE - 2;
+    memcpy(type, (uint8_t[]){0, 30, 0xaa, 0xaa, 3, 0, 0, 0, 8, 0}, 10);
+    CHECK(judge(FORWARD, frame).verdict == VERDICT_DISCARD);
+    put16(type + 8, 0x0806);
+    CHECK(judge(FORWARD, frame).verdict == VERDICT_PASS);
     free(frame.bytes);
     stop_apps();
 }
