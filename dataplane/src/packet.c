@@ -4,12 +4,6 @@
 
 enum { ICMP_SIZE = 8, ICMP_ERRORS = 1 << 3 | 1 << 4 | 1 << 5 | 1 << 11 | 1 << 12 };
 
-static bool is_extension(uint8_t protocol)
-{
-    return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING ||
-           protocol == IPPROTO_DSTOPTS || protocol == IPPROTO_AH;
-}
-
 bool packet_parse_ipv6(struct packet *packet, uint8_t *l3, uint32_t length, bool quoted)
 {
     if (length < IPV6_SIZE || l3[0] >> 4 != 6)
@@ -20,7 +14,7 @@ bool packet_parse_ipv6(struct packet *packet, uint8_t *l3, uint32_t length, bool
     if (total > length)
         return false;
     uint8_t *next = l3 + IPV6_NEXT;
-    while (is_extension(*next)) {
+    while (ipv6_is_extension(*next)) {
         if (at + 2 > total)
             return false;
         uint32_t size = *next == IPPROTO_AH ? (l3[at + 1] + 2U) * 4 : (l3[at + 1] + 1U) * 8;

@@ -54,6 +54,12 @@ void packet_set_l4_checksum(const struct packet *packet);
 bool ipv4_checksum_right(const uint8_t *l3);
 void ipv4_set_checksum(uint8_t *l3);
 
+static inline bool ipv6_is_extension(uint8_t protocol)
+{
+    return protocol == IPPROTO_HOPOPTS || protocol == IPPROTO_ROUTING ||
+           protocol == IPPROTO_DSTOPTS || protocol == IPPROTO_AH;
+}
+
 static inline uint32_t ipv4_header(const uint8_t *l3)
 {
     return (l3[0] & 15U) * 4;

@@ -267,6 +267,14 @@ static void take_error(struct step *step, struct visit *visit)
         visit->verdict = VERDICT_DROP;
 }
 
+/* An IPv6 fragment names only the header that follows its own. */
+static bool may_be_tcp(const struct packet *packet)
+{
+    return packet->protocol == IPPROTO_TCP ||
+           (packet->ipv6 &&
+            (ipv6_is_extension(packet->protocol) || packet->protocol == IPPROTO_FRAGMENT));
+}
+
 static void process(void *state, struct module_turn *turn, struct visit *const *burst,
                     unsigned size)
 {
@@ -274,7 +282,7 @@ static void process(void *state, struct module_turn *turn, struct visit *const *
     struct step step = {.balancer = state, .turn = turn, .service = turn->rule, .acks = acks};
     for (unsigned at = 0; at < size; at++) {
         step.tcp.visit = burst[at];
-        (burst[at]->packet.protocol == IPPROTO_TCP ? take_segment : take_error)(&step, burst[at]);
+        (may_be_tcp(&burst[at]->packet) ? take_segment : take_error)(&step, burst[at]);
     }
 }
 

@@ -347,6 +347,10 @@ static void errors_and_strangers(void)
         struct frame fragment = build_fragment(&shape, offset, offset + 24);
         CHECK(judge(FORWARD, fragment).verdict == VERDICT_DISCARD);
         CHECK(judge(REVERSE, fragment).verdict == VERDICT_DISCARD);
+        if (shape.ipv6) {
+            fragment.bytes[ETHERNET_SIZE + IPV6_SIZE] = IPPROTO_DSTOPTS;
+            CHECK(judge(FORWARD, fragment).verdict == VERDICT_DISCARD);
+        }
         free(fragment.bytes);
     }
     finish();
