@@ -8,6 +8,7 @@
  */
 #include "sequence.h"
 #include "subject.h"
+#include "tcp.h"
 
 #include <sys/queue.h>
 
@@ -121,38 +122,10 @@ static bool count_in(struct connlimit *limit, struct connection *connection,
     return true;
 }
 
-static void send_reset(struct module_turn *turn, const struct visit *visit)
+static void send_reset(struct module_turn *turn, struct visit *visit)
 {
-    const struct packet *packet = &visit->packet;
-    uint32_t l2 = (uint32_t)(packet->l3 - visit->frame), size = packet_address_size(packet);
-    uint32_t l3 = packet->ipv6 ? IPV6_SIZE : IPV4_SIZE;
-    uint8_t *frame = turn->send(turn, !turn->direction, l2 + l3 + TCP_SIZE);
-    if (!frame)
-        return;
-    struct packet reset = {.l3 = memset(frame + l2, 0, l3 + TCP_SIZE),
-                           .l4 = frame + l2 + l3,
-                           .l4_length = TCP_SIZE,
-                           .protocol = IPPROTO_TCP,
-                           .ipv6 = packet->ipv6};
-    memcpy(frame, visit->frame + MACS_SIZE / 2, MACS_SIZE / 2);
-    memcpy(frame + MACS_SIZE / 2, visit->frame, MACS_SIZE / 2);
-    memcpy(frame + TYPE_OFFSET, visit->frame + TYPE_OFFSET, l2 - TYPE_OFFSET);
-    memcpy(packet_addresses(&reset), packet_addresses(packet) + size, size);
-    memcpy(packet_addresses(&reset) + size, packet_addresses(packet), size);
-    *packet_ttl(&reset) = 64;
-    reset.l3[0] = packet->ipv6 ? 0x60 : 0x45;
-    reset.l3[packet->ipv6 ? IPV6_NEXT : IPV4_PROTOCOL] = IPPROTO_TCP;
-    if (packet->ipv6) {
-        put16(reset.l3 + IPV6_LENGTH, TCP_SIZE);
-    } else {
-        put16(reset.l3 + IPV4_LENGTH, IPV4_SIZE + TCP_SIZE);
-        put16(reset.l3 + IPV4_FRAGMENT, IPV4_DF);
-        ipv4_set_checksum(reset.l3);
-    }
-    put32(reset.l4, (uint32_t)get16(packet->l4 + 2) << 16 | get16(packet->l4));
-    put32(reset.l4 + 8, segment_of(visit).end);
-    put16(reset.l4 + 12, TCP_SIZE << 10 | RST | ACK);
-    packet_set_l4_checksum(&reset);
+    struct draft reset = {.ack = segment_of(visit).end, .flags = RST | ACK};
+    tcp_send(turn, &(struct tcp){.visit = visit}, !turn->direction, reset, 0);
 }
 
 /* Counts a closed connection, unless the policy stops its packet. */

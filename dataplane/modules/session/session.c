@@ -8,12 +8,13 @@
 #include "sequence.h"
 #include "subject.h"
 #include "tally.h"
+#include "tcp.h"
 
 enum { TABLE_FULL, BAD_FLAGS, UNPROVEN, OUT_OF_WINDOW };
 enum { PROOF_SECONDS = 3, BRIEF_SECONDS = 120, IDLE_SECONDS = 3600 };
-enum { OPTION_END, OPTION_NOP, OPTION_SCALE = 3, LARGEST_SCALE = 14, SLACK = 1 << 16 };
+enum { SLACK = 1 << 16 };
 
-struct end {
+struct party {
     uint32_t first;       /* sequence number */
     uint32_t ack, window; /* its highest, and its largest */
     uint8_t scale;
@@ -22,7 +23,7 @@ struct end {
 
 struct connection {
     uint64_t serial;
-    struct end ends[2];
+    struct party ends[2];
     uint8_t opener, fins;
     bool handshake, proven, closed;
     bool excused; /* it has counted, or was refused */
@@ -120,18 +121,14 @@ static void begin(struct session *session, struct module_turn *turn, struct conn
     *trial_of(session, session->begun) = (struct trial){connection, turn->now};
 }
 
-static uint8_t scale_of(const struct visit *visit)
+static uint8_t scale_of(struct visit *visit)
 {
-    const uint8_t *header = visit->packet.l4;
-    for (uint32_t at = TCP_SIZE; at + 2 < visit->header && header[at] != OPTION_END;) {
-        if (header[at] == OPTION_SCALE)
-            return RTE_MIN(header[at + 2], (uint8_t)LARGEST_SCALE);
-        at += header[at] == OPTION_NOP ? 1 : RTE_MAX(header[at + 1], (uint8_t)2);
-    }
-    return 0;
+    struct tcp tcp;
+    tcp_parse(&tcp, visit);
+    return tcp.terms.scale;
 }
 
-static void note(struct end *end, const struct visit *visit, struct segment segment)
+static void note(struct party *end, struct visit *visit, struct segment segment)
 {
     if (!end->seen || segment.flags & SYN) {
         end->scale = segment.flags & SYN ? scale_of(visit) : LARGEST_SCALE;
@@ -147,7 +144,7 @@ static void note(struct end *end, const struct visit *visit, struct segment segm
 static bool proves(const struct session *session, const struct connection *connection,
                    struct segment segment, enum direction direction)
 {
-    const struct end *peer = &connection->ends[!direction];
+    const struct party *peer = &connection->ends[!direction];
     if (!connection->handshake)
         return direction != connection->opener && !(segment.flags & RST);
     if (direction != connection->opener || (segment.flags & (SYN | ACK | RST)) != ACK)
@@ -155,7 +152,7 @@ static bool proves(const struct session *session, const struct connection *conne
     return peer->seen ? segment.ack - (peer->first + 1) < SLACK : !session->two_way;
 }
 
-static bool fits_window(const struct end *receiver, struct segment segment)
+static bool fits_window(const struct party *receiver, struct segment segment)
 {
     int64_t reach = (int64_t)receiver->window + SLACK;
     return !receiver->acks || (ahead(segment.end, receiver->ack) <= reach &&
@@ -169,7 +166,7 @@ static bool flags_valid(uint8_t flags)
 
 /* Whether the connection vouches for the segment. */
 static bool follow(struct session *session, struct module_turn *turn, struct connection *connection,
-                   const struct visit *visit, struct segment segment)
+                   struct visit *visit, struct segment segment)
 {
     enum direction direction = turn->direction;
     bool answers = direction != connection->opener;

@@ -12,8 +12,11 @@ static void start(void)
 static unsigned second_of(unsigned packets)
 {
     unsigned count = 0;
-    while (packets--)
-        count += stopped((struct wire){.udp = true, .length = SIZE - 28}, FORWARD);
+    while (packets--) {
+        bool ipv6 = chance(50);
+        uint32_t headers = (ipv6 ? IPV6_SIZE : IPV4_SIZE) + UDP_SIZE;
+        count += stopped((struct wire){ipv6, .udp = true, .length = SIZE - headers}, FORWARD);
+    }
     wait_ms(1000);
     return count;
 }
