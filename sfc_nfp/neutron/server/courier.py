@@ -7,11 +7,12 @@ from neutron_lib import context as contexts
 from neutron_lib.context import Context
 from oslo_log import log
 
+from nfp_analyzer.errors import InputError
 from sfc_nfp.neutron.description import State
 from sfc_nfp.neutron.server import handovers
 from sfc_nfp.odl import model
 from sfc_nfp.odl.client import Client, Status
-from sfc_nfp.odl.restconf import Refused, Stale, Unreachable
+from sfc_nfp.odl.restconf import Stale, Unreachable
 
 LOG = log.getLogger(__name__)
 
@@ -77,7 +78,9 @@ class Courier:
         except Stale:
             # Either the row has changed, and this comes to nothing, or it is from a backup.
             return handovers.renewed(row) | {"due_at": handovers.now() + _LATEST}
-        except Refused as error:
+        except Unreachable:
+            raise
+        except InputError as error:
             again = handovers.now() + _AFTER_A_REFUSAL
             return {"state": State.ERROR.value, "reason": f"refuses it: {error}", "due_at": again}
         return {"sent": True, "state": State.PENDING.value, "reason": _REASONS[State.PENDING]}
