@@ -30,8 +30,10 @@ def load(profile: Profile, tap: bool) -> Chain:
     """As a chain of one function, with files in errors named as in the profile."""
     pairs = () if profile.in_switch else (Pair("", STAND_IN, STAND_IN),)
     group = Group("", _NAME, pairs, profile, tap)
+    # Some kinds need replies. Whether they get them is for each chain that has the group to say.
+    chain = PortChain("", "chain", "", 1, (), (group,), symmetric=profile.in_switch)
     try:
-        return translation.load(PortChain("", "chain", "", 1, (), (group,)))
+        return translation.load(chain)
     except InputError as error:
         raise bundle.as_uploaded(error, _NAME) from None
 

@@ -9,7 +9,7 @@ from oslo_config import cfg
 from sfc_nfp import chainfile
 from sfc_nfp.lab.openstack.cloud import eventually
 from sfc_nfp.lab.openstack.rest import CHAINS, CLASSIFIERS, GROUPS, PAIRS, PLANS, PROFILES, Refused
-from sfc_nfp.neutron import support, translation
+from sfc_nfp.neutron import profile, support, translation
 from sfc_nfp.neutron.description import Group, PortChain, Profile
 from sfc_nfp.neutron.server import checks, errors, options
 from sfc_nfp.osc import upload
@@ -51,6 +51,20 @@ def test_a_kind_that_is_taken_off_the_list_stops_its_chains():
     flood = Group("g", "flood", (), Profile("dos", False, {"params": {}}, ""))
     chain = PortChain("c", "c", "p", 1, (), (flood,))
     assert [len([*support.against_chain(chain, kinds)]) for kinds in (["dos"], ["dpi"])] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "params"),
+    [
+        ("conntrack", {}),
+        ("dpi", {"literals": ["attack"], "policy": "discard"}),
+        ("l4-balancer", {"address": "10.0.0.9", "port": 80, "servers": ["10.0.0.1"]}),
+        ("l7-balancer", {"address": "10.0.0.9", "port": 80, "servers": ["10.0.0.1"]}),
+    ],
+)
+def test_a_kind_that_needs_replies_can_be_a_profile(kind, params):
+    chain = profile.load(Profile(kind, False, {"params": params}, ""), tap=False)
+    assert chain.policy.functions[0].kind == kind
 
 
 def test_the_client_sends_the_file_that_a_parameter_names(tmp_path):
