@@ -52,6 +52,14 @@ def running(plugin: Control, records: Iterable[Record]) -> dict[tuple[str, str],
     return dict(found)
 
 
+def with_fates(packets: Mapping[str, int], counters: Mapping[str, int]) -> dict[str, int]:
+    """Adds to what a function's flows have counted what its module has decided."""
+    denied, redirected = counters["discarded"], counters["redirected"]
+    let_on = max(counters["packets"] - denied - redirected, 0)
+    fates = {"offloaded": let_on, "denied": denied, "redirected": redirected}
+    return {name: count + fates.get(name, 0) for name, count in packets.items()}
+
+
 def report(plugin: Control, steps: Sequence[Running]) -> dict[str, Any]:
     """For `status`."""
     own = next(each for each in steps if each.primary)

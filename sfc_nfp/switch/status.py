@@ -90,7 +90,7 @@ def status(switch: Switch, name: str | None = None) -> list[dict[str, Any]]:
             "flows": its.count,
             "entered": its.packets[START, Counter.ENTERED],
             "functions": [
-                _function(n, f, its, states) | modules.get((record.name, n), {})
+                _function(n, f, its, states, modules.get((record.name, n), {}))
                 for n, f in record.functions.items()
             ],
             **(_graph(record, its) if record.ends else {}),
@@ -165,14 +165,22 @@ def _graph(record: Record, flows: _Flows) -> dict[str, Any]:
 
 
 def _function(
-    name: str, function: FunctionRecord, flows: _Flows, states: Mapping[str, instances.State]
+    name: str,
+    function: FunctionRecord,
+    flows: _Flows,
+    states: Mapping[str, instances.State],
+    module: Mapping[str, Any],
 ) -> dict[str, Any]:
     slot = function.slot
     hits = {r: n for (at, r), n in flows.packets.items() if at == slot and isinstance(r, RuleId)}
+    packets = {c.name.lower(): flows.packets[slot, c] for c in FUNCTION_COUNTERS}
+    # Where a module only serves offloaded rules, their flows have counted its packets.
+    if module and not function.files:
+        packets = natives.with_fates(packets, module["counters"])
     return {
         "name": name,
         "moves": list(function.moves),
-        "packets": {c.name.lower(): flows.packets[slot, c] for c in FUNCTION_COUNTERS},
+        "packets": packets,
         "rules": [
             {"file": function.files[rule.file], "line": rule.line, "packets": hits[rule]}
             for rule in sorted(hits)
@@ -190,4 +198,5 @@ def _function(
         ],
         "lease_s": flows.leases.get(slot, 0.0) if function.leased else None,
         "bypassed": slot in flows.bypassed,
+        **module,
     }

@@ -6,7 +6,7 @@ import re
 import shlex
 import socket
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -24,7 +24,8 @@ from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.supervised import command, supervise
 from sfc_nfp.lab.verify import packets
 from sfc_nfp.lab.verify.report import verify
-from sfc_nfp.plugin import build, control, leave
+from sfc_nfp.plugin import alerts, build, control, leave
+from sfc_nfp.plugin.channel import Channel
 from sfc_nfp.switch import bridge
 from sfc_nfp.switch.apply import apply, apply_all, delete
 from sfc_nfp.switch.status import status
@@ -148,6 +149,8 @@ def test_a_drop_ends_the_pass_but_a_redirect_overrides_a_discard(site):
     assert [*site.apply(*three).program.apps] == ["a/pass/c"]
     assert len(site.wire.out(says(b"D"), says(b"x"))) == 1
     assert [site.function(each)["counters"]["packets"] for each in "abc"] == [2, 2, 1]
+    packets = [site.function(each)["packets"] for each in "abc"]
+    assert [(each["offloaded"], each["denied"]) for each in packets] == [(2, 0), (1, 1), (1, 0)]
 
     site.apply(*three, signal("d", redirect="honeypot"))
     detected = says(b"D")
@@ -281,6 +284,18 @@ def test_dpxs_example_of_several_clusters(site):
     assert [passing(1, 58), passing(2, 38)] == [58, 38]
     assert [passing(2, 8), passing(1, 1)] == [8, 0]
     assert passing(2, 10) < 6
+
+
+def test_a_controller_gets_an_alert_as_a_packet_in(site):
+    site.apply(signal("a", policy="discard"))
+    switch, detected = site.lab.switch, says(b"D")
+    with closing(Channel(switch.rundir / f"{switch.bridge}.mgmt", 30)) as controller:
+        # Its answer shows that the switch has taken the connection's settings.
+        assert controller.port_number("client")
+        assert not site.wire.out(detected)
+        frame = next(each for each in controller.packets_in(30) if each.startswith(bytes(12)))
+    alert = alerts.Alert.decode(frame[-alerts.LAYOUT.size :])
+    assert (alert.label[:2], alert.policy, alert.quoted) == (("apps", "a"), "discard", detected)
 
 
 def test_the_supervisor_logs_alerts_and_restores_the_functions(site):
