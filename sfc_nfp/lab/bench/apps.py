@@ -1,4 +1,4 @@
-"""Functions inside the switch: the flows that clustering saves, and loading under traffic."""
+"""Functions inside the switch: the flows that they save, and loading under traffic."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -69,7 +69,10 @@ def _inside(kinds: Iterable[str], **shared: object) -> list[_Function]:
 
 
 def _clustering(result: Result, lab: Lab, folder: Path) -> None:
-    """DPX's Figure 16 at its largest: ten hosts, each behind the same four functions."""
+    """DPX's Figure 16 at its largest: ten hosts, each behind the same four functions.
+
+    As there, what is saved is the detour. `flows_inside` shows what is left to clusters.
+    """
 
     def outside(host: int) -> list[_Function]:
         ports = (
@@ -86,12 +89,13 @@ def _clustering(result: Result, lab: Lab, folder: Path) -> None:
         commands += ["--", "add-port", lab.switch.bridge, name]
         commands += ["--", "set", "Interface", name, "type=patch", f"options:peer={peer}"]
     lab.switch.vsctl(*commands)
-    for way in ("outside", "clustered"):
+    inside = {"inside": _inside(_DETECTORS), "clustered": _inside(_DETECTORS, cluster="all")}
+    for way in ("outside", *inside):
         chains = [
             _chain(
                 folder,
                 f"host{host}",
-                outside(host) if way == "outside" else _inside(_DETECTORS, cluster="all"),
+                inside.get(way) or outside(host),
                 classifier=f"ip,nw_dst=10.0.0.{host + 1}",
                 moves=[],
             )
