@@ -3,6 +3,7 @@
 import gc
 import importlib
 import json
+import os
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -38,8 +39,11 @@ def serve() -> None:
     gc.set_threshold(_YOUNG_OBJECTS)
     for kind in formats.KINDS:
         importlib.import_module(f"{formats.__name__}.{kind}")
-    for line in sys.stdin.buffer:
-        print(json.dumps(answer(json.loads(line))), flush=True)
+    with open(os.dup(1), "w") as replies:
+        # What a library or a tool prints must not pass for an answer.
+        os.dup2(2, 1)
+        for line in sys.stdin.buffer:
+            print(json.dumps(answer(json.loads(line))), file=replies, flush=True)
 
 
 if __name__ == "__main__":

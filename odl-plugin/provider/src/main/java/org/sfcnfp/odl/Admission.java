@@ -1,20 +1,15 @@
 package org.sfcnfp.odl;
 
-import com.google.common.cache.Cache;
-import com.google.common.cache.CacheBuilder;
 import com.google.common.util.concurrent.FluentFuture;
 import com.google.common.util.concurrent.Futures;
 import com.google.common.util.concurrent.ListenableFuture;
 import com.google.common.util.concurrent.SettableFuture;
-import com.google.gson.JsonObject;
-import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
-import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Supplier;
 import org.opendaylight.mdsal.common.api.PostCanCommitStep;
@@ -35,46 +30,54 @@ import org.opendaylight.yangtools.yang.model.api.EffectiveModelContext;
 final class Admission implements DOMDataTreeCommitCohort, DOMDataTreeChangeListener {
     /** The datastore gives a cohort 5 s. */
     private static final long PATIENCE_MILLIS = 4000;
+    /** Of one write. A longer entry than its journal takes would stop the datastore. */
+    private static final long MOST_MIB = 64;
 
-    /** By digest. A check that outlasts one write is there for the next. */
-    private final Cache<String, CompletableFuture<JsonObject>> checks =
-        CacheBuilder.newBuilder().maximumSize(2048).expireAfterWrite(Duration.ofMinutes(10)).build();
     private final Json json;
-    private final Planner planner;
+    private final Checks checks;
     private final Ledger ledger;
 
-    Admission(final Json json, final Planner planner, final Ledger ledger) {
+    Admission(final Json json, final Checks checks, final Ledger ledger) {
         this.json = json;
-        this.planner = planner;
+        this.checks = checks;
         this.ledger = ledger;
     }
 
     @Override
     public FluentFuture<PostCanCommitStep> canCommit(final Object txId, final EffectiveModelContext schema,
             final Collection<DOMDataTreeCandidate> candidates) {
+        final long deadline = System.nanoTime() + TimeUnit.MILLISECONDS.toNanos(PATIENCE_MILLIS);
         final Map<String, Optional<Stored>> written = new HashMap<>();
-        final var verdicts = new ArrayList<CompletableFuture<?>>();
+        final var changed = new ArrayList<Stored>();
+        long size = 0;
         for (var candidate : candidates) {
             for (var entry : Model.touched(candidate.getRootNode())) {
+                size += entry.dataAfter() == null ? 0 : characters(entry.dataAfter());
+                if (size > MOST_MIB << 20) {
+                    return refused(ErrorTag.TOO_BIG, "the chains of one write hold more than " + MOST_MIB + " MiB");
+                }
                 final var before = stored(entry.dataBefore());
                 final var after = stored(entry.dataAfter());
                 written.put(Model.name(entry), after);
-                if (after.isPresent() && !after.equals(before)) {
-                    verdicts.add(check(after.orElseThrow(), before));
+                if (after.isPresent() && before.filter(after.orElseThrow()::isOlderThan).isPresent()) {
+                    return refused(ErrorTag.RESOURCE_DENIED,
+                        "the stored chain has a later sequence, " + before.orElseThrow().sequence());
+                }
+                if (!after.equals(before)) {
+                    after.ifPresent(changed::add);
                 }
             }
         }
         final SettableFuture<PostCanCommitStep> answer = SettableFuture.create();
-        CompletableFuture.allOf(verdicts.toArray(CompletableFuture<?>[]::new))
-            .orTimeout(PATIENCE_MILLIS, TimeUnit.MILLISECONDS)
-            .whenComplete((done, failure) -> {
-                if (failure == null) {
-                    answer.set(new Steps(() -> ledger.commit(written)));
-                } else {
-                    answer.setException(failure.getCause() instanceof Refusal refusal ? refusal
-                        : new Refusal(ErrorTag.IN_USE, "its rules are still being checked; send it again"));
-                }
-            });
+        final long left = deadline - System.nanoTime();
+        checks.of(changed).orTimeout(left, TimeUnit.NANOSECONDS).whenComplete((done, failure) -> {
+            if (failure == null) {
+                answer.set(new Steps(() -> ledger.commit(written)));
+            } else {
+                answer.setException(failure instanceof Refusal refusal ? refusal
+                    : new Refusal(ErrorTag.IN_USE, "its rules are still being checked; send it again"));
+            }
+        });
         return FluentFuture.from(answer);
     }
 
@@ -96,28 +99,14 @@ final class Admission implements DOMDataTreeCommitCohort, DOMDataTreeChangeListe
         ledger.find(found);
     }
 
-    private CompletableFuture<?> check(final Stored chain, final Optional<Stored> before) {
-        if (before.filter(chain::isOlderThan).isPresent()) {
-            return CompletableFuture.failedFuture(new Refusal(ErrorTag.RESOURCE_DENIED,
-                "the stored chain has a later sequence, " + before.orElseThrow().sequence()));
-        }
-        // A failure is given once, since it may have been the planner's and not the chain's.
-        final var earlier = checks.getIfPresent(chain.digest());
-        if (earlier != null && earlier.isDone()) {
-            checks.invalidate(chain.digest());
-        }
-        if (earlier != null) {
-            return earlier;
-        }
-        final var started = planner.ask("check", chain.text(), new JsonObject());
-        final long began = System.nanoTime();
-        checks.put(chain.digest(), started);
-        started.whenComplete((done, failure) -> {
-            if (System.nanoTime() - began < TimeUnit.MILLISECONDS.toNanos(PATIENCE_MILLIS)) {
-                checks.invalidate(chain.digest());
-            }
-        });
-        return started;
+    private static long characters(final NormalizedNode node) {
+        return node.body() instanceof Collection<?> children
+            ? children.stream().mapToLong(each -> each instanceof NormalizedNode child ? characters(child) : 1).sum()
+            : node.body().toString().length();
+    }
+
+    private static FluentFuture<PostCanCommitStep> refused(final ErrorTag tag, final String cause) {
+        return FluentFuture.from(Futures.immediateFailedFuture(new Refusal(tag, cause)));
     }
 
     private Optional<Stored> stored(final NormalizedNode entry) {

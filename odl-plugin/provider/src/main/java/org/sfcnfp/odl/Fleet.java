@@ -86,6 +86,12 @@ final class Fleet {
         if (holder != null && !holder.node.equals(node) && !holder.silent && connected.contains(holder.node)) {
             throw new Refusal(ErrorTag.IN_USE, "the switch " + holder.node + " is already called " + name);
         }
+        for (var each : switches.values()) {
+            // Bundles are addressed by that id, so one switch would get the other's.
+            if (each.node.equals(node) && !each.name.equals(name) && !each.silent) {
+                throw new Refusal(ErrorTag.IN_USE, "the switch " + each.name + " has the same datapath id");
+            }
+        }
         for (var each : List.copyOf(switches.values())) {
             if (each.name.equals(name) != each.node.equals(node)) {
                 changed.addAll(switches.remove(each.name).reports.keySet());

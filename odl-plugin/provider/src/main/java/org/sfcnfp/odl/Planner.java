@@ -1,6 +1,7 @@
 package org.sfcnfp.odl;
 
 import com.google.gson.JsonObject;
+import com.google.gson.JsonParseException;
 import com.google.gson.JsonParser;
 import java.io.IOException;
 import java.nio.charset.StandardCharsets;
@@ -8,6 +9,7 @@ import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.atomic.AtomicLong;
 import org.opendaylight.yangtools.yang.common.ErrorTag;
 
 /**
@@ -15,6 +17,10 @@ import org.opendaylight.yangtools.yang.common.ErrorTag;
  * limits of time and memory, and ends when its input does.
  */
 final class Planner implements AutoCloseable {
+    /** Characters of the chains that wait their turn. */
+    private static final long MOST_WAITING = 128 << 20;
+
+    private final AtomicLong waiting = new AtomicLong();
     private final ExecutorService thread = Executors.newSingleThreadExecutor();
     private final List<String> command;
     private Process process;
@@ -27,11 +33,16 @@ final class Planner implements AutoCloseable {
 
     /** It fails with a {@link Refusal}. */
     CompletableFuture<JsonObject> ask(final String question, final String chain, final JsonObject more) {
+        if (waiting.get() > MOST_WAITING) {
+            return CompletableFuture.failedFuture(new Refusal(ErrorTag.IN_USE, "the planner is busy; send it again"));
+        }
+        waiting.addAndGet(chain.length());
         final var request = more.deepCopy();
         request.addProperty("question", question);
         request.addProperty("chain", chain);
         final var answer = new CompletableFuture<JsonObject>();
         thread.execute(() -> {
+            waiting.addAndGet(-chain.length());
             try {
                 final var said = exchange(request);
                 if (said.has("error")) {
@@ -39,7 +50,8 @@ final class Planner implements AutoCloseable {
                 } else {
                     answer.complete(said);
                 }
-            } catch (IOException e) {
+            } catch (IOException | JsonParseException | IllegalStateException e) {
+                // After a line that is no answer, each answer would be taken for the next question's.
                 stop();
                 answer.completeExceptionally(
                     new Refusal(ErrorTag.OPERATION_FAILED, "the planner does not run: " + e.getMessage()));

@@ -80,7 +80,8 @@ public final class Provider {
         final var served = new Rpcs(json, ledger, planner, courier, openflow);
         parts.addAll(List.of(checker::close, planner::close, ledger::close, served::close));
 
-        final var admission = new Admission(json, checker, ledger);
+        final var checks = new Checks(chain -> checker.ask("check", chain, new JsonObject()));
+        final var admission = new Admission(json, checks, ledger);
         final var chains = DOMDataTreeIdentifier.of(LogicalDatastoreType.CONFIGURATION, Model.ROOT);
         parts.add(broker.extension(DOMDataBroker.CommitCohortExtension.class).registerCommitCohort(chains, admission));
         parts.add(broker.extension(DOMDataBroker.DataTreeChangeExtension.class)

@@ -96,6 +96,15 @@ class FleetTest {
     }
 
     @Test
+    void datapathIdIsHeldUntilItsSupervisorFallsSilent() throws Refusal {
+        assertThrows(Refusal.class, () -> fleet.hear("clone", "openflow:a", NOW));
+        assertEquals("ACTIVE", state());
+        fleet.age(NOW.plus(Fleet.SILENCE).plusSeconds(1));
+        fleet.hear("renamed", "openflow:a", NOW);
+        assertTrue(fleet.orders("renamed", "openflow:a", Set.of()).isPresent());
+    }
+
+    @Test
     void ordersChangeWithTheChainsAndLeaveOutKnownText() {
         final var brief = fleet.orders("a", "openflow:a", Set.of(digest())).orElseThrow();
         assertFalse(Json.items(brief, "chains").getFirst().getAsJsonObject().has("text"));
