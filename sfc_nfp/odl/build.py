@@ -22,6 +22,7 @@ _NEEDS = (
     "or install micromamba (https://mamba.readthedocs.io), which then gets both from conda-forge"
 )
 _SYSTEM_TRUST = Path("/etc/ssl/certs/java/cacerts")
+_WHOLE = ".whole"
 _SHOWN_ERRORS = 12
 
 Progress = Callable[[str], None]
@@ -45,9 +46,12 @@ def build(progress: Progress, *, checks: bool = False) -> Distribution:
     if not SOURCE.is_dir():
         raise InputError("OpenDaylight is built from a checkout of sfc-nfp; run `make odl` in one")
     folder = default_folder().with_name("odl")
+    target, prefix = folder / _digest(), folder / "toolchain"
+    # One that is there does not wait for another's build.
+    if not checks and target.exists() and (tools := _found(prefix)):
+        return Distribution(target, tools.java_home)
     with _locked(folder):
-        target = folder / _digest()
-        tools = _toolchain(folder / "toolchain", progress)
+        tools = _found(prefix) or _install(prefix, progress)
         if checks or not target.exists():
             progress("building OpenDaylight; the first time, Maven downloads about 300 MB")
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -76,20 +80,23 @@ def _digest() -> str:
     return digest.hexdigest()[:16]
 
 
-def _toolchain(prefix: Path, progress: Progress) -> Toolchain:
-    own, whole = Toolchain(prefix / "lib/jvm", prefix / "bin/mvn"), prefix / ".whole"
-    if whole.exists():
-        return own
-    if found := _on_path():
-        return found
+def _found(prefix: Path) -> Toolchain | None:
+    return _within(prefix) if (prefix / _WHOLE).exists() else _on_path()
+
+
+def _within(prefix: Path) -> Toolchain:
+    return Toolchain(prefix / "lib/jvm", prefix / "bin/mvn")
+
+
+def _install(prefix: Path, progress: Progress) -> Toolchain:
     if not shutil.which("micromamba"):
         raise InputError(_NEEDS)
     progress(f"installing JDK {_JAVA} and Maven in {prefix}")
     shutil.rmtree(prefix, ignore_errors=True)
     packages = "--override-channels", "--channel=conda-forge", f"openjdk={_JAVA}", "maven>=3.9.5,<4"
     _run(["micromamba", "create", "--yes", "--quiet", f"--prefix={prefix}", *packages])
-    whole.touch()
-    return own
+    (prefix / _WHOLE).touch()
+    return _within(prefix)
 
 
 def _on_path() -> Toolchain | None:

@@ -186,7 +186,8 @@ class Follower:
                 for change in changes:
                     self._tell(change)
                 link.mark(self._direct, {e["name"]: e.get("revision", "") for e in documents})
-        except (InputError, OSError) as error:
+        except Exception as error:
+            # Even a fault of ours in one chain must not hold up the others.
             if len(orders) == 1:
                 self._fail(orders[0].name, orders[0].digest, error)
             return False
@@ -212,14 +213,17 @@ class Follower:
                     self.supervisor.events.history.deleted(name)
                     self.supervisor.events.tell(name, "follow", "it was deleted", noted=True)
                 link.unmark(self._direct, name)
-        except (InputError, OSError) as error:
+        except Exception as error:
             self._fail(name, "", error)
         else:
             del self._outcomes[name]
             self._retries.pop(name, None)
 
-    def _fail(self, name: str, digest: str, error: InputError | OSError) -> None:
+    def _fail(self, name: str, digest: str, error: Exception) -> None:
         cause = str(bundle.as_uploaded(error) if isinstance(error, InputError) else error)
+        if not isinstance(error, InputError | OSError):
+            LOG.error("%s: unexpected failure", name, exc_info=error)
+            cause = f"unexpected {type(error).__name__}; the supervisor's log has more"
         before = self._outcomes.get(name, Outcome())
         if (before.digest, before.error) != (digest, cause):
             with suppress(InputError):

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 
 from sfc_nfp.odl import encoder, link
-from sfc_nfp.odl.restconf import Refused, Restconf, Unreachable
+from sfc_nfp.odl.restconf import Late, Refused, Restconf, Unreachable
 from sfc_nfp.switch.client import Switch, SwitchError
 
 _SELECTOR = re.compile(r"group add_or_mod group_id=(\d+),.*?\bselection_method=")
@@ -63,11 +63,12 @@ class Relayed(Switch):
         except Refused as error:
             raise SwitchError(error.cause) from None
         except Unreachable as error:
+            # It may have committed the bundle, which does no harm twice. It must not do so later.
+            if failures is not None or isinstance(error, Late):
+                link.disconnect(self)
             if failures is None:
                 raise SwitchError(error.cause) from None
             failures.append(error.cause)
-            # It may have committed the bundle, which does no harm twice. It must not do so later.
-            link.disconnect(self)
             self._directly(lines)
             return
         if refusal := said.get("refusal"):

@@ -156,6 +156,8 @@ class Reporter:
             report["counters"] = count.counters
         if outcome.error:
             return report | {"state": "ERROR", "reason": outcome.error}
+        if not self._supervisor.connected:
+            return report | {"state": "PENDING", "reason": "its supervisor waits for the switch"}
         if count and (count.fault or count.displaced):
             reason = count.fault or "it was changed at the switch"
             return report | {"state": "ERROR", "reason": reason}

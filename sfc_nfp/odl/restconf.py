@@ -36,6 +36,10 @@ class Unreachable(InputError):
     """No usable answer came. A write may or may not have been made."""
 
 
+class Late(Unreachable):
+    """The request may yet be carried out."""
+
+
 class Busy(Unreachable):
     """Nothing was written. The same request may soon succeed."""
 
@@ -96,7 +100,8 @@ class Restconf:
             answer: dict[str, Any] = json.loads(text or "{}")
         except (OSError, HTTPException, ValueError) as error:
             why = getattr(error, "verify_message", None) or getattr(error, "strerror", None)
-            raise Unreachable(f"cannot reach OpenDaylight at {self.url}: {why or error}") from None
+            failure = Late if isinstance(error, TimeoutError) else Unreachable
+            raise failure(f"cannot reach OpenDaylight at {self.url}: {why or error}") from None
         return answer
 
     def connect(self) -> HTTPConnection:

@@ -131,6 +131,8 @@ def _configure(distribution: Distribution, options: Options, etc: Path, secret: 
         "port": options.openflow_port,
     }
     keys, trusted, seal = etc / "keys.p12", etc / "switches.p12", secrets.token_hex(16)
+    keytool = distribution.java_home / "bin/keytool"
+    _close_cluster_port(keytool, etc, seal)
     if options.certificate and options.key:
         pair = "-in", options.certificate, "-inkey", options.key, "-passin", "pass:"
         _tool(seal, "openssl", "pkcs12", "-export", *pair, "-out", keys, "-passout", "env:SEAL")
@@ -145,7 +147,6 @@ def _configure(distribution: Distribution, options: Options, etc: Path, secret: 
         }
     if options.switch_ca:
         store = "-keystore", trusted, "-storetype", "PKCS12", "-storepass:env", "SEAL"
-        keytool = distribution.java_home / "bin/keytool"
         _tool(seal, keytool, "-importcert", "-noprompt", "-file", options.switch_ca, *store)
         provider |= {"keystore": keys, "truststore": trusted, "password": seal}
     _append(etc / "org.ops4j.pax.web.cfg", web, mode="w")
@@ -155,6 +156,22 @@ def _configure(distribution: Distribution, options: Options, etc: Path, secret: 
         path = etc / "org.apache.karaf.features.cfg"
         more = ", ".join(options.features)
         path.write_text(path.read_text().replace("featuresBoot = ", f"featuresBoot = {more}, "))
+
+
+def _close_cluster_port(keytool: Path, etc: Path, seal: str) -> None:
+    """It cannot be turned off, and takes serialized Java. So it wants a key nobody else has."""
+    keys, artery = etc / "cluster.p12", "odl-cluster-data.pekko.remote.artery"
+    store = "-keystore", keys, "-storepass:env", "SEAL"
+    _tool(seal, keytool, "-genkeypair", "-keyalg", "EC", "-dname", "CN=cluster", *store)
+    engine = {
+        **dict.fromkeys(("key-store", "trust-store"), keys),
+        **dict.fromkeys(("key-store-password", "key-password", "trust-store-password"), seal),
+        "protocol": "TLSv1.3",
+        "enabled-algorithms.0": "TLS_AES_256_GCM_SHA384",
+        "require-mutual-authentication": "on",
+    }
+    values = {f"{artery}.ssl.config-ssl-engine.{key}": each for key, each in engine.items()}
+    _append(etc / "custom.system.properties", {f"{artery}.transport": "tls-tcp", **values})
 
 
 def _append(path: Path, values: Mapping[str, object], mode: str = "a") -> None:

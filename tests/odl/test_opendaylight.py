@@ -2,29 +2,40 @@
 
 import base64
 import json
+import os
 import re
 import signal
 import socket
+import ssl
 import subprocess
 import time
-from contextlib import closing, contextmanager
+from argparse import Namespace
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
+from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
 
 from nfp_analyzer.match_syntax import parse_match
 from nfp_analyzer.plan import Move
+from sfc_nfp import chainfile
 from sfc_nfp.lab import supervised
 from sfc_nfp.lab.bench.witness import Stream, witness
+from sfc_nfp.lab.hosts import MTU, Cluster
 from sfc_nfp.lab.odl import certificates, managed
 from sfc_nfp.lab.odl.karaf import Karaf
 from sfc_nfp.lab.odl.managed import PATIENCE, Managed, stored
 from sfc_nfp.lab.verify.report import verify
-from sfc_nfp.odl import link
+from sfc_nfp.lab.vswitch import SwitchOptions
+from sfc_nfp.odl import link, model, relay
+from sfc_nfp.odl.client import Client
+from sfc_nfp.odl.follower import Follower
 from sfc_nfp.odl.relay import Relayed, finishing
-from sfc_nfp.odl.restconf import Refused, Stale, Unreachable
+from sfc_nfp.odl.restconf import Refused, Restconf, Stale, Unreachable
 from sfc_nfp.openflow import pipeline
+from sfc_nfp.settings import load as load_settings
 from sfc_nfp.switch import bridge
 from sfc_nfp.switch.apply import apply, delete
 from sfc_nfp.switch.client import SwitchError
@@ -34,6 +45,26 @@ ROOT = Path(__file__).parents[2]
 EVENT = "(urn:sfc-nfp:chains?revision=2027-01-04)chain-event"
 BRIDGED = ("fw", "marker", "ids", "ips")
 STREAMS = Stream(5001, allowed=True), Stream(69, allowed=False), Stream(5071, allowed=False)
+PLACED = {
+    "chain.yaml": """
+name: wide
+ports: {ingress: client, egress: server}
+functions:
+  - name: fw
+    kind: iptables
+    mode: bridged
+    rules: fw.rules
+    ports: {ingress: fw-in, egress: fw-out}
+""",
+    "fw.rules": "*filter\n-A FORWARD -p udp --dport 69 -j DROP\nCOMMIT\n",
+    "placement.yaml": f"""
+policy: chain.yaml
+mtu: {MTU}
+hosts: {{a: 198.18.0.1, b: 198.18.0.2}}
+ends: {{ingress: a, egress: a}}
+functions: {{fw: {{fw-in: b}}}}
+""",
+}
 
 
 def variant(lab, *functions, **settings):
@@ -70,6 +101,22 @@ def passes(lab, port=5010, seconds=0.5):
 
 def state(name):
     return lambda status: status.get("state") == name
+
+
+def greeting(odl, place, *key):
+    """The first byte that a TLS client gets there, with that certificate and key or with none."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if key:
+        context.load_cert_chain(*key)
+    with odl.karaf.namespace.socket() as plain:
+        plain.settimeout(PATIENCE)
+        plain.connect(place)
+        with context.wrap_socket(plain) as secured:
+            try:
+                return secured.recv(1)
+            except (ssl.SSLError, ConnectionError):
+                return b""
 
 
 def command(odl, *words):
@@ -137,6 +184,10 @@ def test_only_loopback_listens_and_no_default_password_works(odl):
         for login in ((), ("-u", "admin:admin"), ("-u", "karaf:karaf")):
             shown = "-so", "/dev/null", "-w", "%{http_code}"
             assert namespace.run("curl", *shown, *login, f"http://127.0.0.1:{place}") == "401"
+
+
+def test_the_cluster_port_speaks_tls_and_hangs_up_on_a_stranger(odl):
+    assert greeting(odl, ("127.0.0.1", 2550)) == b""
 
 
 @pytest.mark.parametrize(
@@ -218,6 +269,71 @@ def test_bad_chains_are_refused_and_change_nothing(odl):
     assert odl.client.chains() == kept
     assert odl.client.status("edge")["state"] == "ACTIVE"
     assert program(odl.lab.switch) == before
+
+
+def test_a_long_chain_is_stored_and_one_past_the_limit_is_refused(odl):
+    chain = stored(variant(odl.lab, "fw")) | {"switches": ["none"]}
+
+    long = {"name": "long", "text": "x" * (9 << 20)}
+    chain["functions"][0]["files"].append(long)
+    odl.client.put(chain)
+    long["text"] = "x" * (64 << 20)
+    with pytest.raises(Refused, match="more than 64 MiB"):
+        odl.client.put(chain)
+    assert odl.client.status("edge")["state"] == "PENDING"
+
+
+def test_the_last_of_quick_writes_wins_and_a_dead_planner_is_replaced(odl):
+    chains = [stored(variant(odl.lab, *each)) for each in (["fw", "ids"], ["ids"], ["fw"])]
+    odl.apply(chains[-1])
+    wanted = program(odl.lab.switch)
+    children = "ps", "-o", "pid=", "--ppid", str(odl.karaf.daemon.process.pid)
+    planners = [*map(int, subprocess.check_output(children).split())]
+    assert len(planners) == 2
+    for each in planners:
+        os.kill(each, signal.SIGKILL)
+    until(lambda: not any(Path(f"/proc/{each}").exists() for each in planners))
+    for number, chain in enumerate(chains * 2):
+        odl.client.put(chain | {"revision": str(number)})
+    assert odl.client.settled("edge", PATIENCE)["state"] == "ACTIVE"
+    assert link.revisions(odl.lab.switch) == {"edge": "5"}
+    assert program(odl.lab.switch) == wanted
+
+
+def test_a_bundle_with_no_answer_loses_its_connection(odl, monkeypatch):
+    direct = odl.lab.switch
+    odl.apply(stored(variant(odl.lab, "fw")))
+    controller = partial(direct.vsctl, "get", "Bridge", direct.bridge, "controller")
+    before = controller()
+    monkeypatch.setattr(relay, "_PATIENCE", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        restconf = Restconf(f"http://127.0.0.1:{silent.getsockname()[1]}", "admin", "unheard")
+        with pytest.raises(SwitchError, match="timed out"):
+            Relayed(direct.rundir, direct.bridge, restconf=restconf).bundle(
+                ["flow delete table=200"]
+            )
+    assert controller() != before
+    until(lambda: direct.vsctl("get-controller", direct.bridge))
+    odl.until("edge", state("ACTIVE"))
+
+
+def test_a_fault_in_one_chain_is_its_error_and_holds_up_no_other(odl, monkeypatch, tmp_path):
+    good, load = stored(variant(odl.lab, "fw")), model.load
+    monkeypatch.setattr(model, "load", lambda c, s: load(c, s) if c["name"] == "edge" else {}[s])
+    odl.supervisor.stop()
+    try:
+        odl.client.put(good, good | {"name": "faulty"})
+        own = replace(load_settings(Namespace()), state_path=tmp_path, odl_switch=managed.SWITCH)
+        client = Client(Restconf(odl.karaf.options.url, "admin", odl.karaf.password))
+        with ExitStack() as stack:
+            # Its threads take the namespace of the one that starts them.
+            follower = Follower(odl.lab.switch, own, client)
+            odl.karaf.namespace.call(partial(stack.enter_context, follower))
+            until(lambda: odl.client.status("edge")["state"] == "ACTIVE")
+            assert "unexpected KeyError" in odl.client.settled("faulty", PATIENCE)["reason"]
+    finally:
+        odl.client.delete("faulty")
+        odl.supervise()
 
 
 def test_a_refused_bundle_is_an_error_and_the_old_program_runs_on(odl):
@@ -305,6 +421,8 @@ def test_it_puts_back_what_the_switch_loses(odl):
     assert done.returncode == 0
     until(lambda: program(lab.switch) == before)
     with only_writer(lab.switch):
+        lab.vswitch.daemon.stop()
+        odl.until("edge", lambda status: "waits for the switch" in status.get("reason", ""))
         lab.vswitch.restart()
     until(lambda: program(lab.switch) == before)
     odl.until("edge", state("ACTIVE"))
@@ -357,27 +475,50 @@ def test_updates_and_a_restart_lose_and_leak_nothing(odl):
     assert (tally.lost, tally.bypassed) == ([], [])
 
 
-def test_tls_on_both_ports(started):
-    """The last, since it leaves another Karaf."""
-    lab, folder = started.lab, started.lab.vswitch.folder
-    chain = stored(variant(lab, "fw"))
-    started.apply(chain)
+def test_a_placement_runs_on_two_hosts_over_tls(started, tmp_path):
+    """The last, since it ends the shared Karaf and takes its datastore."""
+    started.client.put(stored(variant(started.lab, "fw")) | {"switches": ["none"]})
     started.supervisor.stop()
     started.karaf.stop(signal.SIGTERM)
-    options = certificates.secure(started.karaf.options, folder / "keys")
-    odl = Managed(lab, Karaf(started.karaf.namespace, options))
-    odl.karaf.start()
-    certificates.give(lab.switch, folder / "keys")
-    odl.karaf.wait_ready()
-    odl.supervise()
-    odl.apply(chain | {"moves": ""})
-    odl.check()
-    assert "ssl:127.0.0.1:6653" in lab.switch.vsctl("get-controller", lab.switch.bridge)
-    restconf = odl.client.restconf
-    for changes, cause in (
-        ({"ca_file": ""}, "certificate"),
-        ({"url": "https://localhost:8181"}, "Hostname mismatch"),
-        ({"url": "http://127.0.0.1:8181"}, "OpenDaylight"),
-    ):
-        with pytest.raises(Unreachable, match=cause):
-            replace(restconf, **changes).request("GET", "data/sfc-nfp:chains")
+    for name, text in PLACED.items():
+        (tmp_path / name).write_text(text)
+    placement, keys, address = tmp_path / "placement.yaml", tmp_path / "keys", "198.18.0.1"
+    options = replace(started.karaf.options, address=address, openflow_address=address)
+    with Cluster(chainfile.load(placement), SwitchOptions(mtu=MTU)) as lab:
+        karaf = Karaf(lab.hosts["a"].namespace, certificates.secure(options, keys))
+        karaf.namespace.ip(["link set lo up"])
+        karaf.start()
+        karaf.wait_ready()
+        assert list(karaf.client.chains()) == ["edge"]
+        hosts = [Managed(lab, karaf, name, each) for name, each in lab.hosts.items()]
+        for host, each in zip(hosts, lab.vswitches, strict=True):
+            certificates.give(each.switch, keys)
+            host.supervise()
+        odl = hosts[0]
+        assert {each["name"] for each in odl.apply(model.read(placement))["switch"]} == {"a", "b"}
+        until(lambda: passes(lab))
+        assert not passes(lab, 69)
+        odl.delete("wide")
+        for host, each in zip(hosts, lab.vswitches, strict=True):
+            host.check()
+            assert f"ssl:{address}:6653" in each.switch.vsctl("get-controller", each.switch.bridge)
+            assert program(each.switch) == ([], [])
+            assert "@" not in each.switch.vsctl("list-ports", each.switch.bridge)
+        assert greeting(odl, (address, 6653), keys / "switch.pem", keys / "switch.key")
+        assert greeting(odl, (address, 6653)) == b""
+        for changes, cause in (
+            ({"ca_file": ""}, "certificate"),
+            # The same address, by a name that the certificate lacks.
+            ({"url": f"https://{int(ip_address(address))}:8181"}, "mismatch"),
+        ):
+            with pytest.raises(Unreachable, match=cause):
+                replace(odl.client.restconf, **changes).request("GET", "data/sfc-nfp:chains")
+        plain = (
+            "curl",
+            "-so",
+            "/dev/null",
+            "-w",
+            "%{http_code}",
+            f"http://{address}:8181/rests/data",
+        )
+        assert karaf.namespace.run(*plain, check=False) in ("000", "400")

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -153,3 +155,23 @@ def test_without_a_toolchain_it_says_what_is_needed(tmp_path, monkeypatch):
     monkeypatch.setattr(build, "default_folder", lambda: tmp_path / "plugin")
     with pytest.raises(InputError, match=r"JDK 21 .* micromamba"):
         build.build(print)
+
+
+def test_what_an_analysis_prints_is_not_taken_for_its_answer():
+    script = """
+import os
+from sfc_nfp.odl import answers, planner
+answers.check = lambda text: {"wrote": os.write(1, b"{}\\n")}
+planner.serve()
+"""
+    question = json.dumps({"question": "check", "chain": "{}"})
+    said = subprocess.check_output([sys.executable, "-c", script], input=question, text=True)
+    assert said == '{"wrote": 3}\n'
+
+
+def test_a_finished_build_is_used_while_another_is_under_way(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "default_folder", lambda: tmp_path / "plugin")
+    monkeypatch.setattr(build, "_locked", None)
+    for each in (build._digest(), "toolchain/.whole"):
+        (tmp_path / "odl" / each).mkdir(parents=True)
+    assert build.build(print).folder == tmp_path / "odl" / build._digest()

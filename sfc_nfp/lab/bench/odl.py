@@ -31,7 +31,8 @@ FLOW_MODEL, BUNDLE = "ODL's flow model", "bundle"
 _FEATURES = ("odl-openflowplugin-app-forwardingrules-manager",)
 _TABLE = 200
 _FIRST = IPv4Address("198.18.0.0")
-_POLL = 0.005
+_POLL = 0.02
+"""Each look starts a process, which takes CPU from the flow model."""
 
 
 def run(rounds: int, seed: int, progress: Progress) -> Result:

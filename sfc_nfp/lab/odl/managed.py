@@ -11,6 +11,7 @@ from sfc_nfp.lab import shell, supervised
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.namespace import Daemon, LabError
 from sfc_nfp.lab.odl.karaf import Karaf
+from sfc_nfp.lab.vswitch import VSwitch
 from sfc_nfp.odl import model, server
 from sfc_nfp.odl.build import Progress
 from sfc_nfp.odl.client import Status
@@ -20,19 +21,23 @@ PATIENCE = 120
 
 
 class Managed:
-    """Karaf and the supervisor both run in the switch's namespace."""
+    """The supervisor runs in its switch's namespace. By default that is the lab's one switch."""
 
     supervisor: Daemon
 
-    def __init__(self, lab: Lab, karaf: Karaf) -> None:
+    def __init__(
+        self, lab: Lab, karaf: Karaf, name: str = SWITCH, vswitch: VSwitch | None = None
+    ) -> None:
         self.lab, self.karaf, self.client = lab, karaf, karaf.client
-        settings = karaf.settings | {"odl_switch": SWITCH}
+        self._vswitch = vswitch or lab.vswitch
+        settings = karaf.settings | {"odl_switch": name}
         self.environment = {f"OS_SFC_NFP__{key.upper()}": each for key, each in settings.items()}
 
     def supervise(self) -> None:
-        command = supervised.command(self.lab, "run", "--odl", self.karaf.options.url)
-        log = self.lab.vswitch.folder / "supervisor.log"
-        self.supervisor = self.karaf.namespace.spawn(
+        vswitch, url = self._vswitch, self.karaf.options.url
+        command = supervised.command(self.lab, "run", "--odl", url, vswitch=vswitch)
+        log = vswitch.folder / "supervisor.log"
+        self.supervisor = vswitch.namespace.spawn(
             *command, log=log, env=self.environment, name="the supervisor"
         )
         self.supervisor.wait_until(lambda: "Supervising" in self.supervisor.output())
