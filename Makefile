@@ -13,7 +13,7 @@ AS_ROOT := sudo env "PATH=$(PATH)" PYTHONDONTWRITEBYTECODE=1 \
 endif
 
 .PHONY: demo test openstack odl odl-tests unit lint lab-packages all-packages
-.PHONY: lab-tests openstack-tests other-tests
+.PHONY: lab-tests later-lab-tests openstack-tests other-tests
 
 demo: lab-packages $(VENV)
 	$(AS_ROOT) $(BIN)/sfc-nfp demo
@@ -28,12 +28,19 @@ $(AS_ROOT) $(BIN)/sfc-nfp odl build --checks
 $(AS_ROOT) $(BIN)/$(PYTEST) tests/odl
 endef
 
-# These mostly wait for daemons, so they run side by side.
+# These mostly wait for daemons, so three run side by side.
 test: all-packages $(VENV)
-	$(MAKE) --jobs=3 --keep-going lab-tests openstack-tests other-tests
+	$(MAKE) --jobs=3 --keep-going lab-tests openstack-tests other-tests later-lab-tests
+
+LATER := $(wildcard tests/lab/test_[s-z]*.py)
+# It polls without sleeping, so it comes last, when the machine is quietest.
+BUSY := tests/lab/test_bench_runs.py
 
 lab-tests:
-	$(AS_ROOT) $(BIN)/$(PYTEST) tests/lab
+	$(AS_ROOT) $(BIN)/$(PYTEST) $(filter-out $(LATER) $(BUSY),$(wildcard tests/lab/test_*.py)) $(BUSY)
+
+later-lab-tests:
+	$(AS_ROOT) $(BIN)/$(PYTEST) $(LATER)
 
 openstack-tests:
 	$(OPENSTACK_TESTS)

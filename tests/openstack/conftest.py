@@ -51,7 +51,7 @@ def connect(cloud):
     return to
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def database(connect):
     with connect("neutron") as connection:
         yield connection

@@ -2,11 +2,20 @@
 
 from sfc_nfp.lab.bench import openstack as bench
 from sfc_nfp.lab.openstack.site import NFP, STOCK
+from sfc_nfp.plugin import install
 
 
 def test_the_benchmark_gives_every_figure(cloud):
     if cloud.driver != STOCK:
         cloud.use_driver(STOCK)
+    for host in cloud.hosts.values():
+        # Moving back to the stock driver removes the bridge, and the plug-in's port with it.
+        bridge = host.switch.bridge
+        host.switch.vsctl(
+            *("--may-exist", "add-br", bridge, "--", "set", "Bridge", bridge),
+            *("datapath_type=netdev", "fail_mode=secure"),
+            *install.port_commands(bridge),
+        )
     result = bench.measure(cloud, rounds=1, seed=1, progress=print, chains=2)
     figures = result.figures
     assert all(
