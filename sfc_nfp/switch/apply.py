@@ -1,4 +1,4 @@
-"""Puts chains on a bridge, or takes one off, in one atomic bundle.
+"""Puts chains on a bridge, or takes them off, in one atomic bundle.
 
 What the new flows need is made before the bundle and undone if it fails. What only the old flows
 needed is removed after it, once they have drained.
@@ -130,18 +130,20 @@ def apply_all(
     return list(changes.values())
 
 
-def delete(switch: Switch, name: str) -> None:
+def delete(switch: Switch, *names: str) -> None:
     with only_writer(switch):
         found = bridge.read(switch)
-        old = find(found, switch, name)
-        rest = [record for record in found.records.values() if record is not old]
-        own, shared = flows.differences(switch, {old.id: (), SHARED: _shared(found, rest)}).values()
-        switch.bundle([*own.commands(), *shared.commands(), *leftover_commands(old, None)])
-        shadow.stop(switch, old)
-        resources.remove(switch, found, old)
-        instances.forget(switch, name)
-        tunnels.remove_unused(switch, [name])
-        handover.forget(name)
+        going = {name: find(found, switch, name) for name in names}
+        rest = [record for name, record in found.records.items() if name not in going]
+        programs = {**{old.id: () for old in going.values()}, SHARED: _shared(found, rest)}
+        own = (c for each in flows.differences(switch, programs).values() for c in each.commands())
+        switch.bundle([*own, *(c for old in going.values() for c in leftover_commands(old, None))])
+        resources.remove(switch, found, [*going.values()])
+        for name, old in going.items():
+            shadow.stop(switch, old)
+            instances.forget(switch, name)
+            handover.forget(name)
+        tunnels.remove_unused(switch, going)
 
 
 def find(found: Bridge, switch: Switch, name: str) -> Record:

@@ -65,10 +65,11 @@ def provided(switch: Switch, found: Bridge, updates: Sequence[Update]) -> Iterat
     _store(switch, found, [], dict.fromkeys(had))
 
 
-def remove(switch: Switch, found: Bridge, record: Record) -> None:
-    logger.stop(switch, record, None)
-    _free(switch, found, [(_holdings(found, record), None)])
-    _store(switch, found, [(record, None)], {record.name: None})
+def remove(switch: Switch, found: Bridge, records: Sequence[Record]) -> None:
+    for record in records:
+        logger.stop(switch, record, None)
+    _free(switch, found, [(_holdings(found, each), None) for each in records])
+    _store(switch, found, [(each, None) for each in records], {e.name: None for e in records})
 
 
 def _holdings(found: Bridge, record: Record) -> Holdings:
