@@ -77,6 +77,7 @@ else
     'sfc_nfp',
     'src/attach.c',
     'src/intake.c',
+    'src/rings.c',
     link_with: core,
     link_args: '-Wl,-z,nodelete',
     dependencies: [dpdk, threads],

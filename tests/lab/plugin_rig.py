@@ -1,5 +1,8 @@
 """A real switch with the plug-in, hand-written flows, and raw sockets at the ends of its ports."""
 
+import ctypes
+import os
+import re
 import select
 import socket
 import struct
@@ -7,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from ipaddress import ip_address
+from pathlib import Path
 
 import dpkt
 
@@ -22,6 +26,7 @@ PATIENCE = 10.0
 
 _ALL_TYPES, _SOL_PACKET, _AUXDATA, _IGNORE_OUTGOING, _RCVBUFFORCE = 3, 263, 8, 23, 33
 _VLAN_VALID = 0x10
+_PTRACE_SEIZE, _PTRACE_INTERRUPT, _PTRACE_DETACH, _ANY_THREAD = 0x4206, 0x4207, 17, 0x40000000
 
 
 def mac(text: str) -> bytes:
@@ -142,6 +147,26 @@ class Rig:
                 plugin.create(app)
         for wire in self.wires.values():
             wire.drain(0)
+
+    @contextmanager
+    def ring_stalled(self) -> Iterator[None]:
+        """Stop the thread that polls the ring, as a busy host's scheduler may."""
+        core = next(core for core, ports in self.polled().items() if apps.PORT in ports)
+        names = Path(f"/proc/{self.running.daemon.process.pid}/task").glob("*/comm")
+        [name] = [each for each in names if each.read_text().startswith(f"pmd-c{core:02}/")]
+        thread, ptrace = int(name.parent.name), ctypes.CDLL(None).ptrace
+        assert ptrace(_PTRACE_SEIZE, thread, None, None) == 0
+        try:
+            ptrace(_PTRACE_INTERRUPT, thread, None, None)
+            os.waitpid(thread, _ANY_THREAD)
+            yield
+        finally:
+            ptrace(_PTRACE_DETACH, thread, None, None)
+
+    def polled(self) -> dict[int, list[str]]:
+        """The ports of each core."""
+        threads = self.switch.appctl("dpif-netdev/pmd-rxq-show").split("core_id ")[1:]
+        return {int(each.split(":")[0]): re.findall(r"port: (\S+)", each) for each in threads}
 
     def counters(self, app: App, until: Callable[[Counters], object] = bool) -> Counters:
         deadline = time.monotonic() + PATIENCE

@@ -1,10 +1,11 @@
 """The join in a real switch with two poll-mode threads. The test plays the branches."""
 
+import time
 from collections.abc import Iterator
 
 import dpkt
 import pytest
-from plugin_rig import LEFT_MAC, RIGHT_MAC, Rig, frame, mac, numbered, rig_with, tagged
+from plugin_rig import LEFT_MAC, QUIET, RIGHT_MAC, Rig, frame, mac, numbered, rig_with, tagged
 
 from nfp_analyzer.fields import SOURCE
 from sfc_nfp.lab.vswitch import Cable
@@ -149,6 +150,24 @@ def test_a_nat_stalled_past_the_wrap_releases_no_denied_packet(rig: Rig) -> None
     for port in range(32):
         walk(rig, join, frame(b"and forks resume", ports=(1, port)))
     assert rig.counters(join)["forked"] >= STAMPS + 24
+
+
+def test_nothing_is_lost_while_the_thread_that_runs_the_join_is_stalled(rig: Rig) -> None:
+    """More come than DPDK's ring holds, and than the join takes in one poll."""
+    join = start(rig)
+    [running] = [ports for ports in rig.polled().values() if apps.PORT not in ports]
+    spare = next(name for name in running if name not in ("left", "right", "b0", "b1"))
+    rig.switch.ofctl("add-flow", rig.feed(spare, join.fork))
+    rig.running.drop_cached_flows()
+    packets = numbered(2000)
+    rig.wires[spare].send(packets[:1])
+    rig.counters(join, lambda now: now["forked"] == 1)
+    with rig.ring_stalled():
+        rig.wires[spare].send(packets[1:])
+        time.sleep(2 * QUIET)
+    for name in ("b0", "b1"):
+        rig.wires[name].send(rig.wires[name].take(len(packets)))
+    assert rig.wires["right"].take(len(packets)) == packets
 
 
 def test_a_reset_keeps_its_place_and_a_branch_may_send_its_own(rig: Rig) -> None:
