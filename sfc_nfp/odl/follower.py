@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.chain import Chain
@@ -30,6 +30,7 @@ from sfc_nfp.switch import bridge
 from sfc_nfp.switch.apply import Change, delete
 from sfc_nfp.switch.client import Switch
 
+_T = TypeVar("_T")
 _TICK = 0.25
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0
 
@@ -145,14 +146,17 @@ class Follower:
             self._session, self._retries = orders.session, {}
         if orders.connected:
             # First, since a chain may take over the ports of one that goes.
-            for name in self._outcomes.keys() - orders.chains.keys():
-                if self._linked and (self._outcomes[name].digest or self._may_retry(name)):
-                    self._delete(name)
-            due = [each for each in orders.chains.values() if self._is_due(each)]
-            if due and self._linked and not self._applied(due) and len(due) > 1:
-                for each in (each for each in due if self._linked):
-                    self._applied([each])
+            gone = self._outcomes.keys() - orders.chains.keys()
+            going = [name for name in gone if self._outcomes[name].digest or self._may_retry(name)]
+            self._together(self._deleted, going)
+            self._together(self._applied, [*filter(self._is_due, orders.chains.values())])
         self._reporter.publish(self._session, self._outcomes)
+
+    def _together(self, change: Callable[[Sequence[_T]], bool], due: Sequence[_T]) -> None:
+        """If that fails, one at a time."""
+        if due and self._linked and not change(due) and len(due) > 1:
+            for each in (each for each in due if self._linked):
+                change([each])
 
     @property
     def _linked(self) -> bool:
@@ -202,22 +206,28 @@ class Follower:
         same = before.chain if before.text == order.text else None
         return same or model.load(document, self.name)
 
-    def _delete(self, name: str) -> None:
+    def _deleted(self, names: Sequence[str]) -> bool:
+        """As `_applied`."""
         try:
             with self._changing, finishing(LOG.warning):
-                if name in self._supervised:
+                for name in self._supervised.intersection(names):
                     self._supervised.remove(name)
                     self.supervisor.remove(name)
-                if name in link.revisions(self._direct).keys() & bridge.read(self._direct).records:
-                    delete(self._switch, name)
+                given = link.revisions(self._direct).keys() & bridge.read(self._direct).records
+                if present := given.intersection(names):
+                    delete(self._switch, *present)
+                for name in present:
                     self.supervisor.events.history.deleted(name)
                     self.supervisor.events.tell(name, "follow", "it was deleted", noted=True)
-                link.unmark(self._direct, name)
+                link.unmark(self._direct, names)
         except Exception as error:
-            self._fail(name, "", error)
-        else:
+            if len(names) == 1:
+                self._fail(names[0], "", error)
+            return False
+        for name in names:
             del self._outcomes[name]
             self._retries.pop(name, None)
+        return True
 
     def _fail(self, name: str, digest: str, error: Exception) -> None:
         cause = str(bundle.as_uploaded(error) if isinstance(error, InputError) else error)

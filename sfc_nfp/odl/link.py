@@ -95,8 +95,8 @@ def mark(switch: Switch, chains: Mapping[str, str | None]) -> None:
     _write(switch, {_MARK + name: json.dumps(revision) for name, revision in chains.items()})
 
 
-def unmark(switch: Switch, name: str) -> None:
-    _write(switch, {_MARK + name: None})
+def unmark(switch: Switch, names: Iterable[str]) -> None:
+    _write(switch, {_MARK + name: None for name in names})
 
 
 def _write(switch: Switch, entries: Mapping[str, str | None]) -> None:

@@ -26,7 +26,8 @@ from sfc_nfp.neutron.agent import analyses
 from sfc_nfp.neutron.description import Graph, Profile, State
 from sfc_nfp.openflow import probe
 from sfc_nfp.plugin.apps import MARKER_ETH_TYPE
-from sfc_nfp.switch.client import SwitchError
+from sfc_nfp.switch import bridge
+from sfc_nfp.switch.client import Switch, SwitchError
 
 FAR = "198.51.100.7"
 WIRE = Profile("firewall", False, {"mode": "bridged"}, "")
@@ -284,3 +285,15 @@ def test_a_chain_that_cannot_be_applied_is_never_in_one_change_with_anothers(hos
     assert "secret" not in reports[0].reason
     assert {good.name} in batches[:2] and {sibling.name} in batches
     assert host.send(host.client, between(host.client, host.server)) == {}
+
+
+def test_chains_that_go_together_cost_the_next_one_a_single_change(host, monkeypatch):
+    stays, *going = (chain(host.client, [host.group()], f"udp,tp_dst={n}") for n in range(53, 57))
+    host.run(stays, *going)
+    bridges, bundle = [], Switch.bundle
+    monkeypatch.setattr(Switch, "bundle", lambda s, c: bridges.append(s.bridge) or bundle(s, c))
+    host.run(stays)
+    assert bridges == ["br-int", "br-nfp"]
+    assert list(bridge.read(host.switch).records) == [stays.name]
+    frame = between(host.client, host.server)
+    assert host.send(host.client, frame).keys() == {sides(stays.groups[0])[0]}

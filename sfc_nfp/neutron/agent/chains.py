@@ -199,8 +199,8 @@ class Chains:
         self._tidied = False
         records = bridge.read(self._switch).records
         unwanted = records.keys() - {*anchored.values(), *(e.name for e in coming if e.anchored)}
-        ours = (name for name in unwanted if records[name].ports[0] in rows)
-        stuck = {name for name in ours if not self._programs.delete(name)}
+        ours = {name for name in unwanted if records[name].ports[0] in rows}
+        stuck = ours - self._programs.delete(ours) if ours else set()
         # A program of the agent's last run that has not been replaced still has its old ports.
         unsettled = (i for i in anchored if i in self._failed or self._steered[i].provisional)
         stuck |= {anchored[i] for i in unsettled} & records.keys()

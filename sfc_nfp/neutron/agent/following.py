@@ -62,12 +62,11 @@ class Following:
         self._slower.pop(name, None)
         self._handovers.pop(name, None)
 
-    def delete(self, name: str) -> bool:
+    def delete(self, names: set[str]) -> set[str]:
         """Only a program from before the host followed OpenDaylight is the agent's to delete."""
-        if name in link.revisions(self._switch):
-            return False
-        delete(self._switch, name)
-        return True
+        if own := names - link.revisions(self._switch).keys():
+            delete(self._switch, *own)
+        return own
 
     def down(self, name: str) -> set[str]:
         return programs.down(self._follower.supervisor, name)

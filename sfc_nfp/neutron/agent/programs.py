@@ -41,8 +41,8 @@ class Programs(Protocol):
     def release(self, name: str) -> None:
         """The host no longer runs it."""
 
-    def delete(self, name: str) -> bool:
-        """Whether the program of a released chain has gone."""
+    def delete(self, names: set[str]) -> set[str]:
+        """Of released chains, as one change, since new chains wait for it. Those that have gone."""
 
     def down(self, name: str) -> set[str]:
         """Its functions that have a pair which does not answer."""
@@ -109,10 +109,11 @@ class Direct:
             self._supervised.remove(name)
             self._supervisor.remove(name)
 
-    def delete(self, name: str) -> bool:
-        delete(self._supervisor.switch, name)
-        shutil.rmtree(self._supervisor.events.history.journal(name).folder, ignore_errors=True)
-        return True
+    def delete(self, names: set[str]) -> set[str]:
+        delete(self._supervisor.switch, *names)
+        for name in names:
+            shutil.rmtree(self._supervisor.events.history.journal(name).folder, ignore_errors=True)
+        return names
 
     def down(self, name: str) -> set[str]:
         return down(self._supervisor, name)
