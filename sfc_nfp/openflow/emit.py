@@ -15,7 +15,18 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.notation import joined
 from nfp_analyzer.plan import Hop, Move, Plan
 from sfc_nfp.chain import Conntrack
-from sfc_nfp.openflow import apps, clones, join, mirror, natives, offload, policers, rules, steering
+from sfc_nfp.openflow import (
+    apps,
+    clones,
+    join,
+    mirror,
+    natives,
+    offload,
+    parking,
+    policers,
+    rules,
+    steering,
+)
 from sfc_nfp.openflow.branching import Branching
 from sfc_nfp.openflow.owners import AWAITED_SECONDS
 from sfc_nfp.openflow.pipeline import (
@@ -141,7 +152,9 @@ class _Emitter:
             self._steer(site, Move.MIRROR in moves)
         else:
             port = site.members[0].ports.entering(hop.direction).number
-            site.add(Table.VISIT, 0, "", f"output:{port}", count=Counter.VISITED)
+            visit = parking.counted(site), f"output:{port}"
+            site.add(Table.VISIT, 0, "", *visit, count=Counter.VISITED)
+        parking.write(site)
 
         imitated = hop.offload or (site.routed and (Move.SKIP in moves or Move.MIRROR in moves))
         if imitated:

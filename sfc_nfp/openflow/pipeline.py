@@ -69,6 +69,9 @@ class Table(IntEnum):
     LEASE = 44  # call
     HAND_BACK = 45
 
+    # A packet is about to visit a function that may reassemble.
+    PARKED = 49  # call
+
     # A packet leaves a hop.
     VISIT = 50
     ONWARD = 51

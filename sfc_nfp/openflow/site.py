@@ -48,10 +48,11 @@ def timed_flow(
     seconds: int,
     match: str = "",
     actions: str = "",
+    count: Counter = Counter.NONE,
 ) -> str:
     """A flow for both directions of a function. It is not the program's, and ends by itself."""
     hops = HOP.has(pipeline.hop_id(chain, slot, Direction.FORWARD), pipeline.BOTH_DIRECTIONS)
-    cookie = pipeline.transient_cookie(chain, slot)
+    cookie = pipeline.transient_cookie(chain, slot) | count
     return f"hard_timeout={seconds},{Flow(table, priority, joined(hops, match), actions, cookie)}"
 
 

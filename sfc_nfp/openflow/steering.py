@@ -17,7 +17,7 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.match import one_of
 from nfp_analyzer.notation import joined, protocol_text, spell_matches
 from nfp_analyzer.plan import Move
-from sfc_nfp.openflow import clones, pipeline, spread
+from sfc_nfp.openflow import clones, parking, pipeline, spread
 from sfc_nfp.openflow.offload import TRACKED_FRAGMENTS
 from sfc_nfp.openflow.pipeline import DOWN, ID_MASK, INSTANCE, MARK, Counter, Errand, Table
 from sfc_nfp.openflow.program import Member
@@ -135,7 +135,7 @@ def _own(site: Site, pin: Pin) -> str:
 
 
 def _enter(site: Site) -> None:
-    site.add(Table.VISIT, 0, "", enter(site))
+    site.add(Table.VISIT, 0, "", parking.counted(site), enter(site))
     site.add(Table.STEER, 10, _WHOLE, _commit(site, _add(Pin.RECORDED), then=Table.PINNED))
     site.add(Table.STEER, 0, "", Table.PICK.go)
     for member in site.members:

@@ -310,7 +310,8 @@ class Keeper:
     def _program(self, edition: Edition) -> Change:
         around = self._around
         with self._writing():
-            return apply(around.switch, edition.live, host=around.host, fresh=[*edition.readings])
+            fresh = {edition.live.policy.name: edition.readings}
+            return apply(around.switch, edition.live, host=around.host, fresh=fresh)
 
     def _apply(self, edition: Edition) -> Change:
         change = self._program(edition)

@@ -5,10 +5,11 @@ needed is removed after it, once they have drained.
 """
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from typing import TypedDict, Unpack
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.passes import NoPluginError
@@ -27,6 +28,7 @@ from sfc_nfp.switch import (
     allocate,
     bridge,
     drain,
+    fences,
     flows,
     handover,
     instances,
@@ -62,56 +64,31 @@ class Change:
     no_plugin: str | None
     """Why the plan does without the plug-in."""
     notes: Sequence[str] = ()
-    """Warnings from sizing its new ports."""
+    """Warnings about fragments, and from sizing its new ports."""
     draining: Mapping[str, int] = field(default_factory=dict)
     """Connections that the switch still carries for functions that are no longer offloaded."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Request:
-    switch: Switch
-    host: Host
+class Options(TypedDict, total=False):
+    host: Host | None
     dry_run: bool
     force: bool
+    """Go on where the switch cannot show that open connections and packets are safe."""
     explain: bool
+    """Give the plans their classes."""
     fresh: Mapping[str, Collection[str]]
+    """Each chain's functions whose rules have just been reread, which keep their leases."""
 
 
-def apply(
-    switch: Switch,
-    chain: Chain,
-    *,
-    host: Host | None = None,
-    dry_run: bool = False,
-    force: bool = False,
-    explain: bool = False,
-    fresh: Collection[str] = (),
-) -> Change:
-    reread = {chain.policy.name: fresh}
-    return apply_all(
-        switch, [chain], host=host, dry_run=dry_run, force=force, explain=explain, fresh=reread
-    )[0]
+def apply(switch: Switch, chain: Chain, **options: Unpack[Options]) -> Change:
+    return apply_all(switch, [chain], **options)[0]
 
 
-def apply_all(
-    switch: Switch,
-    chains: Sequence[Chain],
-    *,
-    host: Host | None = None,
-    dry_run: bool = False,
-    force: bool = False,
-    explain: bool = False,
-    fresh: Mapping[str, Collection[str]] | None = None,
-) -> list[Change]:
-    """`force` goes on where the switch cannot show that open connections and packets are safe.
-
-    `explain` gives the plans their classes.
-    `fresh` names each chain's functions whose rules have just been reread, which keep their leases.
-    """
+def apply_all(switch: Switch, chains: Sequence[Chain], **options: Unpack[Options]) -> list[Change]:
     _refuse_repeats(chains)
-    request = _Request(switch, host or Host(), dry_run, force, explain, fresh or {})
+    dry_run = options.get("dry_run")
     with only_writer(switch), tunnels.provided(switch, () if dry_run else chains):
-        changes = dict(enumerate(_step(request, chains)))
+        changes = dict(enumerate(_step(switch, chains, options)))
         if dry_run:
             return list(changes.values())
         # A function that has got all its connections back can take its place in the plan.
@@ -121,11 +98,16 @@ def apply_all(
                 changes[at] = replace(change, draining={f: n for f, n in carried.items() if n})
                 if not all(carried.values()):
                     emptied[at] = chains[at]
-        for at, last in zip(emptied, _step(request, list(emptied.values())), strict=True):
+        for at, last in zip(emptied, _step(switch, [*emptied.values()], options), strict=True):
             first = changes[at]
             difference = first.difference.then(last.difference)
             changes[at] = replace(
-                last, old=first.old, difference=difference, changed=True, draining=first.draining
+                last,
+                old=first.old,
+                difference=difference,
+                changed=True,
+                notes=first.notes,
+                draining=first.draining,
             )
     return list(changes.values())
 
@@ -164,12 +146,12 @@ def _refuse_repeats(chains: Iterable[Chain]) -> None:
         first[name] = chain
 
 
-def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
+def _step(switch: Switch, chains: Sequence[Chain], options: Options) -> list[Change]:
     if not chains:
         return []
-    switch = request.switch
-    found = tunnels.imagined(bridge.read(switch), chains if request.dry_run else ())
-    updates = list(_updates(request, found, chains))
+    dry_run = options.get("dry_run")
+    found = tunnels.imagined(bridge.read(switch), chains if dry_run else ())
+    updates = list(_updates(switch, found, chains, options))
     differences = flows.differences(switch, {u.new.id: u.program.flows for u in updates})
     updates = [each.given(differences[each.new.id]) for each in updates]
     shared = Difference()
@@ -181,18 +163,18 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
     if not inside:
         allocate.refuse_overlap({each.new.name: each.chain for each in updates}, records)
         shared = flows.differences(switch, {SHARED: _shared(found, records.values())})[SHARED]
-    notes = {}
-    if not request.dry_run:
+    if dry_run:
+        notes = fences.needed(switch, [each for each in updates if each.changed]).warnings
+    else:
         with resources.provided(switch, found, updates) as steps:
-            _commit(request, found, updates, shared, steps)
+            notes = _commit(switch, found, updates, shared, steps, options)
         for each in updates:
             logger.start(switch, each.new)
             shadow.follow(switch, each.chain, each.plan.host, each.new)
             if each.chain.arrival_rate:
                 used = {port for record in found.records.values() for port in record.numbers}
-                notes[each.new.name] = set_up_ports(
-                    switch, each.chain, used, request.host.core_budget
-                )
+                budget = each.plan.host.core_budget
+                notes[each.new.name] += set_up_ports(switch, each.chain, used, budget)
     extras = [shared, *[Difference()] * (len(updates) - 1)]
     return [
         Change(
@@ -209,14 +191,16 @@ def _step(request: _Request, chains: Sequence[Chain]) -> list[Change]:
     ]
 
 
-def _updates(request: _Request, found: Bridge, chains: Iterable[Chain]) -> Iterator[Update]:
-    switch, host = request.switch, request.host
+def _updates(
+    switch: Switch, found: Bridge, chains: Iterable[Chain], options: Options
+) -> Iterator[Update]:
+    host, force = options.get("host") or Host(), options.get("force", False)
     occupancy = allocate.Occupancy(found, switch.bridge)
-    planner = handover.Planner(switch, found, request.force, request.explain)
+    planner = handover.Planner(switch, found, force, options.get("explain", False))
     ring = found.ports.get(PORT)
     obstacle = cache(partial(control.obstacle, switch, ring.number if ring else None))
     for listed in chains:
-        chain = with_launched(listed, found, force=request.force)
+        chain = with_launched(listed, found, force=force)
         old = found.records.get(chain.policy.name)
         slots = allocate.slots(chain, old)
         bindings = occupancy.bind(chain, slots)
@@ -282,19 +266,20 @@ def _shared(found: Bridge, records: Iterable[Record]) -> list[Flow]:
 
 
 def _commit(
-    request: _Request,
+    switch: Switch,
     found: Bridge,
     updates: Sequence[Update],
     shared: Difference,
     steps: resources.Steps,
-) -> None:
-    switch = request.switch
+    options: Options,
+) -> dict[str, list[str]]:
+    """Returns each chain's warnings."""
     updates = [each for each in updates if each.changed]
     held = {each.new.name: each for each in updates if each.needs_hold()}
     retiring = {u.new.name: [] if u.new.name in held else u.old_generation() for u in updates}
     commands = shared.commands()
     for each in updates:
-        commands += each.transient_commands(request.fresh.get(each.new.name, ()))
+        commands += each.transient_commands(options.get("fresh", {}).get(each.new.name, ()))
         commands += each.difference.commands(spared=set(retiring[each.new.name]))
     with ExitStack() as stack:
         if held:
@@ -304,9 +289,11 @@ def _commit(
             closures = [one for each in held.values() for one in each.closures()]
             stack.enter_context(drain.closed(switch, found, closures, seconds))
             for each in held.values():
-                _empty(request, found, each)
+                _empty(switch, found, each, options.get("force", False))
                 if time.monotonic() > deadline:
                     raise SwitchError("the chains took too long to empty, so nothing was changed")
+        fenced = fences.needed(switch, updates)
+        commands += fenced.commands
         steps.record()
         with instances.held(switch, [(each.old, each.new) for each in updates]) as live:
             groups = {n: group for each in updates for n, group in each.program.groups.items()}
@@ -315,25 +302,30 @@ def _commit(
                 [*(f"group add_or_mod group_id={n},{g}" for n, g in groups.items()), *commands]
             )
         steps.keep()
-    _retire(switch, found, updates, retiring)
+    _retire(switch, found, updates, retiring, held)
+    return fenced.warnings
 
 
-def _empty(request: _Request, found: Bridge, update: Update) -> None:
+def _empty(switch: Switch, found: Bridge, update: Update, force: bool) -> None:
     assert update.old, "only a running chain is held"
-    silent = drain.flush(request.switch, found, update.old)
+    silent = drain.flush(switch, found, update.old)
     staying = {port for each in update.new.functions.values() for port in each.ports}
-    if not request.force and (stuck := [port for port in silent if port in staying]):
+    if not force and (stuck := [port for port in silent if port in staying]):
         raise InputError(
             f"the function on port {stuck[0]} does not answer, and what it still holds could come "
             "out past another function; repair it, or use --force if it is empty",
             update.chain.origin,
         )
     if update.plan.host.plugin:
-        drain.forget_fragments(request.switch, found, update.old)
+        drain.forget_fragments(switch, found, update.old)
 
 
 def _retire(
-    switch: Switch, found: Bridge, updates: Iterable[Update], retiring: Mapping[str, Sequence[str]]
+    switch: Switch,
+    found: Bridge,
+    updates: Sequence[Update],
+    retiring: Mapping[str, Sequence[str]],
+    held: Container[str],
 ) -> None:
     if any(retiring.values()):
         switch.settle()
@@ -344,4 +336,6 @@ def _retire(
             if any(flows.place(flow)[0] == Table.PORTS for flow in going):
                 drain.flush(switch, found, each.old)
             commands += [*map(flows.deletion, going), *leftover_commands(each.old, each.new)]
-    switch.bundle(commands)
+    # Fragments have gone on entering these chains by the old way, until now.
+    running = [u for u in updates if u.old and u.difference.programmed and u.new.name not in held]
+    switch.bundle([*fences.needed(switch, running).commands, *commands])

@@ -120,6 +120,8 @@ class Record:
     stations: Mapping[str, int] = field(default_factory=dict)
     wiring: str = ""
     """A digest of where its packets go."""
+    rerouted: float = field(default=0.0, compare=False)
+    """When an update last changed which functions lie ahead of another, or behind it."""
 
     @property
     def entries(self) -> tuple[EndRecord, ...]:
@@ -251,6 +253,7 @@ def decode(key: str, text: str) -> Record:
             edges=tuple(stored.get("edges", ())),
             stations=stored.get("stations", {}),
             wiring=stored.get("wiring", ""),
+            rerouted=stored.get("rerouted", 0.0),
         )
     except (ValueError, KeyError, TypeError, zlib.error) as error:
         raise SwitchError(f"external_ids:{key} is damaged: {error}") from error

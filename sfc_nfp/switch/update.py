@@ -7,14 +7,16 @@ new until it has drained. Any other update holds new packets back while the chai
 """
 
 import re
+import time
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from typing import NamedTuple
 
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.plan import Plan
 from sfc_nfp.chain import Chain
-from sfc_nfp.openflow import hold, owners
+from sfc_nfp.openflow import hold, owners, parking
 from sfc_nfp.openflow.hold import Closure
 from sfc_nfp.openflow.pipeline import (
     FACTS,
@@ -37,6 +39,14 @@ _PROXY_BITS = (FACTS, Fact.PROXY), (INSTANCE, Errand.PROXY)
 _REGISTER = re.compile(r"(reg\d+)=(\w+)")
 
 
+class Way(NamedTuple):
+    """Where the packets go that enter a function by one port. Functions are named by slot."""
+
+    slot: int
+    ahead: frozenset[int]
+    behind: frozenset[int]
+
+
 @dataclass(frozen=True, slots=True)
 class Update:
     chain: Chain
@@ -52,7 +62,25 @@ class Update:
 
     def given(self, difference: Difference) -> "Update":
         restored = self.old is not None and (self.old.restored or not difference.programmed)
-        return replace(self, difference=difference, new=replace(self.new, restored=restored))
+        known = replace(self, difference=difference)
+        rerouted = (time.time() if known.reroutes else self.old.rerouted) if self.old else 0.0
+        return replace(known, new=replace(self.new, restored=restored, rerouted=rerouted))
+
+    @property
+    def ways(self) -> tuple[dict[str, Way], dict[str, Way]]:
+        """By port: the old, and the new."""
+        return _ways(self.old) if self.old else {}, _ways(self.new)
+
+    @property
+    def rewired(self) -> bool:
+        """The ways may differ by more than they show."""
+        edges = self.old is not None and self.old.wiring != self.new.wiring
+        return edges or (self.interrupted and bool(self.difference))
+
+    @property
+    def reroutes(self) -> bool:
+        before, after = self.ways
+        return self.rewired or before != after
 
     @property
     def changed(self) -> bool:
@@ -133,10 +161,11 @@ def leftover_commands(old: Record, new: Record | None) -> Iterator[str]:
     """Remove the groups and learned flows that only `old` has a use for."""
     for slot in _by_slot(old).keys() - (_by_slot(new) if new else {}).keys():
         yield f"flow delete cookie={transient_cookie(old.id, slot):#x}/-1"
+        yield parking.removal(old.id, slot)
     for group in set(old.groups) - set(new.groups if new else ()):
         yield f"group delete group_id={group}"
     if new is None:
-        yield from hold.removal(old.id)
+        yield from (*hold.removal(old.id), parking.removal(old.id))
 
 
 def _for_proxies(flow: str) -> bool:
@@ -158,6 +187,16 @@ def _leads_on(flow: str) -> bool:
 
 def _by_slot(record: Record) -> dict[int, FunctionRecord]:
     return {function.slot: function for function in record.functions.values()}
+
+
+def _ways(record: Record) -> dict[str, Way]:
+    slots = [each.slot for each in record.functions.values()]
+    ways: dict[str, Way] = {}
+    for at, function in enumerate(record.functions.values()):
+        near, far = frozenset(slots[:at]), frozenset(slots[at + 1 :])
+        ways |= dict.fromkeys(function.ports, Way(function.slot, far, near))
+        ways |= {each.name: Way(function.slot, near, far) for each in function.instances}
+    return ways
 
 
 def _stretches(slots: Iterable[int], kept: Collection[int]) -> int:

@@ -205,7 +205,7 @@ def test_refreshed_rules_run_in_the_switch_only_under_a_lease(lab, start, tmp_pa
     lease.renew(lab.switch, record, "fw", 600)
     assert offloaded()
     other = load(tmp_path, "-A FORWARD -s 10.9.9.9 -j DROP\n").policy.functions[FW].behaviour
-    update(lab, changed(refreshed, behaviour=other), fresh=["fw"])
+    update(lab, changed(refreshed, behaviour=other), fresh={"handover": ["fw"]})
     assert offloaded()
     update(lab, refreshed)
     assert not offloaded(), "the rules in a file may be old"

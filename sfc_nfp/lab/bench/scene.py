@@ -23,6 +23,7 @@ from sfc_nfp.switch.status import status
 
 NAME = "faults"
 _DEADLINE = 60
+_FRAME = 1500
 BANNED = Stream(5004, allowed=True, client="10.1.0.66")
 STOPPED_ELSEWHERE = 5070, 5071  # by marker, and by ips
 STREAMS = (
@@ -118,8 +119,9 @@ class Scene:
         self.tally(0)
 
     def until_flowing(self) -> None:
-        since = time.time()
-        until(lambda: {*self.traffic.flowing(since)} == self.allowed, "traffic does not flow")
+        """A new order may keep fragments out for half a minute, so they are not waited for."""
+        since, whole = time.time(), {each for each in self.allowed if each.size < _FRAME}
+        until(lambda: {*self.traffic.flowing(since)} >= whole, "traffic does not flow")
 
     def tally(self, patience: float) -> Tally:
         tally = self.traffic.tally(patience)
