@@ -8,7 +8,7 @@ import json
 import pytest
 
 from sfc_nfp.cli.main import main
-from sfc_nfp.lab.bench import demo, latency, poisson, ways
+from sfc_nfp.lab.bench import demo, latency, poisson, throughput, ways
 from sfc_nfp.lab.bench.rig import Rig
 
 
@@ -51,6 +51,16 @@ def test_join(run):
     assert result["figures"]["saturated_coverage"] >= 0.999
     assert result["raw"]["32 TCP streams"]["authoritative"]["planted"] == 1024
     assert any("synthetic" in note and "joins them" in note for note in result["notes"])
+
+
+def test_throughput():
+    chosen = [each for each in throughput.TESTS if each.figure in ("gain_imix", "forwarding_share")]
+    result = throughput.run(1, 1, lambda _: None, chosen)
+    assert result.figures.keys() == {"gain_imix", "forwarding_share", "throughput_gain"}
+    assert len(result.series) == 5
+    for series in result.series.values():
+        assert series.median("per_second") > 0
+        assert series.median("lost") == 0
 
 
 def test_the_demo_fails_a_plan_that_bypasses_the_functions(run, monkeypatch):

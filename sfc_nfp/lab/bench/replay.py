@@ -48,9 +48,7 @@ class Replay:
         self._seen_as: Address | None = None
         self._connections, self._mean_bytes, self._loads = 0, 0.0, 0
         # A replaying port keeps a buffer for each frame, and a pool of its own is too small.
-        # The exact-match cache slows every way down once it outgrows the processor's.
-        settings = "per-port-memory=false", "emc-insert-inv-prob=0"
-        lab.switch.vsctl("set", "Open_vSwitch", ".", *(f"other_config:{each}" for each in settings))
+        lab.switch.vsctl("set", "Open_vSwitch", ".", "other_config:per-port-memory=false")
         lab.vswitch.restart()
 
     def load(self, sizes: Sequence[int], connections: int, seen_as: Address | None) -> None:

@@ -19,6 +19,7 @@ TRACKING = "bare connection tracking"
 _SMALL, _IMIX, _LARGE = (64,), (64, 594, 64, 64, 594, 64, 1518, 64, 594, 64, 64, 594), (1518,)
 _SIZE_NAMES = {_SMALL: "64 bytes", _IMIX: "IMIX", _LARGE: "1,500 bytes"}
 _PAIR = "nat", "fw"
+_DEFAULT_ODDS = 100
 
 
 class Test(NamedTuple):
@@ -27,11 +28,14 @@ class Test(NamedTuple):
     sizes: tuple[int, ...] = _SMALL
     connections: int = 1000
     ways: tuple[str, ...] = (SERIAL, AUTHORITATIVE)
+    exact_matches: bool = False
+    """That cache is on by default. It slows every way down once it outgrows the processor's."""
 
     @property
     def title(self) -> str:
         chain = " → ".join(self.functions)
-        return f"{chain}, {_SIZE_NAMES[self.sizes]}, connections: {self.connections:,}"
+        cache = ", exact-match cache" * self.exact_matches
+        return f"{chain}, {_SIZE_NAMES[self.sizes]}, connections: {self.connections:,}{cache}"
 
 
 TESTS = (
@@ -40,10 +44,13 @@ TESTS = (
     Test("gain_1500_bytes", sizes=_LARGE),
     Test("gain_1_connection", connections=1),
     Test("gain_100000_connections", connections=100_000),
+    Test("gain_exact_matches", exact_matches=True),
     Test("gain_3_functions", (*_PAIR, "ids")),
     Test("gain_4_functions", ("nat", "acl1", "fw1", "fw")),
+    Test("gain_5_functions", ("nat", "acl1", "fw1", "acl2", "fw")),
     Test("gain_6_functions", ("nat", "acl1", "fw1", "acl2", "fw2", "fw")),
     Test("forwarding_share", ("large",), ways=(BARE, TRACKING, AUTHORITATIVE)),
+    Test("share_exact_matches", ("large",), ways=(TRACKING, AUTHORITATIVE), exact_matches=True),
 )
 
 
@@ -80,6 +87,8 @@ def _measure(lab: Lab, replay: Replay, test: Test, result: Result, progress: Pro
         SERIAL: lab.variant(only=names, moves=()),
         AUTHORITATIVE: lab.variant(only=names, authoritative=set(names) - {"ids"}),
     }
+    odds = _DEFAULT_ODDS * test.exact_matches
+    lab.switch.vsctl("set", "Open_vSwitch", ".", f"other_config:emc-insert-inv-prob={odds}")
     lab.apply(chains[SERIAL], host=HOST)
     nat = lab.functions["nat"].function.sides.egress[0].addresses[0].ip if "nat" in names else None
     replay.load(test.sizes, test.connections, nat)
