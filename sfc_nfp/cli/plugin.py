@@ -12,7 +12,9 @@ from sfc_nfp import settings
 from sfc_nfp.cli import bridge, output
 from sfc_nfp.plugin import build, control, install, leave
 from sfc_nfp.switch import state
+from sfc_nfp.switch.bridge import read as read_bridge
 from sfc_nfp.switch.client import Switch
+from sfc_nfp.switch.lock import only_writer
 
 _Report = tuple[dict[str, object], str]
 """As JSON, and as text."""
@@ -28,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="allow, forbid: MODULE...; compile: FILE.c [-- FLAG...]; pull: CHAIN FUNCTION; "
         "push: CHAIN FUNCTION FILE",
     )
-    add("--folder", type=Path, help=f"where builds are kept; default: {build.default_folder()}")
+    add("--folder", type=Path, help="where builds are kept, and the switch loads them from")
     apps = leave.default_folder()
     add("--apps", type=Path, default=apps, help=f"the operator's modules; default: {apps}")
     add("--bridge", metavar="B", help="the bridge that has the ring port")
@@ -42,8 +44,8 @@ def run(args: argparse.Namespace) -> int:
     count, least = len(args.operands), len(operands.split())
     if count < least or (count > least and not operands.endswith("...")):
         raise InputError(f"`plugin {args.action}` takes {operands or 'no operand'}")
-    if args.dry_run and args.action not in ("build", "install"):
-        raise InputError("only `plugin install` has a dry run")
+    if args.dry_run and args.action not in ("build", "install", "uninstall"):
+        raise InputError("only `plugin install` and `plugin uninstall` have a dry run")
     report, text = action(args)
     if report and args.format == "json":
         output.print_json(report)
@@ -58,13 +60,29 @@ def _build(args: argparse.Namespace) -> _Report:
 
 
 def _install(args: argparse.Namespace) -> _Report:
-    library, switch = build.build(args.folder), bridge.switch(settings.load(args))
+    built, switch = build.build(args.folder), bridge.switch(settings.load(args))
+    library = built if args.folder else install.lasting_place(built)
     command = install.commands_for(switch, library, args.mtu)
     report: dict[str, object] = {"library": str(library), "command": ["ovs-vsctl", *command]}
     if not args.dry_run:
+        install.copy(built, library)
         switch.vsctl(*command)
         report["running"] = _report_state(switch)
     return report, shlex.join(["ovs-vsctl", *command])
+
+
+def _uninstall(args: argparse.Namespace) -> _Report:
+    switch = bridge.switch(settings.load(args))
+    with only_writer(switch):
+        users = [name for name, record in read_bridge(switch).records.items() if record.apps]
+        if users:
+            raise InputError(
+                f"chain {users[0]} uses the plug-in; delete it, or apply it with `moves: []`"
+            )
+        command = install.removal(switch)
+        if not args.dry_run:
+            switch.vsctl(*command)
+    return {"command": ["ovs-vsctl", *command]}, shlex.join(["ovs-vsctl", *command])
 
 
 def _report_state(switch: Switch) -> bool:
@@ -128,6 +146,7 @@ def _push(args: argparse.Namespace) -> _Report:
 _ACTIONS: dict[str, tuple[Callable[[argparse.Namespace], _Report], str]] = {
     "build": (_build, ""),
     "install": (_install, ""),
+    "uninstall": (_uninstall, ""),
     "modules": (_modules, ""),
     "allow": (_allow, "MODULE..."),
     "forbid": (_forbid, "MODULE..."),

@@ -1,12 +1,15 @@
 """The Open vSwitch settings that load the plug-in and give it a ring port."""
 
 import json
+import os
 import shlex
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from nfp_analyzer.errors import InputError
-from sfc_nfp.plugin import control
+from sfc_nfp.plugin import control, leave
 from sfc_nfp.plugin.apps import PORT
 from sfc_nfp.plugin.build import LIBRARY
 from sfc_nfp.switch.client import Switch
@@ -22,15 +25,36 @@ _TAG_ROOM = 12
 _LARGEST_RING_MTU = 9702
 
 
-def eal_arguments(library: Path, existing: str = "") -> str:
-    """`dpdk-extra` with this build of the plug-in in place of any other."""
+def lasting_place(built: Path) -> Path:
+    """Builds are in a cache, which may be emptied, and without its library the switch aborts."""
+    prefix = Path("/usr/local") if os.geteuid() == 0 else Path.home() / ".local"
+    return prefix / "lib/sfc-nfp" / built.parent.name / LIBRARY
+
+
+def copy(built: Path, library: Path) -> None:
+    """With its modules. A folder's name is a digest, so one that exists is left alone."""
+    if library.parent.exists():
+        return
+    folder = library.parents[1]
+    try:
+        leave.make(folder)
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            draft = Path(scratch, "draft")
+            shutil.copytree(built.parent, draft, ignore=shutil.ignore_patterns("*-bench"))
+            draft.rename(library.parent)
+    except OSError as error:
+        raise InputError(f"cannot put the plug-in in {folder}: {error}; give --folder") from error
+
+
+def eal_arguments(library: Path | None, existing: str = "") -> str:
+    """`dpdk-extra` with this build of the plug-in, or none, in place of any other."""
     words: list[str] = []
     for word in shlex.split(existing):
         if Path(word).name == LIBRARY and words[-1:] == ["-d"]:
             words.pop()
         else:
             words.append(word)
-    return shlex.join([*words, "-d", str(library)])
+    return shlex.join([*words, "-d", str(library)] if library else words)
 
 
 def port_commands(bridge: str, mtu: int = 1500, *, tso: bool = False) -> list[str]:
@@ -45,35 +69,34 @@ def port_commands(bridge: str, mtu: int = 1500, *, tso: bool = False) -> list[st
     ]
 
 
-def commands(
-    library: Path, bridge: str, mtu: int = 1500, existing: str = "", *, tso: bool = False
-) -> list[str]:
-    """Arguments for one ovs-vsctl transaction. `existing` is the present `dpdk-extra`."""
+def _loading(switch: Switch, library: Path | None) -> list[str]:
+    existing = dict(_rows(switch, "Open_vSwitch", "other_config")[0][0][1]).get("dpdk-extra", "")
     extra = json.dumps(eal_arguments(library, existing), ensure_ascii=False)
-    setting = ["--", "set", "Open_vSwitch", ".", f"other_config:dpdk-extra={extra}"]
-    return setting + port_commands(bridge, mtu, tso=tso)
+    return ["--", "set", "Open_vSwitch", ".", f"other_config:dpdk-extra={extra}"]
+
+
+def removal(switch: Switch) -> list[str]:
+    """Arguments for one ovs-vsctl transaction that undoes `commands_for`."""
+    return [*_loading(switch, None), "--", "--if-exists", "del-port", switch.bridge, PORT]
 
 
 def commands_for(switch: Switch, library: Path, mtu: int | None = None) -> list[str]:
-    """The same for a running switch. By default the ring fits the bridge's largest MTU."""
-    extra = _rows(switch, "Open_vSwitch", "other_config")[0][0][1]
+    """Arguments for one ovs-vsctl transaction. By default the ring fits the bridge's largest MTU.
+
+    DPDK loads a library only when ovs-vswitchd starts.
+    """
     if mtu is None:
         others = set(switch.vsctl("list-ifaces", switch.bridge).split()) - {PORT}
         sizes = _rows(switch, "Interface", "name,mtu")
         mtu = max([1500, *(size for name, size in sizes if name in others and type(size) is int)])
     # A switch keeps TSO on until it restarts, whatever the setting has become.
     tso = control.tso_enabled(switch) or port_takes_tso(switch)
-    return commands(library, switch.bridge, mtu, dict(extra).get("dpdk-extra", ""), tso=tso)
+    return _loading(switch, library) + port_commands(switch.bridge, mtu, tso=tso)
 
 
 def port_takes_tso(switch: Switch) -> bool:
     ports = switch.appctl("dpif/show").splitlines()
     return any(line.split()[:1] == [PORT] and "tx_tso_offload=true" in line for line in ports)
-
-
-def install(switch: Switch, library: Path, mtu: int | None = None) -> None:
-    """Make the settings. DPDK loads a library only when ovs-vswitchd starts."""
-    switch.vsctl(*commands_for(switch, library, mtu))
 
 
 def _rows(switch: Switch, table: str, columns: str) -> list[list[Any]]:

@@ -41,7 +41,7 @@ def test_install_then_restart_loads_it(
     switch = stock.switch
     monkeypatch.setenv("OVS_RUNDIR", str(switch.rundir))
     assert main(["plugin", "install", "--dry-run"]) == 0
-    assert f"-d {build.build()}" in capsys.readouterr().out
+    assert f"-d {install.lasting_place(build.build())}" in capsys.readouterr().out
     assert "has no port" in control.obstacle(switch)
 
     assert main(["plugin", "install", "--format", "json"]) == 0

@@ -148,11 +148,11 @@ def test_segments_keep_a_tenants_tag(lab: Lab, family: Family) -> None:
 def test_a_port_too_small_for_the_segments_does_without_the_plugin(lab: Lab) -> None:
     assert control.obstacle(lab.switch, least_mtu=1500) is None
     assert "--mtu 1400" in control.obstacle(lab.switch, least_mtu=1400)
-    install.install(lab.switch, build.build(), 1400)
+    lab.switch.vsctl(*install.commands_for(lab.switch, build.build(), 1400))
     try:
         assert control.obstacle(lab.switch, least_mtu=1400) is None
     finally:
-        install.install(lab.switch, build.build(), 1500)
+        lab.switch.vsctl(*install.commands_for(lab.switch, build.build(), 1500))
 
 
 def test_without_the_plugin_the_port_leads_nowhere(lab: Lab) -> None:

@@ -1,6 +1,5 @@
 """The plug-in's gate numbers and switch settings, which need no switch."""
 
-import json
 import shlex
 from pathlib import Path
 
@@ -55,11 +54,11 @@ def test_a_join_forks_only_if_each_router_can_be_addressed() -> None:
 
 def test_install_replaces_its_own_library_and_keeps_the_rest() -> None:
     existing = f"-d /opt/other.so -d /opt/old/{build.LIBRARY} --log-level 'pmd.*:debug'"
-    setting = install.commands(LIBRARY, "br0", existing=existing)[4]
-    extra = json.loads(setting.removeprefix("other_config:dpdk-extra="))
+    extra = install.eal_arguments(LIBRARY, existing)
     words = ["-d", "/opt/other.so", "--log-level", "pmd.*:debug", "-d", str(LIBRARY)]
     assert shlex.split(extra) == words
     assert install.eal_arguments(LIBRARY, extra) == extra
+    assert shlex.split(install.eal_arguments(None, extra)) == words[:-2]
 
 
 @pytest.mark.parametrize("mtu", [0, 9691])
