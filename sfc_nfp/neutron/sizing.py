@@ -3,7 +3,7 @@
 from typing import Any
 
 from sfc_nfp.chain import Chain
-from sfc_nfp.sizing import demand, needs
+from sfc_nfp.sizing import demand
 
 
 def of(chain: Chain) -> dict[str, Any] | None:
@@ -11,15 +11,17 @@ def of(chain: Chain) -> dict[str, Any] | None:
     rate, stations = chain.arrival_rate, demand.of(chain).stations
     if not (rate and stations):
         return None
+    from sfc_nfp.sizing import needs  # It brings numpy, which would slow every start of the agent.
+
     found = (needs.need(each, needs.load_of(each, rate), needs.Targets()) for each in stations)
-    return {"arrival_rate": rate, "functions": [_function(each) for each in found]}
-
-
-def _function(need: needs.Need) -> dict[str, Any]:
-    return {
-        "name": need.station.name,
-        "workers": need.sizing.state.servers,
-        "utilisation": need.sizing.state.utilisation,
-        "shortfall": need.shortfall(),
-        "nova": needs.for_nova(needs.by_port([need], ["any"])["any"]),
-    }
+    functions = [
+        {
+            "name": need.station.name,
+            "workers": need.sizing.state.servers,
+            "utilisation": need.sizing.state.utilisation,
+            "shortfall": need.shortfall(),
+            "nova": needs.for_nova(needs.by_port([need], ["any"])["any"]),
+        }
+        for need in found
+    ]
+    return {"arrival_rate": rate, "functions": functions}

@@ -297,3 +297,15 @@ def test_chains_that_go_together_cost_the_next_one_a_single_change(host, monkeyp
     assert list(bridge.read(host.switch).records) == [stays.name]
     frame = between(host.client, host.server)
     assert host.send(host.client, frame).keys() == {sides(stays.groups[0])[0]}
+
+
+def test_a_restarted_agent_first_takes_what_changed_while_it_was_away(host):
+    old, new = (chain(host.client, [host.group()], f"udp,tp_dst={n}") for n in (53, 54))
+    host.run(old)
+    host.start_agent()
+    for reported in ({new.id}, {old.id, new.id}):
+        assert host.chains.sync({each.id: each for each in (old, new)})
+        assert host.chains.states().keys() == reported
+        for port, each in ((53, old), (54, new)):
+            frame = between(host.client, host.server, to=port)
+            assert host.send(host.client, frame).keys() == {sides(each.groups[0])[0]}

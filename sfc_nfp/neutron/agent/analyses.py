@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
@@ -41,8 +41,13 @@ class Analyses:
         self._waiting: confine.Child | None = None
         self._busy_at = time.monotonic()
 
-    def ready(self, described: Mapping[str, PortChain], *, plugin: bool) -> Mapping[str, Prepared]:
-        """Those of the chains that are, by id. The rest are under way."""
+    def ready(
+        self, described: Mapping[str, PortChain], *, plugin: bool, later: Container[str] = ()
+    ) -> Mapping[str, Prepared]:
+        """Those of the chains that are, by id. The rest are under way.
+
+        The revisions in `later` are left for the next call.
+        """
         for project in [project for project, (_, job) in self._jobs.items() if job.done()]:
             given, job = self._jobs.pop(project)
             self._ready |= zip(map(_terms, given), job.result(), strict=True)
@@ -55,7 +60,9 @@ class Analyses:
             if terms in self._ready and now <= self._retries.get(chain.revision, now):
                 continue
             self._busy_at = now
-            if _is_slight(chain):
+            if chain.revision in later:
+                self._wake()
+            elif _is_slight(chain):
                 slight.append(order)
             elif chain.project_id not in self._jobs:
                 self._retries.pop(chain.revision, None)

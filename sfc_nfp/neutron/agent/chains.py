@@ -61,6 +61,8 @@ class Chains:
         self._remembered = integration.remembered() - self._steered.keys()
         self._running = {i: each for i, each in self._steered.items() if each.anchored}
         """Those whose programs the switch has."""
+        self._kept = {each.revision for each in self._steered.values()}
+        """They run on, so the first round is for what has changed while the agent was away."""
         self._described: Mapping[str, PortChain] = {}
         self._layouts: dict[str, Layout] = {}
         self._starts: dict[str, float] = {}
@@ -76,7 +78,8 @@ class Chains:
     def sync(self, described: Mapping[str, PortChain]) -> bool:
         """False while the hooks of the agent's last run have to stay as they are."""
         self._ports = ports.read(self._integration.switch)
-        ready = self._analyses.ready(described, plugin=self._ports.ring)
+        later, self._kept = self._kept, set()
+        ready = self._analyses.ready(described, plugin=self._ports.ring, later=later)
         if self._remembered & described.keys() - ready.keys():
             return False
         self._remembered, self._described = set(), described
