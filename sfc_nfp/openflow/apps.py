@@ -22,12 +22,15 @@ def window_of(function: str, instance: int) -> str:
     return f"{function}/window" + f"/{instance}" * (instance > 1)
 
 
-def entering_name(hop: Hop) -> str:
-    return f"{hop.function.name}/reassembly/entering/{hop.direction.name.lower()}"
+def entering_name(hop: Hop, output: int = 0) -> str:
+    """`output` numbers the ports of a function that has several. The plug-in would forget it."""
+    way = hop.direction.name.lower() + f"+{output}" * bool(output)
+    return f"{hop.function.name}/reassembly/entering/{way}"
 
 
-def leaving_name(hop: Hop, member: Member) -> str:
-    return f"{hop.function.name}/reassembly/leaving/{hop.direction.name.lower()}/{member.id}"
+def leaving_name(hop: Hop, member: Member, output: int = 0) -> str:
+    way = hop.direction.name.lower() + f"+{output}" * bool(output)
+    return f"{hop.function.name}/reassembly/leaving/{way}/{member.id}"
 
 
 def join_name(hop: Hop) -> str:
@@ -67,11 +70,14 @@ def wanted(plan: Plan, bindings: Bindings) -> dict[str, App]:
 def _reassemblies(hop: Hop, members: Sequence[Member], mtu: int) -> dict[str, App]:
     """Those by which fragments keep to their connection's instance."""
     apps: dict[str, App] = {}
+    sides = [0], range(1 + len(members[0].outputs))
     if affinity.keeps_state(hop.function):
-        apps[entering_name(hop)] = Reassembly(mtu=mtu, exits=max(each.id for each in members))
+        entering = Reassembly(mtu=mtu, exits=max(each.id for each in members))
+        apps |= {entering_name(hop, n): entering for n in sides[hop.direction]}
     if affinity.renames(hop.function):
         leaving = Reassembly(mtu=mtu, memory_kib=_LEAVING_MEMORY_KIB)
-        apps |= {leaving_name(hop, each): leaving for each in members}
+        outputs = sides[hop.direction.opposite]
+        apps |= {leaving_name(hop, each, n): leaving for each in members for n in outputs}
     return apps
 
 
