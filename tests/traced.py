@@ -12,7 +12,7 @@ from nfp_analyzer.literals import format_value
 from nfp_analyzer.match import Packet
 from nfp_analyzer.match_syntax import parse_packet
 from nfp_analyzer.plan import Policy
-from nfp_analyzer.trace import trace
+from nfp_analyzer.trace import trace, tracer
 
 HERE = Origin("test")
 SIDES = Sides((Interface("eth0"),), (Interface("eth1"),))
@@ -45,7 +45,7 @@ def outcome(chain: Function | Policy, packet: str | Packet, *, idle: bool = Fals
     policy = chain if isinstance(chain, Policy) else Policy("chain", (chain,))
     sent = parse_packet(packet, HERE) if isinstance(packet, str) else packet
     traced = trace(policy, sent, idle=idle)
-    assert replace(trace(policy, sent, idle=idle, explain=False), steps=traced.steps) == traced
+    assert replace(tracer(policy, idle=idle)(sent), steps=traced.steps) == traced
     words = [str(traced.verdict)]
     for field in Field if traced.verdict == "accept" else ():
         if field in traced.unsettled:

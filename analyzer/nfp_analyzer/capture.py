@@ -11,7 +11,7 @@ from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import PORT_PROTOCOLS, Direction, Family, Field, Protocol
 from nfp_analyzer.match import Packet
 from nfp_analyzer.match_syntax import first_state, parse_packet
-from nfp_analyzer.source import decode, opened, read_bytes
+from nfp_analyzer.source import decode, opened, read_rest
 
 _PCAP = (0xA1B2C3D4, 0xA1B23C4D)
 _PCAPNG = b"\x0a\x0d\x0d\x0a"
@@ -23,29 +23,23 @@ _IP_TYPES = (b"\x08\x00", b"\x86\xdd")
 _IPV6_OPTIONS = (0, 43, 60)
 
 
-def read_packets(path: Path, ports: Sequence[str | None] = ()) -> list[Packet | None]:
+def stream_packets(path: Path, ports: Sequence[str | None] = ()) -> Iterator[Packet | None]:
     """Each as the first of a connection, going forward, unless a line of text says otherwise.
 
-    None stands for a frame that is not IP, or whose headers are cut short.
+    None stands for a frame that is not IP, or whose headers are cut short. A capture is never in
+    memory as a whole, and may be of any size. The file is read once, so it may be a pipe.
     """
-    data = read_bytes(path)
-    if _is_capture(data):
-        return list(starmap(read_headers, _datagrams(io.BytesIO(data), Origin(str(path)))))
-    lines = (line.partition("#")[0].strip() for line in decode(data, path).split("\n"))
-    numbered = [(line, Origin(str(path), n)) for n, line in enumerate(lines, 1) if line]
+    with opened(path) as stream:
+        if _is_capture(magic := stream.peek(4)[:4]):
+            yield from starmap(read_headers, _datagrams(stream, magic, Origin(str(path))))
+            return
+        text = decode(read_rest(stream, path), path)
+    lines = (line.partition("#")[0].strip() for line in text.split("\n"))
+    numbered = [(n, line) for n, line in enumerate(lines, 1) if line]
     if not numbered:
         raise InputError("it holds no packets", Origin(str(path)))
-    return [parse_packet(line, origin, ports) for line, origin in numbered]
-
-
-def stream_packets(path: Path) -> Iterator[Packet | None]:
-    """As `read_packets`, but a capture is never in memory as a whole, and may be of any size."""
-    with opened(path) as stream:
-        if _is_capture(stream.read(4)):
-            stream.seek(0)
-            yield from starmap(read_headers, _datagrams(stream, Origin(str(path))))
-            return
-    yield from read_packets(path)
+    for number, line in numbered:
+        yield parse_packet(line, Origin(str(path), number), ports)
 
 
 def _is_capture(data: bytes) -> bool:
@@ -53,12 +47,14 @@ def _is_capture(data: bytes) -> bool:
     return is_pcap or data.startswith(_PCAPNG)
 
 
-def _datagrams(stream: io.BufferedIOBase, origin: Origin) -> Iterator[tuple[bytes, int]]:
+def _datagrams(
+    stream: io.BufferedIOBase, magic: bytes, origin: Origin
+) -> Iterator[tuple[bytes, int]]:
     """Each with its frame's outer VLAN, or 0."""
     import dpkt
 
     try:
-        reader: Any = dpkt.pcap.UniversalReader(stream)
+        reader: Any = (dpkt.pcapng if magic == _PCAPNG else dpkt.pcap).Reader(stream)
         link = reader.datalink()
         if link in _RAW_IP:
             yield from ((frame, 0) for _, frame in reader)

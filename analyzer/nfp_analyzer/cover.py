@@ -70,10 +70,14 @@ def _decide(space: Space, limit: int, known: dict[_Node, _Entries], node: _Node)
     decide = partial(_decide, space, limit, known)
     field = space.field_of[_top(node)]
     groups: dict[_Node, list[Bits]] = defaultdict(list)
+    largest = 0
     for count, (bits, child) in enumerate(_branches(space, field, node, 0, 0)):
-        if count > limit * 128:
+        # With one set, every value outside the group that is left for last takes a cube.
+        if count > limit * 128 or (len(node) == 1 and count - largest > limit):
             raise TooComplexError
-        groups[child].append(bits)
+        group = groups[child]
+        group.append(bits)
+        largest = max(largest, len(group))
     last = max(groups, key=lambda child: _saving(groups[child], decide(child)))
     rest = decide(last)
     if field is Field.FAMILY and rest != [((), None)]:

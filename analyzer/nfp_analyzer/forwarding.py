@@ -1,5 +1,6 @@
 """What a router does with one packet apart from its rules: receives, routes and retags it."""
 
+from collections.abc import Hashable
 from ipaddress import ip_network
 
 from nfp_analyzer.exits import MULTICAST, Exit, exits, holders, own_addresses, subnets
@@ -34,6 +35,17 @@ class Router:
         self.martians = (*_MARTIANS, *({end: one_of(0)} for end in ends))
         self.entering = sides.entering(direction)
         self.has_vlans = any(each.vlan for each in self.entering)
+        own = own_addresses(sides, family)
+        own += [last for _, last in subnets(sides) if family is Family.IPV4]
+        self._from_itself = ({family.source: one_of(*own)},) if family is Family.IPV4 else ()
+        self._to_itself = ({family.destination: one_of(*own)},)
+        self._multicast = ({family.destination: (MULTICAST[family],)},)
+        self._ways = exits(sides, direction, family)
+
+    @staticmethod
+    def kind(packet: Packet) -> Hashable:
+        """Packets of one kind can share a Router."""
+        return packet.get(Field.DIRECTION), packet.get(Field.FAMILY), tuple(packet)
 
     def tagged(self, packet: Bounds) -> set[Bounds]:
         """A packet that names no VLAN comes by the interface whose routes hold its source."""
@@ -50,15 +62,10 @@ class Router:
 
     def obstacles(self, packet: Bounds, routable: bool) -> dict[str, bool | None]:
         """What may keep it from going on. `routable`: NAT picked its destination, which is open."""
-        family, own = self.family, own_addresses(self.sides, self.family)
-        own += [last for _, last in subnets(self.sides) if family is Family.IPV4]
-        local = one_of(*own)
-        multicast = fit([{family.destination: (MULTICAST[family],)}], packet)
-        spoofed = family is Family.IPV4 and fit([{family.source: local}], packet)
+        multicast, spoofed = fit(self._multicast, packet), fit(self._from_itself, packet)
         back = not routable and any(way.back for way in self._exits(packet))
         return {
-            "it is for the function itself": not routable
-            and fit([{family.destination: local}], packet),
+            "it is for the function itself": not routable and fit(self._to_itself, packet),
             "no router forwards this address": bool(fit(self.martians, packet) or spoofed),
             "it needs a multicast route": None if multicast else False,
             "its TTL runs out": fit(_EXPIRING, packet),
@@ -75,8 +82,7 @@ class Router:
 
     def _exits(self, packet: Bounds) -> list[Exit]:
         destination = (bound(packet, self.family.destination),)
-        ways = exits(self.sides, self.direction, self.family)
-        return [way for way, values in ways if overlap(values, destination)]
+        return [way for way, values in self._ways if overlap(values, destination)]
 
 
 def _on_vlan(packet: Bounds, vlan: int | None) -> Bounds:

@@ -139,6 +139,7 @@ class Post:
         self._plan = plan
         self.function = function = self._hops[Direction.FORWARD].function
         self._offload = self._hops[Direction.FORWARD].offload
+        self._translates = bool(self._offload and self._offload.translations)
         self._routed = function.mode is Mode.ROUTED
         self._learned: set[tuple[int, int, int]] = set()
         own = own_addresses(function)
@@ -243,7 +244,7 @@ class Post:
             return Passage(None, _blamed(judged.undecided), owner=owner)
         if not offload.opens:
             return Passage(None, _ONLY_CARRIES, owner=owner)
-        if offload.translations:
+        if self._translates:
             owner = Owner.FUNCTION
         if unheld and not judged.dropped:
             return Passage(None, self._later_doubt(judged.packet))

@@ -157,7 +157,7 @@ def listing_reads() -> Iterator[list[Path]]:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[io.BufferedIOBase]:
+def opened(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
     """A file, decompressed if its name ends in `.gz`."""
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
@@ -165,6 +165,10 @@ def opened(path: Path) -> Iterator[io.BufferedIOBase]:
     except (OSError, EOFError, ValueError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read it: {cause}", Origin(str(path))) from None
+
+
+def read_rest(stream: io.BufferedIOBase, path: Path) -> bytes:
+    return _within_limit(stream.read(MAX_BYTES + 1), path)
 
 
 def read_bytes(path: Path) -> bytes:
@@ -228,7 +232,7 @@ def _fits(name: str, pattern: str) -> bool:
 
 def _read_disk(path: Path) -> bytes:
     with opened(path) as stream:
-        return _within_limit(stream.read(MAX_BYTES + 1), path)
+        return read_rest(stream, path)
 
 
 def _within_limit(data: bytes, path: Path) -> bytes:

@@ -1,9 +1,9 @@
 """One packet's way through the serial chain: accept, drop, or unknown."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import partial
+from functools import cached_property, partial
 
 from nfp_analyzer.behaviour import (
     Accept,
@@ -40,6 +40,7 @@ from nfp_analyzer.match import Packet, Range, overlap
 from nfp_analyzer.plan import Policy
 from nfp_analyzer.walk import (
     Bounds,
+    Shortlists,
     Walk,
     bears,
     bound,
@@ -57,6 +58,7 @@ _ENDS = (
     (Field.IPV6_SRC, Field.IPV6_DST),
     (Field.TP_SRC, Field.TP_DST),
 )
+_ZERO = ((0, 0),) * len(Field)
 # NAT decided on the connection's first packet.
 _OPENING = {
     Field.CT_STATE: (State.NEW.value, State.NEW.value),
@@ -95,22 +97,51 @@ class Trace:
 
 
 def trace(
-    policy: Policy,
-    packet: Packet,
-    *,
-    idle: bool = False,
-    explain: bool = True,
-    ends: Claims | None = None,
-    start_at: str | None = None,
+    policy: Policy, packet: Packet, *, idle: bool = False, start_at: str | None = None
 ) -> Trace:
     """`idle` takes dynamic lists as empty and rate limits as not reached.
 
-    Without `explain` the steps leave out the rules, which is much quicker for an IDS. `ends` are
-    the policy's claims, from a caller with many packets. `start_at` is one of a graph's ends.
+    `start_at` is one of a graph's ends.
     """
+    return _trace(_Setting(policy, idle, start_at, None), packet)
+
+
+def tracer(
+    policy: Policy, *, idle: bool = False, start_at: str | None = None
+) -> Callable[[Packet], Trace]:
+    """`trace` for many packets. It indexes the rules, and leaves them out of the steps."""
+    return partial(_trace, _Setting(policy, idle, start_at, Shortlists()))
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """What one packet's trace shares with the next."""
+
+    policy: Policy
+    idle: bool
+    start_at: str | None
+    shortlists: Shortlists | None
+
+    @cached_property
+    def ends(self) -> Claims:
+        return claims(self.policy)
+
+    @cached_property
+    def _routers(self) -> dict[Hashable, Router]:
+        return {}
+
+    def router(self, function: Function, packet: Packet) -> Router:
+        key = id(function), Router.kind(packet)
+        if key not in self._routers:
+            self._routers[key] = Router(function.sides, packet)
+        return self._routers[key]
+
+
+def _trace(setting: _Setting, packet: Packet) -> Trace:
+    policy = setting.policy
     reverse = packet.get(Field.DIRECTION) == Direction.REVERSE
     start = _bounds(packet)
-    enters = _enters(policy, start, reverse, ends)
+    enters = _enters(setting, start, reverse)
     steps: dict[Step, None] = {}
     if not enters:
         step = Step("", "", None, "outside the chain's classifier", "accept", enters is False)
@@ -120,16 +151,18 @@ def trace(
 
     def through(function: Function, live: set[Bounds]) -> set[Bounds]:
         nonlocal tagged, may_drop
-        visit = _Visit(function, packet, idle, explain, steps)
-        live = visit.run(live, tagged)
+        if live:
+            visit = _Visit(setting, function, packet, steps)
+            live = visit.run(live, tagged)
+            may_drop |= visit.may_drop
         if function.mode is Mode.ROUTED:
             tagged = bool(function.sides.leaving(Direction(reverse)))
-        may_drop |= visit.may_drop
         return live
 
     if policy.graph:
         walk = GraphWalk(policy, Direction(reverse), partial(_note_edge, steps))
-        live = walk.run(start_at or policy.graph.side(Direction(reverse))[0].name, live, through)
+        first = setting.start_at or policy.graph.side(Direction(reverse))[0].name
+        live = walk.run(first, live, through)
         may_drop |= walk.may_drop
     else:
         for function in policy.functions[:: -1 if reverse else 1]:
@@ -166,7 +199,7 @@ def _writable(packet: Packet) -> list[Field]:
 
 
 def _bounds(packet: Packet) -> Bounds:
-    bounds = tuple((packet.get(field, 0), packet.get(field, 0)) for field in Field)
+    bounds = changed(_ZERO, {field: (value, value) for field, value in packet.items()})
     if packet.get(Field.FRAGMENT) and packet.keys().isdisjoint(TRANSPORT_FIELDS):
         return forget(bounds, (*TRANSPORT_FIELDS, Field.CT_STATE))
     return forget(bounds, (Field.CT_STATE,)) if _is_discovery(packet) else bounds
@@ -183,10 +216,11 @@ def _turned(packet: Bounds) -> Bounds:
     return changed(packet, swaps)
 
 
-def _enters(policy: Policy, packet: Bounds, reverse: bool, ends: Claims | None) -> bool | None:
-    if not reverse and fit(policy.classifier, packet) and not bound(packet, Field.FRAGMENT)[0]:
+def _enters(setting: _Setting, packet: Bounds, reverse: bool) -> bool | None:
+    whole = not bound(packet, Field.FRAGMENT)[0]
+    if whole and not reverse and fit(setting.policy.classifier, packet):
         return True
-    claim = (ends or claims(policy))[reverse]
+    claim = setting.ends[reverse]
     return fit(claim.own + claim.related, packet)
 
 
@@ -215,22 +249,20 @@ class _Visit:
     """One function's part in a trace."""
 
     def __init__(
-        self, function: Function, packet: Packet, idle: bool, explain: bool, steps: dict[Step, None]
+        self, setting: _Setting, function: Function, packet: Packet, steps: dict[Step, None]
     ) -> None:
         self.function, self.steps = function, steps
         self.family = Family(packet.get(Field.FAMILY, 0))
         self.state = State(packet.get(Field.CT_STATE, 0))
         self.reverse = packet.get(Field.DIRECTION) == Direction.REVERSE
-        self.idle, self.discovery = idle, _is_discovery(packet)
-        self.router = Router(function.sides, packet)
-        self.walk = Walk(idle, self._note_rule if explain else None)
+        self.idle, self.discovery = setting.idle, _is_discovery(packet)
+        self.router, self.shortlists = setting.router(function, packet), setting.shortlists
+        self.walk = Walk(self.idle, None if self.shortlists else self._note_rule, self.shortlists)
         self.may_drop = False
 
     def run(self, live: set[Bounds], tagged: bool) -> set[Bounds]:
         """`tagged`: the packets' VLAN is known, if only to be none."""
         behaviour, routed = self.function.behaviour, self.function.mode is Mode.ROUTED
-        if not live:
-            return live
         if self.function.mode is Mode.TAP:
             if behaviour:
                 self._through(behaviour, live)
@@ -331,7 +363,8 @@ class _Visit:
 
     def _opening_mark(self, tables: list[Table], entered: set[Bounds]) -> Range | None:
         """The mark that `tables` gave the connection's first packet."""
-        walk, live = Walk(self.idle, None), {changed(each, _OPENING) for each in entered}
+        walk = Walk(self.idle, None, self.shortlists)
+        live = {changed(each, _OPENING) for each in entered}
         for table in tables:
             live = capped({each for packet in live for each in walk.table(table, packet)[0]})
         return bound(hull(live), Field.MARK) if live else None

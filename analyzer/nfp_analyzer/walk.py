@@ -7,8 +7,8 @@ that enters it, so the work does not grow with the number of ways.
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from enum import Enum, auto
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import IntEnum, auto
 from operator import itemgetter
 from typing import TypeAlias
 
@@ -27,6 +27,7 @@ from nfp_analyzer.behaviour import (
 )
 from nfp_analyzer.fields import WRITABLE_HEADER, Family, Field
 from nfp_analyzer.match import Match, Range
+from nfp_analyzer.match_index import MatchIndex
 
 Bounds: TypeAlias = tuple[Range, ...]
 """What is known of a packet: the lowest and highest value of each field, in the fields' order."""
@@ -43,12 +44,13 @@ _INDEX = {field: index for index, field in enumerate(Field)}
 _ANY = {field: (0, field.top + (field is Field.CT_STATE)) for field in Field}
 
 
-class End(Enum):
+class End(IntEnum):
     ACCEPT = auto()
     DROP = auto()
     RETURN = auto()
 
 
+_ENDS = tuple(End)
 Ends: TypeAlias = dict[End, set[Bounds]]
 
 
@@ -57,12 +59,15 @@ def bound(packet: Bounds, field: Field) -> Range:
 
 
 def changed(packet: Bounds, changes: Mapping[Field, Range]) -> Bounds:
-    return tuple(changes.get(field, known) for field, known in zip(Field, packet, strict=True))
+    bounds = list(packet)
+    for field, known in changes.items():
+        bounds[_INDEX[field]] = known
+    return tuple(bounds)
 
 
 def forget(packet: Bounds, fields: Iterable[str]) -> Bounds:
     names = frozenset(fields)
-    return changed(packet, {field: _ANY[field] for field in Field if field in names})
+    return changed(packet, {field: _ANY[field] for field in _INDEX if field in names})
 
 
 def hull(packets: Iterable[Bounds]) -> Bounds:
@@ -152,11 +157,61 @@ def _changes_nothing(rule: Rule) -> bool:
     return silent and not rule.idle.adds
 
 
-class Walk:
-    """One packet's visit to one function. `note` hears of each rule that it may match."""
+class _Shortlist:
+    """One chain's rules that can change a packet's fate."""
 
-    def __init__(self, idle: bool, note: Callable[[Table, Rule, bool], None] | None) -> None:
-        self._idle, self._note = idle, note
+    def __init__(self, chain: Sequence[Rule]) -> None:
+        self._rules = [rule for rule in chain if rule.matches and not _changes_nothing(rule)]
+        self._owners: list[tuple[Rule, int]] = []
+        """For each match, its rule and the position of the next rule's first match."""
+        for rule in self._rules:
+            self._owners += [(rule, len(self._owners) + len(rule.matches))] * len(rule.matches)
+        self._index = MatchIndex([match for rule in self._rules for match in rule.matches])
+        self._fields = [(field, _INDEX[field]) for field in self._index.fields]
+
+    def rules(self, live: Sequence[Bounds]) -> Iterator[Rule]:
+        """Those that may match one of `live`, which the caller changes as it goes."""
+        if len(self._rules) <= _FEW:
+            yield from self._rules
+            return
+        asked: Sequence[Bounds] = ()
+        position = hits = 0
+        while True:
+            if live != asked:
+                asked, hits = list(live), 0
+                for packet in live:
+                    hits |= self._index.meeting({f: (packet[at],) for f, at in self._fields})
+            if not (ahead := hits >> position):
+                return
+            rule, position = self._owners[position + (ahead & -ahead).bit_length() - 1]
+            yield rule
+
+
+class Shortlists:
+    """Spares many packets the rules that they cannot match. The tables must outlive it."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, _Shortlist] = {}
+
+    def rules(self, chain: Sequence[Rule], live: Sequence[Bounds]) -> Iterator[Rule]:
+        if id(chain) not in self._known:
+            self._known[id(chain)] = _Shortlist(chain)
+        return self._known[id(chain)].rules(live)
+
+
+class Walk:
+    """One packet's visit to one function.
+
+    `note` hears of each rule that it may match; with `shortlists`, only of those that matter.
+    """
+
+    def __init__(
+        self,
+        idle: bool,
+        note: Callable[[Table, Rule, bool], None] | None,
+        shortlists: Shortlists | None,
+    ) -> None:
+        self._idle, self._note, self._shortlists = idle, note, shortlists
         self._entered: Counter[str] = Counter()
         self._walked: dict[tuple[str, Bounds], Ends] = {}
 
@@ -174,11 +229,9 @@ class Walk:
     def _chain(self, table: Table, name: str, packet: Bounds) -> Ends:
         if (name, packet) in self._walked:
             return self._walked[name, packet]
-        ends: Ends = {end: set() for end in End}
-        live = [packet]
-        for rule in table.chains[name]:
-            if not self._note and _changes_nothing(rule):
-                continue
+        ends: Ends = {end: set() for end in _ENDS}
+        live, chain = [packet], table.chains[name]
+        for rule in self._shortlists.rules(chain, live) if self._shortlists else chain:
             if len(live) == 1 and fit(rule.matches, live[0]) is False:
                 continue
             going_on: set[Bounds] = set()
@@ -190,7 +243,7 @@ class Walk:
                     if self._note:
                         self._note(table, rule, bool(matched))
                     going_on |= self._act(table, rule, each, ends)
-            live = list(capped(going_on))
+            live[:] = capped(going_on)
             if not live:
                 break
         ends[End.RETURN].update(live)

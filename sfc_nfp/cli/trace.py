@@ -1,18 +1,17 @@
 """`trace`: what the serial chain does to packets, from its rule files alone."""
 
 import argparse
-from functools import partial
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from nfp_analyzer.capture import read_packets
-from nfp_analyzer.claims import claims
+from nfp_analyzer.capture import stream_packets
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import Field
 from nfp_analyzer.literals import format_value
 from nfp_analyzer.match import Packet
 from nfp_analyzer.match_syntax import parse_packet
-from nfp_analyzer.trace import Step, Trace, Verdict, trace
+from nfp_analyzer.trace import Step, Trace, Verdict, trace, tracer
 from sfc_nfp import chainfile
 from sfc_nfp.cli import output
 
@@ -28,6 +27,11 @@ _REPORTED = (
 _RULE_WIDTH = 160
 _SHOWN_OBSERVERS = 5
 """Thousands of an IDS's rules may fit one header. JSON lists them all."""
+_REMEMBERED = 1 << 17
+"""A capture repeats its headers."""
+
+_Result: TypeAlias = tuple[Verdict, dict[str, str]]
+_UNREAD: _Result = (Verdict.UNKNOWN, {})
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,20 +58,24 @@ def run(args: argparse.Namespace) -> int:
     if args.end and args.end not in policy.shape.end:
         raise InputError(f"--end: {policy.name} has the ends {', '.join(policy.shape.end)}")
     there = {Field.DIRECTION: policy.shape.end[args.end].direction} if args.end else {}
-    follow = partial(trace, policy, idle=args.idle, start_at=args.end)
     if args.packets is None:
         packet = {**parse_packet(args.packet, Origin("--packet"), ports), **there}
-        _one(packet, follow(packet), args.format)
+        _one(packet, trace(policy, packet, idle=args.idle, start_at=args.end), args.format)
         return 0
-    packets, ends = read_packets(args.packets, ports), claims(policy)
-    if unread := packets.count(None):
+    follow = tracer(policy, idle=args.idle, start_at=args.end)
+
+    @lru_cache(_REMEMBERED)
+    def judged(fields: tuple[Field, ...], values: tuple[int, ...]) -> _Result:
+        packet = dict(zip(fields, values, strict=True))
+        return _result(packet, follow({**packet, **there}))
+
+    # Nothing is printed until the whole file has proved sound.
+    results = [
+        _UNREAD if each is None else judged(tuple(each), tuple(each.values()))
+        for each in stream_packets(args.packets, ports)
+    ]
+    if unread := sum(each is _UNREAD for each in results):
         output.warn(f"{unread} frames are not IP, or are cut short; their verdict is unknown")
-    results = (
-        (Verdict.UNKNOWN, {})
-        if packet is None
-        else _result(packet, follow({**packet, **there}, explain=False, ends=ends))
-        for packet in packets
-    )
     if args.format == "json":
         rows = [{"verdict": verdict, "changes": changes} for verdict, changes in results]
         output.print_json({"packets": rows})
@@ -77,7 +85,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _result(packet: Packet, traced: Trace) -> tuple[Verdict, dict[str, str]]:
+def _result(packet: Packet, traced: Trace) -> _Result:
     changes: dict[str, str] = {}
     for field in _REPORTED if traced.verdict is Verdict.ACCEPT else ():
         if field in traced.unsettled:

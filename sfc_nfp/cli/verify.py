@@ -4,9 +4,10 @@ import argparse
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
-from nfp_analyzer.capture import read_packets
+from nfp_analyzer.capture import stream_packets
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.match import Packet
 from sfc_nfp import chainfile
@@ -84,9 +85,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _read(path: Path) -> list[Packet]:
-    packets = [each for each in read_packets(path) if each is not None]
+    packets = list(islice(filter(None, stream_packets(path)), MAX_PACKETS + 1))
     if not 0 < len(packets) <= MAX_PACKETS:
-        cause = f"verify sends 1 to {MAX_PACKETS:,} IP packets, and this has {len(packets):,}"
+        found = "more" if packets else "none"
+        cause = f"verify sends 1 to {MAX_PACKETS:,} IP packets, and this has {found}"
         raise InputError(cause, Origin(str(path)))
     return packets
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from nfp_analyzer.capture import read_packets
+from nfp_analyzer.capture import stream_packets
 from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.function import Function, Sides
 from nfp_analyzer.match import Packet
@@ -116,7 +116,7 @@ class Router:
         parsed: dict[int, Packet] = {
             number: {**(packet or {}), Field.VLAN: vlan}
             for (number, (_, vlan)), packet in zip(
-                arrived.items(), read_packets(capture), strict=True
+                arrived.items(), stream_packets(capture), strict=True
             )
         }
         return [parsed.get(number) for number in range(first, self.sent)]

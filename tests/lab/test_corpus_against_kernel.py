@@ -21,7 +21,7 @@ from nfp_analyzer.literals import format_value
 from nfp_analyzer.match import Match, Packet
 from nfp_analyzer.match_syntax import first_state
 from nfp_analyzer.plan import Policy
-from nfp_analyzer.trace import Verdict, trace
+from nfp_analyzer.trace import Verdict, trace, tracer
 from traced import function
 
 CORPUS = Path(os.environ.get("SFC_NFP_CORPUS", ""))
@@ -113,7 +113,8 @@ def test_no_sure_verdict_is_wrong(path: Path, tmp_path: Path) -> None:
     (family,) = firewall.behaviour.families
     # Most packets are dropped, so half are picked from many for not being so.
     drawn = [aimed(rng, family, matches, sides) for _ in range(PACKETS * 8)]
-    drawn.sort(key=lambda each: trace(policy, each, idle=True, explain=False).verdict != "accept")
+    follow = tracer(policy, idle=True)
+    drawn.sort(key=lambda each: follow(each).verdict != "accept")
     packets = drawn[: PACKETS // 2] + drawn[-PACKETS // 2 :]
     with ExitStack() as stack:
         router = Router(stack, tmp_path, sides)
@@ -121,7 +122,7 @@ def test_no_sure_verdict_is_wrong(path: Path, tmp_path: Path) -> None:
         arrived = router.forward(packets)
     verdicts: Counter[str] = Counter()
     for sent, came in zip(packets, arrived, strict=True):
-        traced = trace(policy, sent, idle=True, explain=False)
+        traced = follow(sent)
         verdicts[traced.verdict] += 1
         settled = came and {f: value for f, value in came.items() if f not in traced.unsettled}
         expected = header(traced.packet) if traced.verdict is Verdict.ACCEPT else None

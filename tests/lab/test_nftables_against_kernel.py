@@ -15,7 +15,7 @@ from nfp_analyzer.fields import Direction, Field
 from nfp_analyzer.function import Interface, Mode, Route, Sides
 from nfp_analyzer.match_syntax import parse_packet
 from nfp_analyzer.plan import Policy
-from nfp_analyzer.trace import Verdict, trace
+from nfp_analyzer.trace import Verdict, tracer
 from random_nft import random_packet, random_script
 from traced import HERE, function
 
@@ -53,8 +53,9 @@ def compare(
     nft("nft", "-f", "-", stdin=f"flush ruleset\n{listed}")
     for text, results in ((script, came), (document, came), (listed, router.forward(packets))):
         reading = function(router.folder, text, kind="nftables", sides=router.sides, mode=mode)
+        follow = tracer(Policy("chain", (reading,)))
         for line, sent, result in zip(lines, packets, results, strict=True):
-            traced = trace(Policy("chain", (reading,)), sent, explain=False)
+            traced = follow(sent)
             if traced.verdict is Verdict.UNKNOWN or traced.unsettled:
                 seen["unknown"] += 1
                 continue

@@ -17,7 +17,7 @@ from kernel_router import TABLES, Router, header
 from test_corpus_against_kernel import DUMPS, aimed, loadable, sides_of, spelt
 from test_trace_against_kernel import NETWORKS, SIDES
 
-from nfp_analyzer.capture import read_packets
+from nfp_analyzer.capture import stream_packets
 from nfp_analyzer.fields import DESTINATION, SOURCE, Direction, Family, Field
 from nfp_analyzer.function import Mode
 from nfp_analyzer.match_syntax import parse_packet
@@ -80,7 +80,7 @@ class Compiled:
                 self.wires[direction].send(LAST)
                 self._collect(verdicts, arrived)
         capture = write_pcap(self.folder / "switch.pcap", [data for _, data in arrived.values()])
-        parsed = dict(zip(arrived, read_packets(capture), strict=True))
+        parsed = dict(zip(arrived, stream_packets(capture), strict=True))
         return [
             (arrived[n][0], ends(parsed[n])) if n in arrived else (Verdict.DROP, None)
             for n in range(len(packets))

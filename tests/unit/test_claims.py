@@ -74,7 +74,7 @@ def test_the_reply_to_whatever_enters_enters_too(tmp_path):
             first = {**parse_packet(text, HERE), Field.DIRECTION: way}
             if not holds(ends[way].own + ends[way].related, first):
                 continue
-            left = trace(policy, first, explain=False, ends=ends).packet
+            left = trace(policy, first).packet
             reply = {**first, Field.CT_STATE: State.ESTABLISHED}
             for one, other in ((Field.NW_SRC, Field.NW_DST), (Field.TP_SRC, Field.TP_DST)):
                 reply[one], reply[other] = left.get(other, 5000), left.get(one, 5000)

@@ -8,7 +8,7 @@ from random import Random
 import pytest
 
 from nfp_analyzer.behaviour import Behaviour, Count, Effect, Log, SetMark
-from nfp_analyzer.capture import read_packets
+from nfp_analyzer.capture import stream_packets
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Field, State
 from nfp_analyzer.formats.iptables import hooks, ipsets
@@ -267,7 +267,7 @@ def test_the_next_router_sees_the_new_tag(tmp_path: Path) -> None:
 def test_a_capture_keeps_the_outer_tag_and_a_classifier_takes_none(tmp_path: Path) -> None:
     plain = frame(parse_packet(UDP, HERE))
     tagged = plain[:12] + b"\x88\xa8\x20\x07\x81\0\0\5" + plain[12:]
-    packets = read_packets(write_pcap(tmp_path / "in.pcap", [plain, tagged]))
+    packets = list(stream_packets(write_pcap(tmp_path / "in.pcap", [plain, tagged])))
     assert [(each or {}).get(Field.VLAN) for each in packets] == [None, 7]
     with pytest.raises(InputError, match="dl_vlan is not supported"):
         parse_match("ip,dl_vlan=7", HERE)

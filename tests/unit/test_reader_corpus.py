@@ -8,7 +8,7 @@ import pytest
 
 from nfp_analyzer import formats
 from nfp_analyzer.behaviour import Behaviour
-from nfp_analyzer.capture import read_packets
+from nfp_analyzer.capture import stream_packets
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.function import Mode
 from traced import SIDES
@@ -48,5 +48,5 @@ def test_every_rule_is_read_at_its_line(pattern: str, rule: str) -> None:
 
 def test_captures_hold_mostly_ip() -> None:
     for path in files("pcap/*.pcap"):
-        packets = read_packets(path)
+        packets = list(stream_packets(path))
         assert packets.count(None) < len(packets) / 2, path

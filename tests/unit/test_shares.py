@@ -1,6 +1,8 @@
 """The share of a capture that a plan speeds up."""
 
+import os
 from itertools import chain, repeat
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -155,3 +157,22 @@ def test_the_index_misses_nothing(size):
             *members(index.holding(asked))
         }
         assert not size or index.at(packet).bit_count() < size
+
+
+def test_the_index_offers_no_match_whose_bounds_miss():
+    index = MatchIndex([{Field.NW_SRC: ((4 * n, 4 * n + 1),)} for n in range(9000)])
+    for value in (*range(200), *range(35_900, 36_010)):
+        fitting = [value // 4] * (value % 4 < 2 and value < 36_000)
+        assert list(members(index.at({Field.NW_SRC: value}))) == fitting
+
+
+@pytest.mark.parametrize("kind", ["pcap", "text"])
+def test_packets_come_whole_through_a_pipe(tmp_path, kind):
+    path = write_pcap(tmp_path / "a", [frame(each) for each in tcp(80)])
+    if kind == "text":
+        path.write_text("".join(f"udp,tp_dst={n}\n" for n in range(1000)))
+    reader, writer = os.pipe()
+    with open(reader, "rb"):
+        with open(writer, "wb") as pipe:
+            pipe.write(path.read_bytes())
+        assert list(stream_packets(Path(f"/dev/fd/{reader}"))) == list(stream_packets(path))

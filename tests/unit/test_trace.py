@@ -5,11 +5,12 @@ from random import Random
 
 import pytest
 
+from nfp_analyzer import walk
 from nfp_analyzer.fields import Field
 from nfp_analyzer.function import Function, Interface, Mode, Sides
 from nfp_analyzer.match_syntax import parse_match, parse_packet
 from nfp_analyzer.plan import Policy
-from nfp_analyzer.trace import trace
+from nfp_analyzer.trace import trace, tracer
 from random_rules import Dialect, boundary_packets, random_rules
 from traced import HERE, function, outcome
 
@@ -87,6 +88,32 @@ def test_a_sure_verdict_holds_however_unknown_rules_turn_out(tmp_path: Path) -> 
                     assert outcome(exact, packet) == expected
                     sure += 1
     assert 100 < sure < 12 * 3 * 15
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_many_packets_fare_as_each_does_alone(tmp_path: Path, seed: int) -> None:
+    rng = Random(seed)
+    dialect = Dialect(tables=("mangle", "nat", "filter"), effects=True, marks=True)
+    rules = random_rules(rng, dialect, size=90)
+    lines = [
+        f"{line} {MAYBE}" if line[1] == "A" and rng.random() < 0.2 else line
+        for line in rules.text.splitlines()
+    ]
+    policy = Policy("chain", (function(tmp_path, "\n".join(lines)),))
+    follow = tracer(policy)
+    for text in boundary_packets(rng, rules, 150):
+        alone = trace(policy, packet := parse_packet(text, HERE))
+        assert replace(follow(packet), steps=alone.steps) == alone
+
+
+def test_many_packets_do_not_each_meet_every_rule(tmp_path: Path, monkeypatch) -> None:
+    bans = (f"-A FORWARD -s 10.1.{n // 250}.{n % 250} -j DROP" for n in range(2000))
+    follow = tracer(Policy("chain", (function(tmp_path, "\n".join(bans)),)))
+    tried, fit = [], walk.fit
+    monkeypatch.setattr(walk, "fit", lambda *given: tried.append(1) or fit(*given))
+    packets = (parse_packet(UDP.replace("10.1.0.5", f"10.1.{n}.5"), HERE) for n in (7, 8))
+    assert [follow(each).verdict for each in packets] == ["drop", "accept"]
+    assert len(tried) < 10
 
 
 def test_roles_taps_and_the_classifier(tmp_path: Path) -> None:
