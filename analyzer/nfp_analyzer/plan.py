@@ -196,6 +196,11 @@ class Offload:
         return any(translation.source for _, translation in self.translations)
 
     @property
+    def notes_openings(self) -> bool:
+        """It has a second table, of first packets."""
+        return self.shortcut or self.picks_ports
+
+    @property
     def files(self) -> tuple[str, ...]:
         origins = (entry.rule.origin for flat in self.tables for entry in flat.entries)
         return tuple(dict.fromkeys(origin.file for origin in origins))
@@ -208,7 +213,7 @@ class Offload:
     @property
     def surcharge(self) -> int:
         """How many more one needs that leaves the real function."""
-        return self.shortcut + bool(self.translations)
+        return self.notes_openings + bool(self.translations)
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,7 +28,7 @@ from sfc_nfp.openflow import (
     steering,
 )
 from sfc_nfp.openflow.branching import Branching
-from sfc_nfp.openflow.owners import AWAITED_SECONDS
+from sfc_nfp.openflow.owners import AWAITED_SECONDS, HALF_OPEN
 from sfc_nfp.openflow.pipeline import (
     HOP,
     PARSE_AGAIN,
@@ -118,8 +118,10 @@ class _Emitter:
             yield Zone(instance_zone(self.chain, site.slot), size, timeout_policy(table.timeouts))
         if site.offload.stateful:
             yield Zone(site.zone, table.size, timeout_policy(table.timeouts))
-            if site.offload.shortcut:
+            if site.offload.notes_openings:
                 briefly = dict.fromkeys(TIMEOUTS, AWAITED_SECONDS)
+                if site.offload.picks_ports:
+                    briefly[HALF_OPEN] = {**TIMEOUTS, **table.timeouts}[HALF_OPEN]
                 yield Zone(site.zone + 1, table.size, timeout_policy(briefly))
 
     def _app(self, kind: type[A], name: str) -> A | None:

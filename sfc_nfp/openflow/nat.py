@@ -32,14 +32,13 @@ def commit(site: Site, mark: Mark, *options: str, then: Table | None = None) -> 
     return site.ct("commit", *options, f"exec({stored})", then=then)
 
 
-def evasions(site: Site, wanted: Family) -> dict[str, str]:
-    """For each source that the NAT gives, a `nat` that moves a packet from it to another port."""
+def sources(site: Site, wanted: Family) -> dict[str, tuple[int, int]]:
+    """Each source that the NAT gives, with the range of ports to which a packet may be moved."""
     found = {}
     for family, translation in site.translations:
         if family is wanted and translation.source and translation.addresses:
             address = address_text(family, translation.addresses[0])
-            low, high = translation.ports or _EPHEMERAL
-            found[address] = f"nat(src={address}:{low}-{high})"
+            found[address] = translation.ports or _EPHEMERAL
     return found
 
 

@@ -3,12 +3,13 @@
 A connection's mark says which. The switch takes only TCP connections that open with a SYN, and UDP.
 It notes those of the function as their packets leave it, so one that the function drops leaves no
 trace. For the shortcut it must know that a packet left as it came: it notes a first packet in a
-zone of its own for two seconds, and takes the connection if that very packet comes out.
+zone of its own, and takes the connection if that very packet comes out.
 """
 
 from nfp_analyzer import traffic
-from nfp_analyzer.fields import Family, Protocol, State
-from nfp_analyzer.notation import UNTAGGED, joined, protocol_text
+from nfp_analyzer.fields import Family, Field, Protocol, State
+from nfp_analyzer.match import one_of
+from nfp_analyzer.notation import UNTAGGED, joined, protocol_text, spell_matches
 from nfp_analyzer.routing import leaving
 from sfc_nfp.openflow import nat, rules, verdicts
 from sfc_nfp.openflow.pipeline import (
@@ -26,22 +27,29 @@ from sfc_nfp.openflow.pipeline import (
 from sfc_nfp.openflow.site import Site, timed_flow
 
 AWAITED_SECONDS = 2
+HALF_OPEN = "tcp_timeout_syn_sent"
+_GIVEN_OUT = 3
+"""A mark in the zone of first packets. The shortcut's are 1 and 2."""
 HELD = MARK.has(Mark.SWITCH, Mark.SWITCH)
 SOURCE_TRANSLATED = MARK.has(Mark.SNAT, Mark.SNAT)
 _UNSEEN = joined("ct_state=+new", MARK.has(0))
 _UNTRANSLATED = MARK.has(Mark.SWITCH, Mark.SWITCH | Mark.SNAT | Mark.DNAT)
+_TCP = {Field.FAMILY: one_of(Family.IPV4), Field.NW_PROTO: one_of(Protocol.TCP)}
 _ONWARD = joined("ct_clear", Table.ONWARD.go)
 
 
 def write(site: Site) -> None:
     _entering(site)
     _leaving(site)
+    if site.offload.notes_openings:
+        site.add(Table.AWAITED, 0, "", "ct_clear", Table.UNKNOWN.go)
     if site.offload.shortcut:
         _shortcut(site)
     if site.offload.draining and not (site.translations or site.hop.function.logs):
         _hand_back(site)
     if site.translations:
         _collisions(site)
+        _half_open(site)
     else:
         site.add(Table.UNKNOWN, 0, site.with_ip(), nat.commit(site, Mark.FUNCTION), _ONWARD)
 
@@ -137,7 +145,6 @@ def _shortcut(site: Site) -> None:
     neighbours = joined(Table.NEXT_HOP.go, Table.PREVIOUS_HOP.go) * site.routed
     same = joined("ct_state=+new", MARK.has(awaited))
     site.add(Table.AWAITED, 10, same, "ct_clear", neighbours, Table.CARRY.go)
-    site.add(Table.AWAITED, 0, "", "ct_clear", Table.UNKNOWN.go)
     known = (Fact.NEXT_KNOWN | Fact.PREVIOUS_KNOWN).holds * site.routed
     take = nat.commit(site, Mark.SWITCH | Mark.SHORTCUT)
     site.add(Table.CARRY, 10, site.with_ip(known), take, _ONWARD)
@@ -154,13 +161,45 @@ def _collisions(site: Site) -> None:
             kind, turn = protocol_text(family, protocol), _turn(family, protocol)
             site.add(Table.UNKNOWN, 0, kind, turn, site.ct(then=Table.COLLISION))
             site.add(Table.COLLISION, 0, kind, turn, nat.commit(site, Mark.FUNCTION), _ONWARD)
-            for address, evasion in nat.evasions(site, family).items():
+            for address, ports in nat.sources(site, family).items():
                 taken = joined(kind, SOURCE_TRANSLATED, f"{family.destination}={address}")
-                moved = nat.commit(site, Mark.FUNCTION | Mark.SNAT, evasion, then=Table.EVADED)
-                site.add(Table.COLLISION, 20, taken, turn, moved)
+                site.add(Table.COLLISION, 20, taken, turn, _evade(site, address, *ports))
     site.add(Table.COLLISION, 10, HELD, count=Counter.UNJUDGED)
     site.add(Table.EVADED, 10, SOURCE_TRANSLATED, _ONWARD)
     site.add(Table.EVADED, 0, "", count=Counter.UNJUDGED)
+
+
+def _half_open(site: Site) -> None:
+    """A turned segment must not meet a connection that has had no answer: the switch would take its
+    numbers for the server's, and refuse the real ones. So such ports are noted as they go out.
+    """
+    zone, tcp = site.zone + 1, protocol_text(Family.IPV4, Protocol.TCP)
+    sources = nat.sources(site, Family.IPV4)
+    if sources:
+        opening = joined(tcp, "ct_state=+new-rpl", MARK.has(Mark.SWITCH | Mark.SNAT))
+        note = site.ct("commit", f"exec({MARK.set(_GIVEN_OUT)})", zone=zone)
+        leave = note, "ct_clear", Table.TAG.go
+        site.add(Table.FORWARD, 20, opening, *leave, count=Counter.OFFLOADED)
+    for address, (low, high) in sources.items():
+        sent, look = joined(tcp, f"nw_src={address}"), site.ct(then=Table.AWAITED, zone=zone)
+        site.add(Table.EMITTED_TRACKED, 16, joined(_UNSEEN, sent), "ct_clear", look)
+        taken = joined(sent, MARK.has(_GIVEN_OUT))
+        if low == high:
+            site.add(Table.AWAITED, 20, taken, count=Counter.UNJUDGED)
+            continue
+        # A note may outlast its connection, and a port must not be translated to itself; see `nat`.
+        middle = (low + high) // 2
+        lower = {**_TCP, Field.TP_SRC: ((low, middle),)}
+        below = (joined(each, f"nw_src={address}") for each in spell_matches([lower]))
+        moved = "ct_clear", _evade(site, address, middle + 1, high)
+        site.add(Table.AWAITED, 21, (joined(e, MARK.has(_GIVEN_OUT)) for e in below), *moved)
+        site.add(Table.AWAITED, 20, taken, "ct_clear", _evade(site, address, low, middle))
+
+
+def _evade(site: Site, address: str, low: int, high: int) -> str:
+    """Moves a connection of the function's to a free port."""
+    move = f"nat(src={address}:{low}-{high})"
+    return nat.commit(site, Mark.FUNCTION | Mark.SNAT, move, then=Table.EVADED)
 
 
 def _turn(family: Family, protocol: Protocol) -> str:
