@@ -181,8 +181,10 @@ class _Emitter:
 
     def _steer(self, site: Site, mirrored: bool) -> None:
         copy = partial(mirror.copy, site, self._each(Window, site, apps.window_name))
-        entering = self._app(Reassembly, apps.entering_name(site.hop))
-        leaving = self._each(Reassembly, site, apps.leaving_name)
+        outputs = range(1 + len(site.members[0].outputs))
+        entering = [self._app(Reassembly, apps.entering_name(site.hop, n)) for n in outputs]
+        names = (partial(apps.leaving_name, output=n) for n in outputs)
+        leaving = [self._each(Reassembly, site, name) for name in names]
         steering.write(site, copy if mirrored else None, entering, leaving)
         self.groups |= steering.groups(site)
 

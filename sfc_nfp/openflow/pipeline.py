@@ -107,6 +107,11 @@ class Table(IntEnum):
     EXIT = 105
     BLOCKED = 106  # call
     GUARD = 107
+    ASSOCIATED = 108  # call
+
+    # A packet of a merged graph reaches a function, or leaves it.
+    COUNT_IN = 109  # call
+    COUNT_OUT = 110  # call
 
     @property
     def go(self) -> str:
@@ -146,8 +151,10 @@ PACKET_MARK = Register("reg12")
 INSTANCE = Register("reg13")
 """An instance's id, an Errand, and the bits of a header that an instance is chosen by."""
 ID_MASK, KEY_MASK = 0xFF, 0xFFFF0000
+OUTPUT, OUTPUT_MASK = 0x1000, 0xF000
+"""At a function with several outputs, INSTANCE also has the port's number times OUTPUT."""
 WAY = INSTANCE
-"""At a junction, a link's slot. At a function with several outputs, which port."""
+"""At a junction, a link's slot."""
 DOWN = Register("reg14")
 """A bit for each instance of the function that is down."""
 CLEAR_REGISTERS = ",".join(f"set_field:0->xxreg{number}" for number in range(4))

@@ -7,7 +7,7 @@ proxy renames has one for each side.
 The invariant: a packet leaves an instance only if the replies to it will come back to that one.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntFlag
 from itertools import product
 
@@ -19,7 +19,17 @@ from nfp_analyzer.notation import joined, protocol_text, spell_matches
 from nfp_analyzer.plan import Move
 from sfc_nfp.openflow import clones, parking, pipeline, spread
 from sfc_nfp.openflow.offload import TRACKED_FRAGMENTS
-from sfc_nfp.openflow.pipeline import DOWN, ID_MASK, INSTANCE, MARK, Counter, Errand, Table
+from sfc_nfp.openflow.pipeline import (
+    DOWN,
+    ID_MASK,
+    INSTANCE,
+    MARK,
+    OUTPUT,
+    OUTPUT_MASK,
+    Counter,
+    Errand,
+    Table,
+)
 from sfc_nfp.openflow.program import Member
 from sfc_nfp.openflow.site import Site, instance, timed_flow
 from sfc_nfp.openflow.spread import Group, bit
@@ -63,10 +73,13 @@ def release(site: Site, member: Member) -> str:
 def write(
     site: Site,
     copy: Callable[[Member], str] | None,
-    entering: Reassembly | None,
-    leaving: Mapping[int, Reassembly],
+    entering: Sequence[Reassembly | None],
+    leaving: Sequence[Mapping[int, Reassembly]],
 ) -> None:
-    """`copy` gives the actions that mirror a packet to an instance. `leaving` is by id."""
+    """`copy` gives the actions that mirror a packet to an instance.
+
+    The apps are by output, and those of `leaving` then by id.
+    """
     _enter(site)
     _pick(site)
     _deliver(site, copy)
@@ -216,6 +229,9 @@ def _deliver(site: Site, copy: Callable[[Member], str] | None) -> None:
         output = f"output:{member.ports.entering(site.hop.direction).number}"
         chosen = INSTANCE.has(member.id, ID_MASK)
         site.add(Table.DELIVER, 0, chosen, address, output, count=Counter.VISITED)
+        for number, port in enumerate(member.outputs if site.hop.direction else (), 1):
+            further = INSTANCE.has(member.id | number * OUTPUT, ID_MASK | OUTPUT_MASK)
+            site.add(Table.DELIVER, 5, further, f"output:{port.number}", count=Counter.VISITED)
         if copy:
             site.add(Table.DELIVER, 10, Errand.COPY.holds_at(member.id), address, copy(member))
             site.add(Table.RELEASED, 0, joined(chosen, _up(member.id)), Table.ONWARD.go)
@@ -225,21 +241,26 @@ def _deliver(site: Site, copy: Callable[[Member], str] | None) -> None:
         site.add(Table.STEER, 40, _RESOLUTION, *everyone)
 
 
-def _entering_fragments(site: Site, app: Reassembly | None) -> None:
+def _entering_fragments(site: Site, apps: Sequence[Reassembly | None]) -> None:
     """They never go to `ct`. A proxy finds their instance, and each instance has a way out."""
-    if app is None:
+    if apps[0] is None:
         _refuse_fragments(site, Table.STEER)
         return
     # Where only some traffic is mirrored, fragments are not.
     errand = Errand.COPY if site.hop.rest is Move.MIRROR else Errand(0)
-    site.add(Table.STEER, 20, _FRAGMENTS, site.send(app.fragment))
-    site.receive(app.proxy, enter(site, errand | Errand.PROXY))
-    site.receive(app.to_function, enter(site, errand | Errand.UNTRACKED))
     site.add(Table.STEER, 30, Errand.UNTRACKED.holds, Table.PICK.go)
-    for member in site.members:
-        resume = site.send(app.resume_to_exit(member.id - 1))
-        site.add(Table.DELIVER, 20, Errand.PROXY.holds_at(member.id), resume)
-        site.receive(app.to_exit(member.id - 1), INSTANCE.set(member.id | errand), Table.DELIVER.go)
+    mask = OUTPUT_MASK * (len(apps) > 1)
+    for number, app in enumerate(filter(None, apps)):
+        way = number * OUTPUT
+        here, back = INSTANCE.has(way, mask) * bool(mask), INSTANCE.set(way) * bool(way)
+        site.add(Table.STEER, 20, [joined(here, f) for f in _FRAGMENTS], site.send(app.fragment))
+        site.receive(app.proxy, back, enter(site, errand | Errand.PROXY))
+        site.receive(app.to_function, back, enter(site, errand | Errand.UNTRACKED))
+        for member in site.members:
+            proxy = INSTANCE.has(member.id | way | Errand.PROXY, ID_MASK | mask | Errand.PROXY)
+            site.add(Table.DELIVER, 20, proxy, site.send(app.resume_to_exit(member.id - 1)))
+            chosen = INSTANCE.set(member.id | way | errand)
+            site.receive(app.to_exit(member.id - 1), chosen, Table.DELIVER.go)
 
 
 def _refuse_fragments(site: Site, table: Table) -> None:
@@ -279,13 +300,17 @@ def _leave(site: Site) -> None:
     claim(0, "", onward)
 
 
-def _leaving_fragments(site: Site, apps: Mapping[int, Reassembly]) -> None:
-    if not apps:
+def _leaving_fragments(site: Site, apps: Sequence[Mapping[int, Reassembly]]) -> None:
+    if not apps[0]:
         _refuse_fragments(site, Table.LEAVING)
-    for member, app in apps.items():
-        sent = [joined(INSTANCE.has(member, ID_MASK), each) for each in _FRAGMENTS]
-        site.add(Table.LEAVING, 20, sent, site.send(app.fragment))
-        site.receive(app.proxy, INSTANCE.set(member | Errand.PROXY), _group(site, Group.ARRIVED))
-        resume = site.send(app.resume_to_function)
-        site.add(Table.CLAIMED, 10, Errand.PROXY.holds_at(member), resume)
-        site.receive(app.to_function, Table.EMITTED.go)
+    mask = ID_MASK | OUTPUT_MASK * (len(apps) > 1)
+    for number, its in enumerate(apps):
+        for member, app in its.items():
+            sender = member | number * OUTPUT
+            sent = [joined(INSTANCE.has(sender, mask), each) for each in _FRAGMENTS]
+            site.add(Table.LEAVING, 20, sent, site.send(app.fragment))
+            proxy = sender | Errand.PROXY
+            site.receive(app.proxy, INSTANCE.set(proxy), _group(site, Group.ARRIVED))
+            resume = site.send(app.resume_to_function)
+            site.add(Table.CLAIMED, 10, INSTANCE.has(proxy, mask | Errand.PROXY), resume)
+            site.receive(app.to_function, INSTANCE.set(sender) * bool(number), Table.EMITTED.go)

@@ -53,7 +53,7 @@ class FunctionRecord:
     """It does so only while the rules are fresh."""
     bypass: bool
     outputs: tuple[str, ...] = ()
-    """The ports of its further outputs."""
+    """The ports of the further outputs of all its instances."""
 
     @property
     def ports(self) -> tuple[str, ...]:
@@ -117,6 +117,8 @@ class Record:
     """This and the rest are a graph's. The forward ones come first."""
     edges: tuple[str, ...] = ()
     """What each is called, as its flows' cookies number them. Empty for one inside a run."""
+    accounts: str = ""
+    """For `status`, whose packets a merged graph counts at each function."""
     stations: Mapping[str, int] = field(default_factory=dict)
     wiring: str = ""
     """A digest of where its packets go."""
@@ -251,6 +253,7 @@ def decode(key: str, text: str) -> Record:
             restored=stored.get("restored", False),
             ends=tuple(map(_end, _unpacked(stored.get("ends")))),
             edges=tuple(stored.get("edges", ())),
+            accounts=stored.get("accounts", ""),
             stations=stored.get("stations", {}),
             wiring=stored.get("wiring", ""),
             rerouted=stored.get("rerouted", 0.0),

@@ -166,6 +166,8 @@ def leftover_commands(old: Record, new: Record | None) -> Iterator[str]:
         yield f"group delete group_id={group}"
     if new is None:
         yield from (*hold.removal(old.id), parking.removal(old.id))
+        for slot in old.stations.values():
+            yield f"flow delete cookie={transient_cookie(old.id, slot):#x}/-1"
 
 
 def _for_proxies(flow: str) -> bool:
