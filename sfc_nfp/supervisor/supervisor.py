@@ -21,6 +21,7 @@ from sfc_nfp.settings import Settings
 from sfc_nfp.shadow import process as shadow
 from sfc_nfp.supervisor.alerts import AlertLog
 from sfc_nfp.supervisor.events import LOG, Events
+from sfc_nfp.supervisor.garbage import Collector
 from sfc_nfp.supervisor.keeper import RETRY_SECONDS, Keeper, Surroundings
 from sfc_nfp.supervisor.monitor import Link, Notice, Verdicts
 from sfc_nfp.supervisor.presence import Presence
@@ -162,11 +163,13 @@ class Supervisor:
         self._wake.set()
 
     def _run(self) -> None:
+        collector = Collector()
         try:
             while not self._stopped.is_set():
                 self._wake.clear()
                 self._step()
-                self._wake.wait(_TICK)
+                if not self._wake.wait(_TICK):
+                    collector.poll()
         except BaseException as error:
             self._failure = error
             self.stop()

@@ -1,5 +1,6 @@
 """The supervisor's judgement of health, of a command's output, and of files that change."""
 
+import gc
 import sys
 import threading
 from pathlib import Path
@@ -10,9 +11,11 @@ from hypothesis import strategies as st
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Family
+from nfp_analyzer.formats.snort.header import Headers
 from sfc_nfp import chainfile
 from sfc_nfp.chain import Refresh
 from sfc_nfp.supervisor import files, refresh
+from sfc_nfp.supervisor.garbage import Collector
 from sfc_nfp.supervisor.health import Health, Round
 
 BOTH = frozenset({0, 1})
@@ -130,3 +133,16 @@ def test_a_file_has_changed_only_once_its_writer_is_done(tmp_path, monkeypatch):
         print("add bad 192.0.2.2", file=writer, flush=True)
         assert not watcher.changed()
     assert watcher.changed()
+
+
+def test_the_cycles_of_replaced_chains_are_freed():
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(5):
+            chainfile.load(Path(__file__).parents[2] / "examples/edge/chain.yaml")
+        assert any(isinstance(each, Headers) for each in gc.get_objects())
+        Collector().poll()
+        assert not any(isinstance(each, Headers) for each in gc.get_objects())
+    finally:
+        gc.enable()

@@ -55,6 +55,7 @@ class _Soak:
         self._apply_seconds = 1.0
         self._done: Counter[str] = Counter()
         self._sent = 0
+        self._connections: list[int] = []
 
     def churn(self, seconds: float) -> None:
         """Every kind of event happens at least once, however short it is."""
@@ -183,7 +184,9 @@ class _Soak:
 
     def _memory(self) -> dict[str, float]:
         daemons = {"switch": self._lab.vswitch.daemon, "supervisor": self._supervisor}
-        return {name: _resident_mb(each.process.pid) for name, each in daemons.items()}
+        sizes = {name: _resident_mb(each.process.pid) for name, each in daemons.items()}
+        self._connections.append(int(self._lab.switch.appctl("dpctl/ct-get-nconns")))
+        return sizes
 
     def _growth(self, memory: list[dict[str, float]]) -> None:
         """From the second quarter of the samples, when pools have filled, to the last."""
@@ -195,6 +198,11 @@ class _Soak:
             )
             self._scene.result.figures[f"{name}_growth_mb"] = late - early
             self._scene.result.notes.append(f"The {name} went from {early:.0f} to {late:.0f} MB.")
+        before, after = max(self._connections[: 2 * quarter]), max(self._connections)
+        self._scene.result.notes.append(
+            "The switch keeps the memory of its fullest connection table: "
+            f"{before:,} connections by then, and {after:,} by the end."
+        )
 
 
 def _resident_mb(process: int) -> float:
