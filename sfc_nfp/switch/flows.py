@@ -5,6 +5,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from sfc_nfp.openflow import pipeline
@@ -99,8 +100,9 @@ def differences(switch: Switch, programs: Mapping[int, Iterable[Flow]]) -> dict[
 
 def _by_chain(flows: Iterable[str]) -> defaultdict[int, list[str]]:
     grouped = defaultdict(list)
+    chain_of = cache(lambda cookie: pipeline.read_cookie(cookie)[0])
     for flow in flows:
-        grouped[pipeline.read_cookie(_cookie(flow))[0]].append(flow)
+        grouped[chain_of(_cookie(flow))].append(flow)
     return grouped
 
 
