@@ -47,9 +47,14 @@ def read(path: Path, **delivery: Any) -> Data:
         chain = read(policy, **{**delivery, "switches": hosts(placed)})
         return chain | {"placement": _placement(entries)}
     if "pipelets" in entries:
-        raise entries["pipelets"].error(
-            "OpenDaylight takes one chain or graph, not a merge of them"
-        )
+        listed = (path.parent / each.text() for each in entries["pipelets"].items())
+        pipelets = [encode(*_uploaded(each)) for each in listed]
+        return encode({"name": entries["name"].text()}, {}, **delivery) | {"pipelets": pipelets}
+    return encode(*_uploaded(path), **delivery)
+
+
+def _uploaded(path: Path) -> tuple[Data, Texts]:
+    entries = yaml_document.read(path).entries()
     document = {key: upload.plain(value) for key, value in entries.items()}
     document["name"], document["functions"], texts = entries["name"].text(), [], {}
     for entry in entries["functions"].items():
@@ -57,7 +62,7 @@ def read(path: Path, **delivery: Any) -> Data:
         given = {key: upload.plain(value) for key, value in entry.entries().items()}
         document["functions"].append(given | made["settings"] | {"name": name.text()})
         texts[name.text()] = made["files"]
-    return encode(document, texts, **delivery)
+    return document, texts
 
 
 def encode(
@@ -71,24 +76,27 @@ def encode(
 ) -> Data:
     """From a chain file as data, whose functions name files in their `texts`."""
     chain = _encoded(_without(document, "functions"))
-    chain["functions"] = [
-        _with_files(each, texts.get(each["name"], {})) for each in document["functions"]
-    ]
+    if "functions" in document:
+        chain["functions"] = [
+            _with_files(each, texts.get(each["name"], {})) for each in document["functions"]
+        ]
     given = list(switches), revision, "" if sequence is None else str(sequence), force
     return chain | {key: each for key, each in zip(DELIVERY, given, strict=True) if each}
 
 
 def load(chain: Mapping[str, Any], switch: str | None = None) -> Chain:
     """Whole, or that switch's part of it. It opens no file, but parses rules: confine it first."""
-    document = _decoded(_without(chain, *DELIVERY, "functions", "placement"))
-    document["functions"], texts = [], {}
-    for each in chain.get("functions", ()):
-        try:
-            function, texts[each["name"]] = _function(each)
-        except InputError as error:
-            raise InputError(f"{each['name']}: {error.cause}") from None
-        document["functions"].append({"name": each["name"], **function})
+    texts: dict[str, dict[str, str]] = {}
+    pipelets = {_pipelet(each): _document(each, texts) for each in chain.get("pipelets", ())}
+    own = _without(chain, *DELIVERY, "placement", "pipelets")
+    if not pipelets:
+        document = _document(own, texts)
+    elif stray := sorted(key for key, each in own.items() if key != "name" and each != {}):
+        raise InputError(f"with `pipelets`, `{stray[0]}` belongs in each of them")
+    else:
+        document = {"name": chain["name"], "pipelets": [each.name for each in pipelets]}
     path, files = bundle.PATH, bundle.files(document, texts)
+    files = files.replacing({at: bundle.written(each) for at, each in pipelets.items()})
     if placement := chain.get("placement"):
         path = _HOST if switch else _PLACEMENT
         more = {
@@ -99,17 +107,35 @@ def load(chain: Mapping[str, Any], switch: str | None = None) -> Chain:
     try:
         return chainfile.load(path, files=files)
     except InputError as error:
-        raise _located(error, files.contents[bundle.PATH].decode()) from None
+        raise _located(error, files.contents, {bundle.PATH, *pipelets}) from None
 
 
-def _located(error: InputError, written: str) -> InputError:
-    """Nobody has seen the chain file, so a line of it is given as its function's name."""
-    if error.origin and error.origin.file == str(bundle.PATH):
-        before = "\n".join(written.splitlines()[: error.origin.line or 0])
-        for name in re.findall(r"(?m)^- name: '?([^'\n]*)", before.partition("\nfunctions:")[2])[
-            -1:
-        ]:
-            error = InputError(f"{name}: {error.cause}")
+def _pipelet(given: Mapping[str, Any]) -> Path:
+    """Beside the others, so that a shared function's files have one name. No function has it."""
+    return bundle.ROOT / f"pipelet {given['name']}"
+
+
+def _document(policy: Mapping[str, Any], texts: dict[str, dict[str, str]]) -> Data:
+    """As a chain file. Adds its functions' files to `texts`."""
+    document = _decoded(_without(policy, "functions")) | {"functions": []}
+    for each in policy.get("functions", ()):
+        try:
+            function, own = _function(each)
+            if texts.setdefault(each["name"], own) != own:
+                raise InputError("an earlier pipelet gives it other files")
+        except InputError as error:
+            raise InputError(f"{each['name']}: {error.cause}") from None
+        document["functions"].append({"name": each["name"], **function})
+    return document
+
+
+def _located(error: InputError, contents: Mapping[Path, bytes], made: set[Path]) -> InputError:
+    """Nobody has seen the files that were `made`, so a line is given as its function's name."""
+    if error.origin and (path := Path(error.origin.file)) in made:
+        before = "\n".join(contents[path].decode().splitlines()[: error.origin.line or 0])
+        names = re.findall(r"(?m)^- name: '?([^'\n]*)", before.partition("\nfunctions:")[2])
+        places = [path.name] * (path != bundle.PATH) + names[-1:]
+        error = InputError(": ".join([*places, error.cause]))
     return bundle.as_uploaded(error)
 
 

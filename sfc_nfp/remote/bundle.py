@@ -98,7 +98,11 @@ def files(document: Mapping[str, Any], bundles: Mapping[str, Mapping[str, str]])
             data = text.encode()
             if contents.setdefault(ROOT / function / name, data) != data:
                 raise InputError(f"two functions of the chain hold different files named {name}")
-    return Files(contents | {PATH: yaml.safe_dump(dict(document), sort_keys=False).encode()})
+    return Files(contents | {PATH: written(document)})
+
+
+def written(document: Mapping[str, Any]) -> bytes:
+    return yaml.safe_dump(dict(document), sort_keys=False).encode()
 
 
 def as_uploaded(error: InputError, function: str = "") -> InputError:

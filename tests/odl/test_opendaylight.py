@@ -45,9 +45,9 @@ ROOT = Path(__file__).parents[2]
 EVENT = "(urn:sfc-nfp:chains?revision=2027-01-04)chain-event"
 BRIDGED = ("fw", "marker", "ids", "ips")
 STREAMS = Stream(5001, allowed=True), Stream(69, allowed=False), Stream(5071, allowed=False)
-PLACED = {
-    "chain.yaml": """
-name: wide
+PIPELET = """
+name: %s
+classifier: %s
 ports: {ingress: client, egress: server}
 functions:
   - name: fw
@@ -55,7 +55,11 @@ functions:
     mode: bridged
     rules: fw.rules
     ports: {ingress: fw-in, egress: fw-out}
-""",
+"""
+PLACED = {
+    "chain.yaml": "name: wide\npipelets: [calls.yaml, streams.yaml]\n",
+    "calls.yaml": PIPELET % ("calls", "udp"),
+    "streams.yaml": PIPELET % ("streams", "tcp"),
     "fw.rules": "*filter\n-A FORWARD -p udp --dport 69 -j DROP\nCOMMIT\n",
     "placement.yaml": f"""
 policy: chain.yaml
@@ -475,7 +479,7 @@ def test_updates_and_a_restart_lose_and_leak_nothing(odl):
     assert (tally.lost, tally.bypassed) == ([], [])
 
 
-def test_a_placement_runs_on_two_hosts_over_tls(started, tmp_path):
+def test_a_merged_policy_runs_on_two_hosts_over_tls(started, tmp_path):
     """The last, since it ends the shared Karaf and takes its datastore."""
     started.client.put(stored(variant(started.lab, "fw")) | {"switches": ["none"]})
     started.supervisor.stop()

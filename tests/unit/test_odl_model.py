@@ -53,12 +53,27 @@ def test_every_key_of_a_chain_file_is_in_the_model_unless_it_names_a_path_or_com
     assert missing == {*keys.LOCAL_KEYS, "config"}
 
 
-@pytest.mark.parametrize("example", ["edge", "ids-firewall", "tutorial", "web-proxy"])
+@pytest.mark.parametrize("example", ["edge", "ids-firewall", "tutorial", "web-proxy", "tenants"])
 def test_an_example_comes_back_the_same(example):
     path = EXAMPLES / example / "chain.yaml"
     data = json.loads(json.dumps(model.read(path)))
     assert names(data) <= NODES
     assert essence(model.load(data)) == essence(chainfile.load(path))
+
+
+def test_a_fault_in_a_merge_names_its_pipelet():
+    def refusal(change):
+        data = model.read(EXAMPLES / "tenants/chain.yaml")
+        change(data, data["pipelets"][1]["functions"])
+        with pytest.raises(InputError) as raised:
+            model.load(data)
+        return str(raised.value)
+
+    assert refusal(lambda _, own: own[1].update(max_lag=-1)).startswith("pipelet office: meter: ")
+    assert refusal(lambda _, own: own[0]["files"][0].update(text="")) == (
+        "fw: an earlier pipelet gives it other files"
+    )
+    assert "`moves` belongs in each" in refusal(lambda data, _: data.update(moves=""))
 
 
 def test_what_yang_cannot_write_as_the_chain_file_does(tmp_path):
