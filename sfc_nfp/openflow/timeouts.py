@@ -16,7 +16,7 @@ TIMEOUTS = {
 
 # The userspace datapath names its TCP timers after the state that follows theirs: `tcp_time_wait`
 # runs once both ends have sent a FIN, and `tcp_close` once both FINs are acknowledged.
-_SWITCH_NAMES = {
+SWITCH_NAMES = {
     "tcp_syn_sent": "tcp_timeout_syn_sent",
     "tcp_syn_recv": "tcp_timeout_syn_recv",
     "tcp_established": "tcp_timeout_established",
@@ -27,9 +27,11 @@ _SWITCH_NAMES = {
     "udp_single": "udp_timeout",
     "udp_multiple": "udp_timeout_stream",
 }
+_LONGEST = 2**32 // 1000
+"""Open vSwitch counts a timeout's milliseconds in 32 bits, so a longer one would wrap."""
 
 
 def timeout_policy(overrides: Mapping[str, int]) -> dict[str, int]:
     """A zone's timeout policy that matches a kernel with these sysctls changed."""
     seconds = {**TIMEOUTS, **overrides}
-    return {ours: seconds[theirs] for ours, theirs in _SWITCH_NAMES.items()}
+    return {ours: min(seconds[theirs], _LONGEST) for ours, theirs in SWITCH_NAMES.items()}

@@ -17,6 +17,7 @@ from typing import Any, Literal
 from nfp_analyzer.errors import InputError
 from sfc_nfp.switch import rpc
 
+OLDEST_RELEASE = (3, 1)
 FINDS_CACHED_FLOWS = (3, 1, 3)
 """Earlier releases look a cached flow up by a packet, to change it. Where those of two programs
 overlap they find the wrong one, and the other keeps its old actions for as long as it is used."""
@@ -57,6 +58,19 @@ class Switch:
 
     def release(self) -> tuple[int, ...]:
         return tuple(map(int, re.findall(r"\d+", self.appctl("version"))[:3]))
+
+    def refuse_old(self) -> None:
+        if (release := self.release()) < OLDEST_RELEASE:
+            found, oldest = (".".join(map(str, each)) for each in (release, OLDEST_RELEASE))
+            raise SwitchError(f"chains need Open vSwitch {oldest} or later, and this is {found}")
+
+    def run_id(self) -> str:
+        """It changes whenever ovs-vswitchd starts, even as the same process number."""
+        control = self._control
+        try:
+            return f"{control.name} {control.stat().st_mtime_ns}"
+        except OSError as error:
+            raise SwitchError(f"{control}: {error.strerror}") from error
 
     def _purge(self) -> None:
         """Empty the cache of flows, between two rounds of revalidation.

@@ -17,7 +17,7 @@ from sfc_nfp.openflow.pipeline import ID_MASK, INSTANCE, LONGEST_TIMEOUT, Counte
 from sfc_nfp.openflow.probe import FRAME
 from sfc_nfp.openflow.program import ABSENT
 from sfc_nfp.openflow.steering import Pin
-from sfc_nfp.switch import launched, probe
+from sfc_nfp.switch import bridge, conntrack, launched, probe
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.launched import Launched, Phase
 from sfc_nfp.switch.record import KEY_PREFIX, FunctionRecord, Record, decode
@@ -264,7 +264,7 @@ def _groups(record: Record, stored: Mapping[str, State]) -> dict[int, str]:
 
 def _connections(switch: Switch, record: Record, function: FunctionRecord) -> dict[str, int]:
     zone = pipeline.instance_zone(record.id, function.slot)
-    entries = switch.appctl("dpctl/dump-conntrack", "--more", f"zone={zone}").splitlines()
+    entries = conntrack.listing(switch, bridge.read(switch), zone, "--more").splitlines()
     marks = (_MARK.search(each) for each in entries if not _CLOSED.search(each))
     sides = Tally[int](int(mark[1]) & (ID_MASK | Pin.EMITTED) for mark in marks if mark)
     # A connection that the instance renames has an entry of each kind.

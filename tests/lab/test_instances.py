@@ -80,7 +80,10 @@ def test_a_drained_instance_keeps_its_connections_and_gets_no_more(scene, monkey
     scene.start("fw")
     old = [scene.tcp() for _ in range(40)]
     before = scene.holders("fw", old)
+    # As on a host that also has a bridge on the kernel's datapath.
+    scene.switch.appctl("dpctl/add-dp", "netdev@second")
     said = drain("fw", "fw-in")
+    scene.switch.appctl("dpctl/del-dp", "netdev@second")
     assert (said["state"], said["connections"]) == ("draining", len(before[0]))
     scene.down("fw-in")
     scene.down("fw-in", down=False)

@@ -197,6 +197,37 @@ def test_an_expired_connection_admits_no_reply(start, lab, tmp_path):
     assert [h for h in wire.back(datagram(sent.flow.answer())) if h.source == SERVER] == []
 
 
+def test_timeouts_hold_after_a_restart_and_at_any_length(start, lab, tmp_path):
+    """The switch would count this many milliseconds as 704."""
+    keys = "    conntrack: {timeouts: {udp_timeout: 4294968}}\n"
+    chain = with_rules(lab, load(tmp_path, keys=keys))
+    lab.apply(chain)
+    lab.vswitch.restart()
+    start(chain).out(datagram(udp()))
+    [left] = re.findall(
+        r"^udp,.*timeout=(\d+)", lab.switch.appctl("dpctl/dump-conntrack", "-s"), re.M
+    )
+    assert int(left) > 4_294_000
+
+
+def test_a_table_may_be_larger_than_the_switchs_default(start, lab, tmp_path):
+    start(with_rules(lab, load(tmp_path, keys="    conntrack: {size: 5000000}\n")))
+    assert int(lab.switch.appctl("dpctl/ct-get-maxconns")) > 5_000_000
+
+
+def test_tables_keep_their_size_beside_limits_in_the_database(start, lab, tmp_path):
+    if lab.switch.release() < (3, 3):
+        pytest.skip("the database holds limits from Open vSwitch 3.3")
+    start()
+    lab.switch.vsctl("set-zone-limit", "netdev", "7", "100")
+    try:
+        wire = start(with_rules(lab, load(tmp_path, keys="    conntrack: {size: 2}\n")))
+        assert len(wire.out(*(datagram(udp(source_port=5000 + n)) for n in range(5)))) == 2
+        start(lab.serial())
+    finally:
+        lab.switch.vsctl("del-zone-limit", "netdev", "7")
+
+
 def test_a_full_table_lets_nothing_leave_untranslated(start, lab, tmp_path):
     wire = start(with_rules(lab, load(tmp_path, keys="    conntrack: {size: 4}\n")))
     arrived = wire.out(*(datagram(udp(source_port=5000 + n)) for n in range(10)))
