@@ -34,6 +34,8 @@ static inline bool outbox_put(struct outbox *outbox, struct rte_mbuf *buffer, ui
     gate_put(buffer_bytes(buffer), GATE_OUTPUT | gate);
     /* A NIC's hash and checksum verdicts describe the bytes as they arrived. */
     buffer->ol_flags &= RTE_MBUF_F_INDIRECT | RTE_MBUF_F_EXTERNAL;
+    /* From 3.6, Open vSwitch takes any buffer that has a segment size for one to cut. */
+    buffer->tx_offload = 0;
     outbox->buffers[outbox->put++ % OUTBOX_SIZE] = buffer;
     return true;
 }

@@ -64,6 +64,14 @@ static void complete(const struct packet *packet, bool ip_header_too)
         ipv4_set_checksum(packet->l3);
 }
 
+/* From 3.2 the switch may leave the header's checksum alone to the device, as for ICMP. */
+static void complete_header(struct rte_mbuf *buffer)
+{
+    struct packet packet;
+    if (packet_parse_buffer(&packet, buffer) && !packet.ipv6)
+        ipv4_set_checksum(packet.l3);
+}
+
 /* The `index`th run of `most` bytes of the payload, with the headers that Linux would give it. */
 static struct rte_mbuf *make_segment(const uint8_t *frame, const struct packet *whole,
                                      uint32_t index, uint32_t most)
@@ -128,8 +136,11 @@ void segment_receive(struct host *host, struct rte_mbuf **buffers, unsigned coun
         struct rte_mbuf *buffer = buffers[at];
         uint64_t flags = buffer->ol_flags;
         struct packet packet;
-        if (!(flags & (RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_L4_MASK)) ||
-            !has_owner(host, buffer)) {
+        if (!has_owner(host, buffer)) {
+            pass(&batch, buffer);
+        } else if (!(flags & (RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_L4_MASK))) {
+            if (flags & RTE_MBUF_F_TX_IP_CKSUM)
+                complete_header(buffer);
             pass(&batch, buffer);
         } else if (!is_as_flagged(&packet, buffer) ||
                    (buffer->data_len > LARGEST_FRAME && !needs_cutting(&packet, flags, mtu))) {

@@ -68,12 +68,14 @@ static struct rte_mbuf *next_packet(uint32_t mtu, uint64_t *buffers)
     uint8_t *checksum = frame.bytes + shape_l4(shape) + (shape->tcp ? 16 : 6);
     uint64_t flags = shape->tcp ? RTE_MBUF_F_TX_TCP_CKSUM : RTE_MBUF_F_TX_UDP_CKSUM;
     uint32_t input = chance(5); /* no instance owns input 1 */
+    bool header_only = false;
     if (input) {
         flags |= RTE_MBUF_F_TX_TCP_SEG;
     } else if (!flagged) {
         flags = 0;
         ++*checksum;
         push(&wanted, frame_copy(frame.bytes, frame.length), 0);
+        header_only = !shape->ipv6 && chance(50);
     } else if (chance(5)) {
         frame.length--;
         counted.malformed++;
@@ -88,10 +90,11 @@ static struct rte_mbuf *next_packet(uint32_t mtu, uint64_t *buffers)
     }
     if (flags && frame.bytes + frame.length >= checksum + 2)
         put16(checksum, chance(50) ? 0 : draw(0x10000));
-    if (large && !shape->ipv6)
+    if ((large || header_only) && !shape->ipv6)
         put16(frame.bytes + shape_l3(shape) + 10, 0);
     struct rte_mbuf *buffer = buffer_for(input, frame);
     buffer->ol_flags = flags | (large ? RTE_MBUF_F_TX_TCP_SEG : 0);
+    buffer->ol_flags |= header_only ? RTE_MBUF_F_TX_IP_CKSUM : 0;
     free(frame.bytes);
     return buffer;
 }
