@@ -10,7 +10,7 @@ from nfp_analyzer import traffic
 from nfp_analyzer.behaviour import Accept, Behaviour, Drop, Rule
 from nfp_analyzer.behaviour import Table as RuleTable
 from nfp_analyzer.errors import InputError
-from nfp_analyzer.fields import FIVE_TUPLE, HEADER, Direction, Family, Field, State
+from nfp_analyzer.fields import FIVE_TUPLE, HEADER, Direction, Family, Field, Protocol, State
 from nfp_analyzer.footprint import Footprint
 from nfp_analyzer.function import Function
 from nfp_analyzer.match import Match, both, complement, one_of
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 KEYS = ("forward", "reverse")
 
 _OPENS_BY = FIVE_TUPLE | {Field.FAMILY, Field.VLAN, Field.ICMP_TYPE, Field.ICMP_CODE}
+_SCTP = ({Field.NW_PROTO: one_of(Protocol.SCTP)},)
 _TRACKED, _JUDGED = Table.KIND_1, Table.KIND_2
 _NEIGHBOURLY = traffic.ADDRESS_RESOLUTION + both(
     traffic.LINK_NOTICES, [{Field.NW_TTL: one_of(1, 255)}]
@@ -75,6 +76,9 @@ def _openers(value: Value) -> tuple[Match, ...]:
     matches = read_matches(value)
     for field in {field for match in matches for field in match} - _OPENS_BY:
         raise value.error(f"a connection is not known by {field}")
+    if both((each for each in matches if Field.TP_SRC in each or Field.TP_DST in each), _SCTP):
+        # Before 3.2 Open vSwitch reads no SCTP ports, so one association would open them all.
+        raise value.error("an SCTP connection is known by its addresses alone, and not by ports")
     return matches
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from wire import ACK, CLIENT, FIN, IN_KERNEL, RST, SERVER, SYN, Wire, datagram, pieces, segment, udp
 
+from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Protocol
 from sfc_nfp import chainfile
 from sfc_nfp.lab.lab import Lab
@@ -60,6 +61,12 @@ def test_an_error_needs_its_connection(wire):
     assert not wire.back(error)
     assert wire.out(datagram(flow))
     assert wire.back(error)
+
+
+def test_sctp_is_not_known_by_its_ports(write_chain):
+    write_chain(CHAIN.replace("udp,tp_dst=53", "sctp"))
+    with pytest.raises(InputError, match=r"chain.yaml:5: .*SCTP"):
+        write_chain(CHAIN.replace("udp,tp_dst=53", "sctp,tp_dst=2905"))
 
 
 def test_pings_and_other_protocols(wire):
