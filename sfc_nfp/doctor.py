@@ -1,8 +1,10 @@
 """Checks a host for what chains need, and says how to mend what is amiss. It changes nothing."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property, partial
@@ -12,6 +14,7 @@ from typing import Any
 from nfp_analyzer.errors import InputError
 from sfc_nfp import chainfile
 from sfc_nfp.plugin import control
+from sfc_nfp.plugin.build import LIBRARY
 from sfc_nfp.settings import Settings
 from sfc_nfp.supervisor import presence
 from sfc_nfp.switch import bridge, flows
@@ -19,9 +22,9 @@ from sfc_nfp.switch.apply import apply_all
 from sfc_nfp.switch.client import FINDS_CACHED_FLOWS, Switch
 from sfc_nfp.switch.status import status
 
-_OLDEST_RELEASE = (3, 1)
 _SET = "ovs-vsctl set Open_vSwitch ."
 _REMOVE = "ovs-vsctl remove Open_vSwitch . other_config"
+_SLEEPS, _RENAMED_SLEEP = ("pmd-sleep-max", "pmd-maxsleep"), (3, 2)
 
 
 class Level(StrEnum):
@@ -53,6 +56,8 @@ def examine(switch: Switch, settings: Settings, chains: Sequence[Path]) -> Itera
     host = _Host(switch)
     fix = "start Open vSwitch 3.1 or later, or set `ovs_rundir` to the folder of its sockets"
     yield (running := attempt("switch", host.running, fix))
+    with suppress(InputError):  # The database answers even if the library has stopped the switch.
+        yield from host.library()
     if running.level is Level.FAILED:
         return
     yield (usable := host.usable())
@@ -86,11 +91,14 @@ class _Host:
 
     def running(self) -> str:
         self.switch.require()
-        release = self.switch.release()
-        found = f"Open vSwitch {'.'.join(map(str, release))}"
-        if release < _OLDEST_RELEASE:
-            raise InputError(f"{found} is too old")
-        return found
+        self.switch.refuse_old()
+        return f"Open vSwitch {'.'.join(map(str, self.switch.release()))}"
+
+    def library(self) -> Iterator[Check]:
+        for path in map(Path, self._options.get("dpdk-extra", "").split()):
+            if path.name == LIBRARY and not path.exists():
+                found = f"{path} is missing, and ovs-vswitchd does not start without it"
+                yield Check("library", Level.FAILED, found, "sfc-nfp plugin install")
 
     def usable(self) -> Check:
         name = self.switch.bridge
@@ -140,9 +148,13 @@ class _Host:
         if "--no-huge" in self._options.get("dpdk-extra", "").split():
             fix = "reserve hugepages, and take --no-huge out of dpdk-extra"
             yield Check("hugepages", Level.WARNING, "NICs and vhost-user ports need them", fix)
-        if (sleep := self._options.get("pmd-maxsleep", "0")) != "0":
+        keys = _SLEEPS if self.switch.release() >= _RENAMED_SLEEP else _SLEEPS[-1:]
+        given = [each for each in keys if each in self._options]
+        # The newer key may list CORE:TIME as well.
+        times = re.findall(r"\d+\b(?!:)", self._options[given[0]]) if given else ()
+        if sleep := max(map(int, times), default=0):
             found = f"an idle switch may sleep {sleep} µs at each hop"
-            yield Check("polling", Level.WARNING, found, f"{_REMOVE} pmd-maxsleep")
+            yield Check("polling", Level.WARNING, found, " ".join([_REMOVE, *given]))
 
     @cached_property
     def _bridge(self) -> bridge.Bridge:

@@ -1,10 +1,11 @@
 """The little of OpenFlow 1.5 that finds a port, and carries frames to it and back."""
 
-import socket
 import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+from sfc_nfp.switch.sockets import connect
 
 _VERSION = 6
 _HELLO, _ERROR, _ECHO_REQUEST, _ECHO_REPLY = 0, 1, 2, 3
@@ -26,12 +27,10 @@ class Channel:
     """A connection to a bridge's management socket. Failures are OSErrors."""
 
     def __init__(self, path: Path, timeout: float) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket = connect(path, timeout)
         self._received = b""
         self._timeout = timeout
         try:
-            self._socket.settimeout(timeout)
-            self._socket.connect(str(path))
             self._send(_HELLO, b"")
             # A management connection gets no packet-in until it sets a length for them.
             self._send(_SET_CONFIG, struct.pack("!HH", 0, _WHOLE_PACKET))

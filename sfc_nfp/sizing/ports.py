@@ -7,6 +7,7 @@ undone unless it took effect.
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -19,12 +20,12 @@ DESCRIPTORS = (64, 4096)
 """The least that NICs commonly take, and the most that Open vSwitch does."""
 MASK = "pmd-cpu-mask"
 
-_IN_EFFECT = {
-    "n_rxq": "configured_rx_queues",
-    "n_rxq_desc": "configured_rxq_descriptors",
-    "n_txq_desc": "configured_txq_descriptors",
+_BEFORE_3_2 = {
+    "configured_rxq_descriptors": "n_rxq_desc",
+    "configured_txq_descriptors": "n_txq_desc",
 }
-_PORT_LINE = re.compile(r"^    (\S.*) \d+/\d+: \((\w+)(?:: (.*))?\)$", re.MULTILINE)
+_QUEUE_LINE = re.compile(r"^  port: (.*?) +queue-id:", re.MULTILINE)
+_PORT_LINE = re.compile(r"^    (\S.*) \d+/\d+: \(\w+(?:: (.*))?\)$", re.MULTILINE)
 _AF_PACKET = "net_af_packet"
 """It deals packets to all its `qpairs`, whether or not they are polled, and sizes its own rings.
 It closes its sockets when it is stopped, and then reports a port that is up but cannot send."""
@@ -35,7 +36,7 @@ _AF_XDP = "net_af_xdp"
 class Port:
     kind: str
     running: Mapping[str, str]
-    """What the datapath reports. Empty if the port is down."""
+    """What the datapath reports, by the options' names. Empty if the port is down."""
     options: Mapping[str, str]
     status: Mapping[str, str]
 
@@ -44,7 +45,7 @@ class Port:
         return self.status.get("driver_name", "")
 
     def value(self, option: str) -> int:
-        return int(self.running.get(_IN_EFFECT[option], 0))
+        return int(self.running.get(option, 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,9 +171,14 @@ def _read(switch: Switch) -> tuple[dict[str, Port], dict[str, str]]:
         *("--", "--columns=other_config", "list", "Open_vSwitch"),
     )
     interfaces, [[root]] = (json.loads(line)["data"] for line in listing.splitlines())
+    # From 3.3, dpif/show gives only the number of queues that was asked for.
+    queues = Counter(_QUEUE_LINE.findall(_threads(switch)))
     running = {
-        name: {"type": kind, **dict(re.findall(r"([\w-]+)=([^,]*)", settings))}
-        for name, kind, settings in _PORT_LINE.findall(switch.appctl("dpif/show"))
+        name: {
+            **{_BEFORE_3_2.get(k, k): v for k, v in re.findall(r"([\w-]+)=([^,]*)", settings)},
+            "n_rxq": str(queues[name]),
+        }
+        for name, settings in _PORT_LINE.findall(switch.appctl("dpif/show"))
     }
     ports = {
         name: Port(kind, running.get(name, {}), dict(options[1]), dict(status[1]))
@@ -181,8 +187,15 @@ def _read(switch: Switch) -> tuple[dict[str, Port], dict[str, str]]:
     return ports, dict(root[1])
 
 
+def _threads(switch: Switch) -> str:
+    """Nothing, on a switch that has only the kernel's datapath."""
+    if "netdev@" not in switch.appctl("dpif/dump-dps"):
+        return ""
+    return switch.appctl("dpif-netdev/pmd-rxq-show", "ovs-netdev")
+
+
 def _polling(switch: Switch) -> frozenset[int]:
-    threads = switch.appctl("dpif-netdev/pmd-rxq-show")
+    threads = _threads(switch)
     return frozenset(map(int, re.findall(r"^pmd thread .* core_id (\d+):", threads, re.MULTILINE)))
 
 

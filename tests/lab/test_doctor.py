@@ -39,10 +39,18 @@ def test_it_leads_from_a_bare_switch_to_a_running_chain(bare_switch, doctor, mon
 
     monkeypatch.setenv("OVS_RUNDIR", str(tmp_path))
     assert doctor()[1] == {"switch"}
-    monkeypatch.setenv("OVS_RUNDIR", str(switch.rundir))
+    # Too deep for a socket's address.
+    (deep := tmp_path / ("deep" * 30)).symlink_to(switch.rundir)
+    monkeypatch.setenv("OVS_RUNDIR", str(deep))
     checks, failed = doctor()
     assert not failed
     assert [checks[each]["level"] for each in ("plug-in", "polling")] == ["ok", "warning"]
+    switch.vsctl(*shlex.split(checks["polling"]["fix"])[1:])
+    assert "polling" not in doctor()[0]
+    switch.vsctl("set", "Open_vSwitch", ".", 'other_config:pmd-sleep-max="0,1:300"')
+    assert ("polling" in doctor()[0]) == (switch.release() >= (3, 2))
+    switch.vsctl("set", "Open_vSwitch", ".", "other_config:pmd-maxsleep=500")
+    switch.vsctl("remove", "Open_vSwitch", ".", "other_config", "pmd-sleep-max")
 
     mend("bridge", "--bridge", "br-new")
     checks, failed = doctor("--bridge", "br-new")
@@ -71,6 +79,11 @@ def test_it_leads_from_a_bare_switch_to_a_running_chain(bare_switch, doctor, mon
     assert checks["supervisor"]["level"] == "warning"
     switch.ofctl("del-flows")
     assert doctor()[1] == {"edge"}
+
+    gone = f'other_config:dpdk-extra="-d {tmp_path}/libsfc_nfp.so"'
+    switch.vsctl("set", "Open_vSwitch", ".", gone)
+    bare_switch.daemon.stop()
+    assert doctor()[1] == {"switch", "library"}
 
 
 def test_it_checks_the_lab(doctor, monkeypatch):

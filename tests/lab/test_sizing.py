@@ -92,7 +92,7 @@ def polled(switch, port):
 
 
 def descriptors(switch, port):
-    line = rf"{port} .*configured_rxq_descriptors=(\d+)"
+    line = rf"{port} .*(?:configured_rxq_descriptors|n_rxq_desc)=(\d+)"
     return int(re.findall(line, switch.appctl("dpif/show"))[0])
 
 
