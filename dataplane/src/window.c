@@ -31,6 +31,9 @@ enum {
     RECORDS_PER_LAG = 4,
     COPIES_PER_TICK = 32,
     COPIES_PER_BUSY_TICK = 4,
+    /* Longer than a nearby server takes to answer, and about what an IDS needs for that many. */
+    LULL_NS = 100000,
+    COPIES_PER_LULL = 4,
     /* A stopped reader's ring must not fill with markers. */
     MAX_BACKOFF = 4,
     MAX_STRIKES = 8,
@@ -75,7 +78,7 @@ struct window {
     struct record *records;
     uint64_t record_mask, oldest, sent, due, next;
     uint64_t expected; /* where the search for a returned copy starts */
-    uint64_t gathering_since;
+    uint64_t gathering_since, quiet_since;
     bool busy; /* the last batch filled before its delay was over */
 
     uint64_t stuck_since; /* when `oldest` last moved, or the last marker left */
@@ -133,6 +136,7 @@ static void release(struct window *window, const struct turn *turn, struct rte_m
     }
     if (window->due == window->next)
         window->gathering_since = turn->now;
+    window->quiet_since = turn->now;
     *record_at(window, window->next++) =
         (struct record){.outbox_place = turn->outbox->put, .frame = frame, .open = true};
     window->count.lag++;
@@ -169,7 +173,8 @@ static void release_held(struct window *window, const struct turn *turn)
     }
 }
 
-/* Copies go in batches, so that the reader wakes rarely and after the packets have arrived. */
+/* Copies go in batches, so that the reader wakes rarely and after the packets have arrived. A
+ * batch delays whatever shares the reader's core, so an idle reader gets a few in each lull. */
 static void send_copies(struct window *window, const struct turn *turn)
 {
     uint64_t gathered = window->next - window->due;
@@ -179,6 +184,10 @@ static void send_copies(struct window *window, const struct turn *turn)
          turn->now - window->gathering_since >= delay || store_half_full(&window->store))) {
         window->due = window->next;
         window->busy = gathered * 4 >= window->parameters.max_lag;
+    } else if (gathered >= COPIES_PER_LULL && window->oldest == window->due &&
+               turn->now - window->quiet_since >= LULL_NS) {
+        window->due += COPIES_PER_LULL;
+        window->quiet_since = turn->now;
     }
 
     /* Packets wait behind a poll's copies, so dense traffic gets few at a time if it can. */

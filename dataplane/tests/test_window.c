@@ -187,8 +187,41 @@ static void late_copies(void)
     stop_apps();
 }
 
+/* How many copies leave in `microseconds`, in each tenth of which a packet comes if `dense`. */
+static uint32_t copies_within(uint32_t microseconds, bool dense, bool returned)
+{
+    uint32_t copies = 0;
+    for (uint32_t step = 0; step < 10; step++, now += microseconds * NS_PER_US / 10) {
+        struct frame frame = build(&(struct shape){.port = (uint16_t)twin.polls++});
+        if (dense)
+            feed(WINDOW_FORWARD, frame);
+        free(frame.bytes);
+        tick();
+        for (uint32_t output = 0; take(&output, &frame); free(frame.bytes)) {
+            copies += output == WINDOW_READER_FORWARD;
+            if (output == WINDOW_READER_FORWARD && returned)
+                feed(WINDOW_READER_FORWARD, frame);
+        }
+    }
+    return copies;
+}
+
+static void lulls(void)
+{
+    twin = (struct twin){.parameters = {2048, 1024, 4096, 20000, 100000, 3}};
+    start_app(&window_app, &twin.parameters, sizeof twin.parameters);
+    CHECK(copies_within(900, true, true) + copies_within(900, true, true) == 0);
+    CHECK(copies_within(100, false, true) == 4);
+    CHECK(copies_within(100, false, true) == 4);
+    CHECK(copies_within(5000, false, false) == 4);
+    CHECK(copies_within(20000, false, false) == 8);
+    stop_apps();
+}
+
 static void scenario(void)
 {
+    if (seed == 1)
+        lulls();
     if (seed % 5)
         random_schedule();
     else
