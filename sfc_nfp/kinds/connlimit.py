@@ -7,14 +7,16 @@ from nfp_analyzer.native import Code, Response
 from sfc_nfp.kinds import Params, Spec, _subjects
 from sfc_nfp.kinds._subjects import Grouping
 
-KEYS, REQUIRED = ("limit", "reset", "timeout", *_subjects.KEYS), ("limit",)
+KEYS, REQUIRED = ("limit", "reset", "timeout", "fast_path", *_subjects.KEYS), ("limit",)
 POLICY = Response.DISCARD
 NETFILTER_TIMEOUT = 5 * 24 * 3600
 
 
-def code(grouping: Grouping, limit: int, timeout: int, *, reset: bool = False) -> Code:
+def code(
+    grouping: Grouping, limit: int, timeout: int, *, reset: bool = False, fast: bool = False
+) -> Code:
     setup = bytes(grouping) + struct.pack("=Q", _subjects.nanoseconds(timeout))
-    return Code("connlimit", setup, struct.pack("=II", limit, reset), settles=True)
+    return Code("connlimit", setup, struct.pack("=IHH", limit, reset, fast), settles=fast)
 
 
 def read(params: Params) -> Spec:
@@ -26,5 +28,5 @@ def read(params: Params) -> Spec:
     return Spec(
         f"allows {limit} TCP connections at once {grouping}",
         replace(_subjects.FOOTPRINT, answers=reset and params.response is Response.DISCARD),
-        code(grouping, limit, timeout, reset=reset),
+        code(grouping, limit, timeout, reset=reset, fast=params.boolean("fast_path")),
     )

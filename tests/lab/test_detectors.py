@@ -187,8 +187,9 @@ def test_nmap_is_detected_at_its_first_probe_too_many(site, version):
 
 
 @both_versions
-def test_connlimit_resets_one_connection_too_many(site, version):
-    site.apply(inside("connlimit", limit=2))
+@pytest.mark.parametrize("fast", [False, True])
+def test_connlimit_resets_one_connection_too_many(site, version, fast):
+    site.apply(inside("connlimit", limit=2, fast_path=fast))
     connect = site.listen(version)
     (client, server), _ = connect(), connect()
     with pytest.raises(ConnectionRefusedError):
@@ -196,7 +197,7 @@ def test_connlimit_resets_one_connection_too_many(site, version):
     for _ in range(20):
         client.sendall(b"x")
         assert server.recv(1) == b"x"
-    assert site.functions()["connlimit"]["counters"]["packets"] < 20
+    assert (site.functions()["connlimit"]["counters"]["packets"] < 20) == fast
     client.close()
     assert not server.recv(1)
     server.close()

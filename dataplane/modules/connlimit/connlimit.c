@@ -2,9 +2,9 @@
  * Counts each subject's TCP connections from their SYN until a reset or both FINs, and detects a
  * SYN beyond the limit.
  *
- * Established connections stay on the switch's fast path, so a reset or FIN cannot be checked
- * against their sequence numbers. A closed connection is therefore remembered for a while, and
- * counts again if its client goes on sending.
+ * A client's reset or FIN counts only if the server would take it, as in netfilter. A rule that
+ * `trusts` them leaves established connections to the switch's fast path. Either way one may be
+ * lost, so a closed connection is remembered for a while, and counts again if its client sends on.
  */
 #include "sequence.h"
 #include "subject.h"
@@ -29,6 +29,12 @@ struct connection {
         uint8_t padding;
         uint32_t answer; /* what the client must acknowledge */
     } is;
+    /* The client's stream, and the server's window on it. */
+    struct stream {
+        uint32_t end, acked, window;
+        uint8_t scale;
+        bool known;
+    } stream;
 };
 
 struct connlimit {
@@ -42,7 +48,8 @@ struct connlimit {
 };
 
 struct connlimit_rule {
-    uint32_t most, resets;
+    uint32_t most;
+    uint16_t resets, trusts;
 };
 
 static void *init(struct module_setup *setup)
@@ -164,6 +171,53 @@ static enum stage next_stage(struct standing *is, struct segment segment, enum d
     return is->fins ? CLOSING : completes ? OPEN : is->stage;
 }
 
+static void hear_server(struct stream *stream, struct visit *visit)
+{
+    struct tcp tcp;
+    if (!tcp_parse(&tcp, visit) || (tcp.flags & (ACK | RST)) != ACK)
+        return;
+    if (!stream->known)
+        *stream = (struct stream){tcp.ack, tcp.ack, 0, LARGEST_SCALE, true};
+    if (tcp.flags & SYN)
+        stream->scale = tcp.terms.scale;
+    uint32_t window = (uint32_t)tcp.window << (tcp.flags & SYN ? 0 : stream->scale);
+    stream->window = RTE_MAX(stream->window, window);
+    if (ahead(tcp.ack, stream->acked) > 0)
+        stream->acked = tcp.ack;
+}
+
+/* Whether the server would take this segment of the client's. */
+static bool credible(struct stream *stream, struct visit *visit, struct segment segment)
+{
+    if (segment.flags & (RST | FIN) && !tcp_intact(&(struct tcp){.visit = visit}))
+        return false;
+    if (!stream->known)
+        return true;
+    if (segment.flags & RST)
+        return segment.sequence == stream->acked || segment.sequence == stream->end;
+    if (ahead(segment.end, stream->acked) < 0 ||
+        ahead(segment.sequence, stream->acked + stream->window) > 0)
+        return false;
+    if (ahead(segment.end, stream->end) > 0)
+        stream->end = segment.end;
+    return true;
+}
+
+static void advance(struct connlimit *limit, struct module_turn *turn, struct visit *visit,
+                    struct connection *connection)
+{
+    const struct connlimit_rule *rule = turn->rule;
+    struct segment segment = segment_of(visit);
+    if (rule->trusts)
+        connection->stream.known = false;
+    else if (turn->direction != connection->is.client)
+        hear_server(&connection->stream, visit);
+    else if (!credible(&connection->stream, visit, segment))
+        return;
+    move(limit, connection, next_stage(&connection->is, segment, turn->direction), turn->now);
+    visit->final = rule->trusts && connection->is.stage == OPEN;
+}
+
 static void follow(struct connlimit *limit, struct module_turn *turn, struct visit *visit)
 {
     struct segment segment = segment_of(visit);
@@ -175,17 +229,18 @@ static void follow(struct connlimit *limit, struct module_turn *turn, struct vis
         if (admit(limit, turn, visit, connection)) {
             move(limit, connection, OPENING, turn->now);
             connection->is = (struct standing){.stage = OPENING, .client = turn->direction};
+            connection->stream = (struct stream){segment.end, segment.sequence + 1, .known = true};
         } else if (connection && !known) {
             forget(limit, connection);
         }
     } else if (connection && connection->count) {
-        move(limit, connection, next_stage(&connection->is, segment, turn->direction), turn->now);
-        visit->final = connection->is.stage == OPEN;
+        advance(limit, turn, visit, connection);
     } else if (connection && turn->direction == connection->is.client &&
                visit_payload_length(visit) && !(segment.flags & (FIN | RST)) &&
                admit(limit, turn, visit, connection)) {
         /* Not as open: this may be a late segment of one that has really closed. */
         connection->is.fins = 0;
+        connection->stream.known = false;
         move(limit, connection, CLOSING, turn->now);
     }
 }

@@ -3,13 +3,15 @@
 
 enum { SERVERS = 2, PORTS = 8, LIMIT = 3, CAPACITY = 16, TIMEOUT_S = 300 };
 
+static bool trusts;
+
 static void start(void)
 {
     struct {
         struct grouping grouping;
         uint64_t timeout;
     } setup = {per(PER_DESTINATION, CAPACITY), TIMEOUT_S * SECOND};
-    uint32_t rule[] = {LIMIT, true};
+    uint32_t rule[] = {LIMIT, 1 | (uint32_t)trusts << 16};
     CHECK(start_module(&setup, sizeof setup, rule, sizeof rule, VERDICT_DISCARD));
 }
 
@@ -20,7 +22,7 @@ static bool open_up(struct wire wire)
     CHECK(!stopped(flagged(wire, SYN, 10, 0), FORWARD));
     CHECK(!stopped(flagged(wire, SYN | ACK, 50, 11), REVERSE));
     struct frame frame = wire_frame(flagged(wire, ACK, 11, 51), FORWARD);
-    CHECK(judge(FORWARD, frame).final);
+    CHECK(judge(FORWARD, frame).final == trusts);
     free(frame.bytes);
     return true;
 }
@@ -39,9 +41,9 @@ static void against_twin(bool ipv6)
             CHECK(open_up(wire) == *is_open);
         } else {
             bool reset = chance(50);
-            CHECK(!stopped(flagged(wire, reset ? RST : FIN | ACK, 0, 0), first));
+            CHECK(!stopped(flagged(wire, reset ? RST : FIN | ACK, 11, 11), first));
             CHECK(module_counters()[1] == counts[0] + counts[1] - reset);
-            CHECK(reset || !stopped(flagged(wire, FIN | ACK, 0, 0), !first));
+            CHECK(reset || !stopped(flagged(wire, FIN | ACK, 11, 11), !first));
             *is_open = false;
             counts[wire.server]--;
         }
@@ -76,14 +78,41 @@ static void reset_and_forged_reset(bool ipv6)
 
     struct wire cheat = wire;
     cheat.client_port = 1;
-    CHECK(!stopped(flagged(cheat, RST, 12345, 0), FORWARD) && open_up(wire));
+    CHECK(!stopped(flagged(cheat, RST, trusts ? 12345 : 11, 0), FORWARD) && open_up(wire));
     cheat.length = 5;
     CHECK(stopped(flagged(cheat, ACK, 11, 51), FORWARD));
+}
+
+static void closed_only_as_the_server_would(bool ipv6)
+{
+    struct wire wire = {ipv6, .client = 9, .server = 7, .client_port = 1}, data = wire;
+    data.length = 100;
+    CHECK(open_up(wire));
+    CHECK(!stopped(flagged(data, ACK, 5000, 51), FORWARD));
+    uint32_t wrong[] = {10, 12, 5100, 1U << 30};
+    for (unsigned at = 0; at < RTE_DIM(wrong); at++)
+        CHECK(!stopped(flagged(wire, RST, wrong[at], 0), FORWARD));
+    CHECK(!stopped(flagged(wire, FIN | ACK, 5100, 51), FORWARD));
+    wait_ms(130000);
+    CHECK(module_counters()[1] == 1);
+    uint32_t sent = 11;
+    for (; sent < 3000; sent += data.length) {
+        CHECK(!stopped(flagged(wire, ACK, 51, sent), REVERSE));
+        CHECK(!stopped(flagged(data, ACK, sent, 51), FORWARD));
+    }
+    CHECK(!stopped(flagged(wire, RST, sent - data.length * chance(50), 0), FORWARD));
+    wait_ms(1);
+    CHECK(!module_counters()[1]);
 }
 
 static void scenario(void)
 {
     bool ipv6 = chance(50);
+    trusts = false;
+    start();
+    closed_only_as_the_server_would(ipv6);
+    stop_apps();
+    trusts = chance(50);
     start();
     against_twin(ipv6);
     reset_and_forged_reset(ipv6);
