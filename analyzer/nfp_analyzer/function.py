@@ -90,6 +90,8 @@ class Function:
     spread_by: tuple[str, ...] = ()
     """The fields that choose a new connection's instance, as networking-sfc's `lb_fields`."""
     best_effort: bool = False
+    split_limits: bool = False
+    """The switch may enforce its rules' limits, with allowances apart from the function's own."""
     bypass: bool = False
     """Traffic may go past it while it has no healthy instance."""
     max_lag: int = DEFAULT_MAX_LAG

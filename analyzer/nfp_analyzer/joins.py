@@ -121,13 +121,15 @@ def _join(
         bool(writes[at]) and (any(drops[:at] + drops[at + 1 :]) or _translates(function))
         for at, function in enumerate(functions)
     ]
-    mute = [
-        function.mode is Mode.ROUTED and (hidden or not function.sides.addresses)
-        for function, hidden in zip(functions, disguised, strict=True)
-    ]
     unforked = [space.none] * (len(functions) + 1)
-    if any(mute) and all(map(_keeps_to_the_ttl, functions, writes)):
-        mute, unforked = [False] * len(functions), _like_own(space, functions)
+    if any(
+        _speaks(function) and (hidden or not function.sides.addresses)
+        for function, hidden in zip(functions, disguised, strict=True)
+    ):
+        if not all(map(_keeps_to_the_ttl, functions, writes)):
+            # A router's own TCP and UDP would be taken for late copies, and dropped.
+            return None
+        unforked = _like_own(space, functions)
 
     branches = []
     for position, function in enumerate(functions):
@@ -138,8 +140,15 @@ def _join(
             returns = cover(space, [space.whatever(copies, [Field.DIRECTION])], MAX_CUBES)
         except TooComplexError:
             return None
-        branches.append(Branch(function.name, writes[position], returns, mute[position]))
+        branches.append(Branch(function.name, writes[position], returns))
     return Join(beyond(0) & ~originated & ~unforked[0], tuple(branches), saving(functions, host))
+
+
+def _speaks(function: Function) -> bool:
+    """It is a router, and has not disclaimed packets of its own with `answers: false`."""
+    said = function.declared
+    disclaimed = said and said.stateful and (said.drops or said.writes) and not said.answers
+    return function.mode is Mode.ROUTED and not disclaimed
 
 
 def _keeps_to_the_ttl(function: Function, writes: frozenset[str]) -> bool:

@@ -222,8 +222,6 @@ class Branch:
     writes: frozenset[str]
     returns: Cover
     """Which of the packets that leave the function are copies."""
-    mute: bool = False
-    """It is a router whose own TCP and UDP would be taken for late copies."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,8 @@
 The switch and the function each have their own count, and a meter can only drop. So a limit moves
 only if all that it decides is whether a packet is silently dropped. The switch then charges every
 packet that meets the rule. One that goes on to visit the function is within the allowance there
-too, since the function sees only part of what the switch has let through.
+too, since the function sees only part of what the switch has let through. But some packets,
+such as fragments, reach the function uncharged, so none of this happens without `split_limits`.
 """
 
 from collections import Counter
@@ -40,6 +41,8 @@ _Rewrite = Callable[[Rule], Iterable[Rule]]
 
 def policed(function: Function, outcomes: Outcomes, host: Host) -> Outcomes:
     """Of the same rules, with `Police` in place of each limit that the switch can enforce."""
+    if not function.split_limits or function.instances > 1:
+        return outcomes
     space, written = outcomes.space, outcomes.behaviour
     modules = {None, *(host.modules if host.plugin else ())}
     found = {
@@ -48,7 +51,7 @@ def policed(function: Function, outcomes: Outcomes, host: Host) -> Outcomes:
         for rule in _in_order(table, table.entry, set())
         if (limit := rule.limit) and limit.module in modules and _polices(rule, limit)
     }
-    if not found or function.instances > 1:
+    if not found:
         return outcomes
 
     def moved(*, stateful: bool) -> Behaviour:

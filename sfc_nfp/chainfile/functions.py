@@ -29,6 +29,7 @@ KEYS = (
     *("mode", "interfaces", "ports", "instances", "authoritative", "best_effort", "max_lag"),
     *("service_rate", "latency", "log", "conntrack", "lab", "refresh", "on_failure"),
     *("workers", "variability", "scale", "readdressed", "spread_by", "outputs", "host", "params"),
+    "split_limits",
 )
 _SPREAD_FIELDS = [f"{at}_{end}" for at in ("eth", "ip", "tcp", "udp") for end in ("src", "dst")]
 _ROUTED_KINDS = (
@@ -108,6 +109,7 @@ def read_function(value: Value, folder: Path) -> tuple[Function, Deployment]:
         ),
         bypass="on_failure" in keys and keys["on_failure"].choice(("drop", "bypass")) == "bypass",
         best_effort="best_effort" in keys and keys["best_effort"].boolean(),
+        split_limits="split_limits" in keys and keys["split_limits"].boolean(),
         max_lag=keys["max_lag"].integer(0, MAX_LAG) if "max_lag" in keys else DEFAULT_MAX_LAG,
         latency=keys["latency"].number(0, 1, "seconds") if "latency" in keys else None,
         service_rate=(

@@ -17,7 +17,7 @@ MAX_SETTINGS = 1 << 16
 SETTINGS = (
     *FILE_KEYS,
     *("vars", "reads", "writes", "drops", "stateful", "answers", "watches", "mode", "interfaces"),
-    *("best_effort", "max_lag", "on_failure", "conntrack"),
+    *("best_effort", "split_limits", "max_lag", "on_failure", "conntrack"),
     *("service_rate", "latency", "workers", "variability", "params"),
 )
 """A new key of the chain file stays out of the APIs until it is listed here."""

@@ -47,7 +47,8 @@ def site(tmp_path_factory):
             lines = (f"{program} {line}\n" for line in text.splitlines() if line)
             (folder / f"{name}.{program}").write_text("".join(lines))
         rules = [f"{name}.iptables", f"{name}.ip6tables"]
-        functions.append({"name": name, "kind": "iptables", "rules": rules, "authoritative": True})
+        keys = {"authoritative": True, "split_limits": True}
+        functions.append({"name": name, "kind": "iptables", "rules": rules, **keys})
     (folder / "chain.yaml").write_text(yaml.dump({"name": "limits", "functions": functions}))
     clients, servers = ([str(each[side]) for each in ENDS.values()] for side in (0, 1))
     with ExitStack() as stack:
@@ -90,6 +91,7 @@ def connections(wire, version):
 
     opened = []
     first, second, _, _ = attempt(), attempt(), attempt(), attempt(host=1)
+    assert wire.out(segment(second, RST, 1 << 30))
     assert wire.out(segment(first, FIN | ACK, 100, 8))
     attempt()
     assert wire.back(segment(first.answer(), FIN | ACK, 8, 101))

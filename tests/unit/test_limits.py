@@ -20,7 +20,8 @@ SOURCE = frozenset({"source"})
 
 @pytest.fixture
 def moved(tmp_path):
-    def limits(*rules, host=HOST, keys=""):
+    def limits(*rules, host=HOST, keys="", split=True):
+        keys += ", split_limits: true" * split
         (tmp_path / "fw.rules").write_text("".join(f"iptables {rule}\n" for rule in rules))
         function = f"{{name: fw, kind: iptables, rules: fw.rules, authoritative: true{keys}}}"
         (tmp_path / "chain.yaml").write_text(f"name: c\nfunctions: [{function}]\n")
@@ -103,6 +104,10 @@ def test_a_module_needs_the_plug_in_and_the_operators_leave(moved):
     for host in (Host(), Host(plugin=False, modules=HOST.modules)):
         assert moved(*rules, host=host) == []
         assert len(moved(*rules[1:], host=host)) == 1
+
+
+def test_no_allowance_is_split_unless_the_function_says_so(moved):
+    assert moved(f"{SYN} {LIMIT} -j ACCEPT", REST, split=False) == []
 
 
 def test_several_instances_keep_their_own_allowances(moved):

@@ -53,7 +53,8 @@ def test_the_papers_parallel_pairs(planned, reader, writer):
     result = planned(*functions)
     assert result.dependencies[0].hazards == ("RAR", "WAR")
     assert (result.classes[0].stages, result.classes[0].moved(Move.MIRROR)) == ((("b",),), ("a",))
-    assert planned(*functions, chain="moves: [join]").classes[0].stages == (("a", "b"),)
+    silent = functions[0], f"{functions[1]}, answers: false"
+    assert planned(*silent, chain="moves: [join]").classes[0].stages == (("a", "b"),)
 
 
 @pytest.mark.parametrize("first", ["load-balancer", "nat"])
@@ -205,15 +206,14 @@ def test_a_function_that_returns_other_packets_than_it_got_is_in_no_join(planned
     assert "packets of its own" in reason(result.classes[0], "b").text
 
 
-def test_a_join_that_would_drop_a_routers_own_packets_says_so(planned):
-    def given_up(router):
+def test_a_join_that_would_drop_a_routers_own_packets_is_not_made(planned):
+    def joins(router):
         result = planned("name: a, kind: ids, max_lag: 0", f"name: b, mode: routed, {router}")
-        assert any(hop.branches for hop in result.hops)
-        return [each for each in result.gives_up if "b is in a join" in each]
+        return any(hop.branches for hop in result.hops)
 
     sides = "interfaces: {ingress: {address: 10.1.0.1/24}, egress: {address: 192.0.2.1/24}}"
-    assert given_up("kind: firewall") and given_up(f"kind: nat, {sides}")
-    assert not given_up(f"kind: firewall, {sides}")
+    assert not joins("kind: firewall") and not joins(f"kind: nat, {sides}")
+    assert joins(f"kind: firewall, {sides}")
 
 
 def test_a_join_needs_a_predicted_gain(planned):

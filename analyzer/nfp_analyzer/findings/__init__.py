@@ -63,19 +63,14 @@ def _relaxed(hop: Hop) -> Iterator[str]:
         lost = ["it no longer sees the traffic that the switch carries for it"]
         if hop.offload and hop.offload.translations:
             lost.append("the NAT may pick other free ports")
-        if hop.offload and policers(hop.offload):
-            lost.append("packets that the switch leaves to it have limits of their own")
         if hop.offload and hop.offload.stateful:
             lost += [
                 "TCP window checks are the switch's",
                 "its state is lost if the switch restarts",
             ]
         yield f"{function.name} is authoritative: {'; '.join(lost)}"
-    for branch in (each for each in hop.branches if each.mute):
-        yield (
-            f"{branch.function} is in a join: TCP and UDP that it sends itself may be dropped; "
-            "to keep them, take `join` out of `moves`"
-        )
+    if not function.native and hop.offload and policers(hop.offload):
+        yield f"{function.name} has split_limits: a sender can get up to twice each limit"
     if Move.MIRROR in moves and (function.best_effort or function.mode is Mode.TAP):
         setting = "a tap" if function.mode is Mode.TAP else "best_effort"
         yield f"{function.name} is {setting}: it misses the copies that it is too slow for"
