@@ -12,6 +12,7 @@ from functools import cache, partial
 from typing import TypedDict, Unpack
 
 from nfp_analyzer.errors import InputError
+from nfp_analyzer.function import Mode
 from nfp_analyzer.passes import NoPluginError
 from nfp_analyzer.plan import Host, Plan
 from sfc_nfp.chain import Chain
@@ -119,7 +120,8 @@ def delete(switch: Switch, *names: str) -> None:
         rest = [record for name, record in found.records.items() if name not in going]
         programs = {**{old.id: () for old in going.values()}, SHARED: _shared(found, rest)}
         own = (c for each in flows.differences(switch, programs).values() for c in each.commands())
-        switch.bundle([*own, *(c for old in going.values() for c in leftover_commands(old, None))])
+        left = (leftover_commands(old, None, found.leftovers.get(n)) for n, old in going.items())
+        switch.bundle([*own, *(command for each in left for command in each)])
         resources.remove(switch, found, [*going.values()])
         for name, old in going.items():
             shadow.stop(switch, old)
@@ -220,7 +222,7 @@ def _updates(
         program = emit(plan, bindings, allocation)
         new = describe(chain, plan, bindings, allocation, program)
         yield Update(
-            chain, plan, program, old, new, no_plugin, interrupted=new.name in found.leftovers
+            chain, plan, program, old, new, no_plugin, leftovers=found.leftovers.get(new.name)
         )
 
 
@@ -308,6 +310,13 @@ def _commit(
 
 def _empty(switch: Switch, found: Bridge, update: Update, force: bool) -> None:
     assert update.old, "only a running chain is held"
+    if not force and (unprobed := _unprobed(update)) and drain.used(switch, update.old):
+        raise InputError(
+            f"{unprobed} cannot be probed, and what it still holds could come out past another "
+            "function; first apply the old order with an `address` on each of its `interfaces`, "
+            "or use --force if it is empty",
+            update.chain.origin,
+        )
     silent = drain.flush(switch, found, update.old)
     staying = {port for each in update.new.functions.values() for port in each.ports}
     if not force and (stuck := [port for port in silent if port in staying]):
@@ -318,6 +327,19 @@ def _empty(switch: Switch, found: Bridge, update: Update, force: bool) -> None:
         )
     if update.plan.host.plugin:
         drain.forget_fragments(switch, found, update.old)
+
+
+def _unprobed(update: Update) -> str | None:
+    """A router that changes place, and has no address at which to ask whether it is empty."""
+    assert update.old, "only a running chain is held"
+    overtaken = update.overtaken()
+    for function in update.plan.policy.functions:
+        if function.mode is Mode.ROUTED and not function.readdressed:
+            ports = overtaken.intersection(update.new.functions[function.name].ports)
+            for old in update.old.functions.values():
+                if ports.intersection(old.ports) and not all(old.questions):
+                    return function.name
+    return None
 
 
 def _retire(
@@ -335,7 +357,8 @@ def _retire(
             going = retiring[each.new.name]
             if any(flows.place(flow)[0] == Table.PORTS for flow in going):
                 drain.flush(switch, found, each.old)
-            commands += [*map(flows.deletion, going), *leftover_commands(each.old, each.new)]
+            commands += map(flows.deletion, going)
+            commands += leftover_commands(each.old, each.new, each.leftovers)
     # Fragments have gone on entering these chains by the old way, until now.
     running = [u for u in updates if u.old and u.difference.programmed and u.new.name not in held]
     switch.bundle([*fences.needed(switch, running).commands, *commands])

@@ -85,12 +85,17 @@ def _wait(done: Callable[[], bool], seconds: float) -> bool:
     return happened
 
 
+def used(switch: Switch, record: Record) -> bool:
+    """Whether a packet may ever have entered the chain, by the counts that the switch has taken."""
+    return record.restored or not flows.unused(switch, record.id)
+
+
 def flush(switch: Switch, found: Bridge, record: Record) -> list[str]:
     """Wait until what had entered the chain has left it.
 
     Returns the instances that did not answer, and so may still hold packets.
     """
-    if flows.unused(switch, record.id):
+    if not used(switch, record):
         return []
     targets, windows = {}, []
     for name, function, each in _working(switch, found, record):

@@ -9,7 +9,7 @@ from nfp_analyzer import planner
 from nfp_analyzer.plan import Host, Plan, Policy
 from nfp_analyzer.space import Space
 from sfc_nfp.openflow.pipeline import zone
-from sfc_nfp.switch import bridge, conntrack, flows
+from sfc_nfp.switch import bridge, conntrack, drain
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.record import Record
@@ -44,9 +44,9 @@ class Planner:
                     carried.add(name)
             elif function and number not in zones and offload and offload.picks_ports:
                 untracked.add(name)
-        if untracked and not old.restored:
+        if untracked:
             self.switch.settle()
-            if flows.unused(self.switch, old.id):
+            if not drain.used(self.switch, old):
                 untracked.clear()
         live = replace(host, carried=frozenset(carried), untracked=frozenset(untracked))
         return self._planned(policy, live)

@@ -20,7 +20,7 @@ from pathlib import Path
 from nfp_analyzer.errors import InputError
 from sfc_nfp.openflow import log, pipeline
 from sfc_nfp.switch.client import Switch, SwitchError
-from sfc_nfp.switch.record import Record
+from sfc_nfp.switch.record import Holdings, Record
 
 HEARTBEAT_SECONDS = 2
 _HEADING = re.compile(r"NXT_PACKET_IN2 .*?cookie=(0x\w+)")
@@ -72,9 +72,11 @@ def start(switch: Switch, record: Record) -> None:
                 child.communicate()
 
 
-def stop(switch: Switch, gone: Record, kept: Record | None) -> None:
-    for (chain, slot), _ in _logs(gone).items() - _logs(kept).items():
-        path = _lock_file(switch, chain, slot)
+def stop(switch: Switch, gone: Record, kept: Record | None, left: Holdings | None) -> None:
+    """`left` is from a killed update, whose loggers may write to any file."""
+    unwanted = {slot for (_, slot), _ in _logs(gone).items() - _logs(kept).items()}
+    for slot in unwanted.union(left.slots if left else ()):
+        path = _lock_file(switch, gone.id, slot)
         if group := _holder(path):
             os.killpg(group, signal.SIGKILL)
         path.unlink(missing_ok=True)

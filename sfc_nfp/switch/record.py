@@ -112,7 +112,7 @@ class Record:
     clusters: Mapping[str, str] = field(default_factory=dict)
     """A digest of the setup that it gives each."""
     restored: bool = field(default=False, compare=False)
-    """The switch once lost its flows, and with them the count of the packets that had entered."""
+    """It once lost its flows or an end, and with them a count of the packets that had entered."""
     ends: tuple[EndRecord, ...] = ()
     """This and the rest are a graph's. The forward ones come first."""
     edges: tuple[str, ...] = ()
@@ -161,23 +161,26 @@ def _members(record: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True, slots=True)
 class Holdings:
-    """Conntrack zones, blocks of gates as (base, length), and meters."""
+    """Conntrack zones, blocks of gates as (base, length), meters, groups and functions' slots."""
 
     zones: frozenset[int] = frozenset()
     blocks: frozenset[tuple[int, int]] = frozenset()
     meters: frozenset[int] = frozenset()
+    groups: frozenset[int] = frozenset()
+    slots: frozenset[int] = frozenset()
 
     @staticmethod
     def of(record: Record) -> "Holdings":
-        blocks = frozenset((app.base, app.gate_count) for app in record.apps.values())
         return Holdings(
-            frozenset(zone.number for zone in record.zones), blocks, frozenset(record.meters)
+            frozenset(zone.number for zone in record.zones),
+            frozenset((app.base, app.gate_count) for app in record.apps.values()),
+            frozenset(record.meters),
+            frozenset(record.groups),
+            frozenset(function.slot for function in record.functions.values()),
         )
 
     def __or__(self, other: "Holdings") -> "Holdings":
-        return Holdings(
-            self.zones | other.zones, self.blocks | other.blocks, self.meters | other.meters
-        )
+        return Holdings(*(held | getattr(other, name) for name, held in _members(self).items()))
 
     def encode(self) -> str:
         return json.dumps({name: sorted(held) for name, held in _members(self).items()})
@@ -187,7 +190,8 @@ class Holdings:
         try:
             stored = json.loads(text)
             blocks = frozenset((base, length) for base, length in stored["blocks"])
-            return Holdings(frozenset(stored["zones"]), blocks, frozenset(stored.get("meters", ())))
+            later = (frozenset(stored.get(name, ())) for name in ("meters", "groups", "slots"))
+            return Holdings(frozenset(stored["zones"]), blocks, *later)
         except (ValueError, KeyError, TypeError) as error:
             raise SwitchError(f"external_ids:{key} is damaged: {error}") from error
 

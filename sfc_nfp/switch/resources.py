@@ -48,6 +48,7 @@ def provided(switch: Switch, found: Bridge, updates: Sequence[Update]) -> Iterat
             conntrack.set_limits, switch, found, [z for old, _ in swaps if old for z in old.zones]
         )
         undo.callback(_free, switch, found, [(Holdings.of(new), old) for old, new in swaps])
+        conntrack.release(switch, found, {zone for each in updates for zone in _inherited(each)})
         conntrack.set_limits(switch, found, [zone for each in updates for zone in each.new.zones])
         before = {n: meter for old, _ in swaps if old for n, meter in old.meters.items()}
         after = {n: meter for _, new in swaps for n, meter in new.meters.items()}
@@ -60,16 +61,23 @@ def provided(switch: Switch, found: Bridge, updates: Sequence[Update]) -> Iterat
         yield Steps(partial(_store, switch, found, late, {}), undo.pop_all)
     for old, new in swaps:
         if old:
-            logger.stop(switch, old, new)
+            logger.stop(switch, old, new, found.leftovers.get(old.name))
     _free(switch, found, [(had[new.name], new) for old, new in swaps if old])
     _store(switch, found, [], dict.fromkeys(had))
 
 
 def remove(switch: Switch, found: Bridge, records: Sequence[Record]) -> None:
     for record in records:
-        logger.stop(switch, record, None)
+        logger.stop(switch, record, None, found.leftovers.get(record.name))
     _free(switch, found, [(_holdings(found, each), None) for each in records])
     _store(switch, found, [(each, None) for each in records], {e.name: None for e in records})
+
+
+def _inherited(update: Update) -> frozenset[int]:
+    """The new program's zones that a killed update left, perhaps with another function's state."""
+    if not (update.old and update.leftovers):
+        return frozenset()
+    return (update.leftovers.zones - Holdings.of(update.old).zones) & Holdings.of(update.new).zones
 
 
 def _holdings(found: Bridge, record: Record) -> Holdings:

@@ -32,7 +32,7 @@ from sfc_nfp.openflow.pipeline import (
 from sfc_nfp.openflow.program import Program
 from sfc_nfp.switch import flows
 from sfc_nfp.switch.flows import Difference
-from sfc_nfp.switch.record import FunctionRecord, Record
+from sfc_nfp.switch.record import FunctionRecord, Holdings, Record
 
 _KEYED_BY_ARRIVAL = (Table.PORTS, Table.RECEIVED)
 _PROXY_BITS = (FACTS, Fact.PROXY), (INSTANCE, Errand.PROXY)
@@ -57,11 +57,18 @@ class Update:
     no_plugin: str | None
     """Why the plan does without the plug-in."""
     difference: Difference = field(default_factory=Difference)
-    interrupted: bool = False
-    """An earlier update never ended, so `old` may not be what the switch runs."""
+    leftovers: Holdings | None = None
+    """Of an earlier update that never ended."""
+
+    @property
+    def interrupted(self) -> bool:
+        """`old` may not be what the switch runs."""
+        return self.leftovers is not None
 
     def given(self, difference: Difference) -> "Update":
-        restored = self.old is not None and (self.old.restored or not difference.programmed)
+        restored = self.old is not None and (
+            self.old.restored or not difference.programmed or not _ends(self.old) <= _ends(self.new)
+        )
         known = replace(self, difference=difference)
         rerouted = (time.time() if known.reroutes else self.old.rerouted) if self.old else 0.0
         return replace(known, new=replace(self.new, restored=restored, rerouted=rerouted))
@@ -105,6 +112,15 @@ class Update:
             or self.old.wiring != self.new.wiring
         )
 
+    def overtaken(self) -> set[str]:
+        """The ports whose packets would miss functions of both the old order and the new."""
+        before, after = self.ways
+        return {
+            port
+            for port in before.keys() & after.keys()
+            if after[port].ahead - before[port].ahead and before[port].behind - after[port].behind
+        }
+
     def closures(self) -> Iterator[Closure]:
         """What waits in a hold has been classified by the old program, and goes on in the new."""
         assert self.old, "only a running chain is held"
@@ -147,7 +163,8 @@ class Update:
         zones = {each.number: each for each in self.new.zones}
         for name, function in self.new.functions.items():
             slot, cookie = function.slot, f"cookie={transient_cookie(chain, function.slot):#x}/-1"
-            if slot in old and not old[slot].same_wiring(function):
+            abandoned = slot not in old and self.leftovers and slot in self.leftovers.slots
+            if abandoned or (slot in old and not old[slot].same_wiring(function)):
                 yield f"flow delete {cookie}"
             elif slot in ruled and name not in fresh:
                 yield f"flow delete table={Table.LEASE.value},{cookie}"
@@ -157,12 +174,13 @@ class Update:
                 yield from (f"flow add {flow}" for flow in owners.grace(chain, slot, seconds))
 
 
-def leftover_commands(old: Record, new: Record | None) -> Iterator[str]:
-    """Remove the groups and learned flows that only `old` has a use for."""
-    for slot in _by_slot(old).keys() - (_by_slot(new) if new else {}).keys():
+def leftover_commands(old: Record, new: Record | None, more: Holdings | None) -> Iterator[str]:
+    """Remove the groups and learned flows that only `old`, or a killed update, has a use for."""
+    had, kept = Holdings.of(old) | (more or Holdings()), Holdings.of(new) if new else Holdings()
+    for slot in had.slots - kept.slots:
         yield f"flow delete cookie={transient_cookie(old.id, slot):#x}/-1"
         yield parking.removal(old.id, slot)
-    for group in set(old.groups) - set(new.groups if new else ()):
+    for group in had.groups - kept.groups:
         yield f"group delete group_id={group}"
     if new is None:
         yield from (*hold.removal(old.id), parking.removal(old.id))
@@ -189,6 +207,10 @@ def _leads_on(flow: str) -> bool:
 
 def _by_slot(record: Record) -> dict[int, FunctionRecord]:
     return {function.slot: function for function in record.functions.values()}
+
+
+def _ends(record: Record) -> set[tuple[int, Direction]]:
+    return {(each.start, each.direction) for each in record.entries}
 
 
 def _ways(record: Record) -> dict[str, Way]:

@@ -6,10 +6,12 @@ from dataclasses import replace
 from ipaddress import ip_address
 
 import pytest
+from test_update import kill_in_hold
 from wire import ACK, CLIENT, OTHER, SERVER, SYN, Wire, datagram, pieces, segment, udp
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Protocol
+from nfp_analyzer.function import Sides
 from sfc_nfp import chainfile
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.verify.packets import Flow
@@ -248,3 +250,25 @@ def test_a_fragment_in_reassembly_does_not_outlast_a_hold(lab, start, tmp_path, 
     update(lab, changed(offloaded, behaviour=other))
     assert not wire.out(*rest)
     assert wire.out(first)
+
+
+def test_a_router_that_cannot_be_probed_does_not_change_place(lab, start):
+    serial = changed(lab.serial(), sides=Sides())
+    turned = replace(serial, policy=replace(serial.policy, functions=serial.policy.functions[::-1]))
+    wire = start(lab.serial())
+    update(lab, serial)
+    assert wire.out(datagram(udp()))
+    with pytest.raises(InputError, match="cannot be probed"):
+        update(lab, turned)
+    assert wire.out(datagram(udp()))
+    assert update(lab, turned, force=True).changed
+
+
+def test_a_killed_update_leaves_no_connection_to_the_next(lab, start):
+    """The switch would take replies in it for established, whatever the rules have become."""
+    offloaded = lab.variant(authoritative=["fw"])
+    wire = start(offloaded)
+    _, answer = connect(wire, 80)
+    kill_in_hold(lab.switch, lab.variant(only=["nat"]), at=(apply_module, "_retire"))
+    update(lab, offloaded)
+    assert not wire.back(segment(answer, ACK, 501, 101))

@@ -149,9 +149,9 @@ def test_a_function_that_may_hold_packets_does_not_change_place(lab, wire, monke
         other.revive()
 
 
-def kill_in_hold(switch, *chains):
+def kill_in_hold(switch, *chains, at=(drain, "flush")):
     if (child := os.fork()) == 0:
-        drain.flush = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        setattr(*at, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
         try:
             apply_all(switch, chains)
         finally:
@@ -176,6 +176,19 @@ def test_deleting_a_chain_whose_update_was_killed_leaves_no_app(lab, wire):
     left = state(lab)
     apply(lab.switch, lab.chain)
     assert left == ([], [], [], {}, {})
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_an_update_that_was_killed_after_its_bundle_leaves_no_group(lab, wire, deleted):
+    before = state(lab)
+    apply(lab.switch, lab.variant(moves=[Move.MIRROR]))
+    assert state(lab)[1]
+    kill_in_hold(lab.switch, lab.chain, at=(apply_module, "_retire"))
+    if deleted:
+        delete(lab.switch, "swap")
+        assert state(lab) == ([], [], [], {}, {})
+    apply(lab.switch, lab.chain)
+    assert state(lab) == before
 
 
 def part(lab, name, function, *ports, moves=()):
