@@ -90,7 +90,6 @@ class _Host:
     switch: Switch
 
     def running(self) -> str:
-        self.switch.require()
         self.switch.refuse_old()
         return f"Open vSwitch {'.'.join(map(str, self.switch.release()))}"
 

@@ -60,6 +60,7 @@ class Switch:
         return tuple(map(int, re.findall(r"\d+", self.appctl("version"))[:3]))
 
     def refuse_old(self) -> None:
+        self.require()
         if (release := self.release()) < OLDEST_RELEASE:
             found, oldest = (".".join(map(str, each)) for each in (release, OLDEST_RELEASE))
             raise SwitchError(f"chains need Open vSwitch {oldest} or later, and this is {found}")

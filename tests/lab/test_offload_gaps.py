@@ -177,7 +177,8 @@ def test_timeouts_are_the_kernels(start, lab):
     wire.back(segment(wire.out(segment(flow, SYN))[0].flow.answer(), SYN | ACK, 900, 101))
     wire.out(segment(flow, ACK, 101, 901))
     table = lab.switch.appctl("dpctl/dump-conntrack", "-s")
-    left = {kind: int(n) for kind, n in re.findall(r"^(\w+),.*timeout=(\d+)", table, re.M)}
+    entries = re.findall(rf"^(\w+),orig=\(src={CLIENT},.*timeout=(\d+)", table, re.M)
+    left = {kind: int(n) for kind, n in entries}
     assert left == {"udp": pytest.approx(120, abs=10), "tcp": pytest.approx(432_000, abs=10)}
 
 
