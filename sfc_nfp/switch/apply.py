@@ -152,7 +152,7 @@ def _step(switch: Switch, chains: Sequence[Chain], options: Options) -> list[Cha
     if not chains:
         return []
     dry_run = options.get("dry_run")
-    found = tunnels.imagined(bridge.read(switch), chains if dry_run else ())
+    found = tunnels.imagined(bridge.read(switch, lazily=True), chains if dry_run else ())
     updates = list(_updates(switch, found, chains, options))
     differences = flows.differences(switch, {u.new.id: u.program.flows for u in updates})
     updates = [each.given(differences[each.new.id]) for each in updates]
@@ -160,7 +160,7 @@ def _step(switch: Switch, chains: Sequence[Chain], options: Options) -> list[Cha
     inside = all(map(_changes_inside, updates))
     crowded = len(found.records) > _MANY_CHAINS
     flows.refuse_foreign(switch, secure=found.secure, thorough=not (inside and crowded))
-    records = {**found.records, **{each.new.name: each.new for each in updates}}
+    records = found.records_with(each.new for each in updates)
     natives.refuse_split_clusters((each.plan.policy for each in updates), records)
     if not inside:
         allocate.refuse_overlap({each.new.name: each.chain for each in updates}, records)
@@ -351,7 +351,7 @@ def _retire(
 ) -> None:
     if any(retiring.values()):
         switch.settle()
-    commands = []
+    commands: list[str] = []
     for each in updates:
         if each.old:
             going = retiring[each.new.name]
