@@ -116,6 +116,7 @@ vars:
     EXTERNAL_NET: "!$HOME_NET"
   port-groups:
     WATCHED: "[5000,5003:]"
+decoder: {teredo: {ports: 3544}}
 default-rule-path: .
 rule-files: [included.rules]
 outputs: [fast: {enabled: yes}]

@@ -40,7 +40,7 @@ CONFIGS = {
     "snort.lua": LUA.format("", ""),
     "suricata.yaml": '%YAML 1.1\n---\nvars:\n  address-groups:\n    HOME_NET: "[10.1.0.0/16]"\n'
     "  port-groups:\n    WEB: [80, 81]\ndefault-rule-path: ../rules\n"
-    "rule-files:\n  - a.rules\n  - absent.rules\n",
+    "rule-files:\n  - a.rules\n",
 }
 
 
@@ -89,6 +89,14 @@ def test_each_configuration_gives_the_same_rules(name: str, tmp_path: Path) -> N
         ("", "for i = 1, 2 do dofile(i) end", "unknown unknown unknown"),
         ("", "normalizer = { }", "drop accept accept"),
         ("", "normalizer = { tcp = { block = true } }", "drop unknown unknown"),
+        ("", "smtp = { xlink2state = 'alert' }", "drop accept accept"),
+        ("", "smtp = { xlink2state = 'drop' }", "drop unknown unknown"),
+        ("", "stream = { drop_stale_packets = true }", "drop unknown unknown"),
+        (
+            "",
+            "file_id = { file_policy = { { use = { verdict = 'block' } } } }",
+            "unknown " * 2 + "unknown",
+        ),
         ("", "rate_filter = { { new_action = 'drop' } }", "unknown unknown unknown"),
     ],
 )
@@ -105,6 +113,47 @@ def test_an_include_that_is_not_there_is_unknown(tmp_path: Path) -> None:
     ids = load(tmp_path, "snort.conf", text, ", rules: rules/b.rules")
     assert verdicts(ids) == "drop accept accept"
     assert load(tmp_path, "snort.conf", text, ", mode: tap").role == "ids"
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "expected"),
+    [
+        ("suricata.yaml", "  - absent.rules", "unknown unknown unknown"),
+        ("suricata.yaml", "exception-policy: auto", "drop accept accept"),
+        ("suricata.yaml", "stream: {midstream-policy: drop-flow}", "drop unknown unknown"),
+        ("suricata.yaml", "threshold-file: limits.config", "drop unknown unknown"),
+        ("snort.conf", "preprocessor smtp: xlink2state { enabled }", "drop accept accept"),
+        ("snort.conf", "preprocessor smtp: xlink2state { enabled drop }", "drop unknown unknown"),
+    ],
+)
+def test_settings_that_drop(name: str, more: str, expected: str, tmp_path: Path) -> None:
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/limits.config").write_text("rate_filter sig_id 1, new_action drop\n")
+    assert verdicts(load(tmp_path, name, CONFIGS[name] + more)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "expected"),
+    [
+        ("snort.lua", "", "accept accept"),
+        ("snort.lua", "udp = { vxlan_ports = '4789 8472' }", "unknown accept"),
+        ("snort.lua", "udp = { deep_teredo_inspection = false }", "accept accept"),
+        ("snort.lua", "udp = { deep_teredo_inspection = true }", "unknown unknown"),
+        ("suricata.yaml", "", "unknown unknown"),
+        ("suricata.yaml", "decoder: {teredo: {ports: $TEREDO_PORTS}}", "accept accept"),
+        (
+            "suricata.yaml",
+            "decoder: {teredo: {enabled: no}, vxlan: {ports: [8472, 1]}}",
+            "unknown accept",
+        ),
+        ("suricata.yaml", "decoder: {teredo: {ports: '[1, 8472]'}}", "unknown accept"),
+    ],
+)
+def test_tunnels_are_where_the_engine_looks(
+    name: str, more: str, expected: str, tmp_path: Path
+) -> None:
+    ids = load(tmp_path, name, CONFIGS[name] + more)
+    assert " ".join(outcome(ids, f"udp,tp_dst={port}") for port in (8472, 9)) == expected
 
 
 @pytest.mark.parametrize(

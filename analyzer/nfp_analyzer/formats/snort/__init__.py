@@ -14,7 +14,7 @@ from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import HEADER, ICMP_ERRORS, PAYLOAD, Family, Field, Protocol
 from nfp_analyzer.footprint import Footprint
 from nfp_analyzer.formats.snort.header import Headers
-from nfp_analyzer.formats.snort.sources import MISSING, Sources
+from nfp_analyzer.formats.snort.sources import DROPS, MISSING, TUNNELS, Sources
 from nfp_analyzer.formats.snort.syntax import IN_BLOCK, Setting, Signature
 from nfp_analyzer.match import Match, complement, one_of, ranges
 
@@ -126,8 +126,11 @@ def _configured(settings: list[Setting]) -> Iterator[Rule]:
         elif re.match(r"preprocessor normalize_", text):
             changes = Effect(frozenset({PAYLOAD, Field.NW_TOS}))
             yield from (Rule(origin, text, ({},), each, (keyword,)) for each in (changes, _DROP))
+        elif keyword == DROPS:
+            yield Rule(origin, value, ({},), _DROP, ("a setting",))
         elif re.match(
-            r"preprocessor reputation|config enable_\w+_drops"
+            r"preprocessor smtp:.*xlink2state *{[^}]*\bdrop"
+            r"|preprocessor reputation|config enable_\w+_drops"
             r"|rate_filter .*new_action (?!alert|log|pass)|config checksum_drop",
             text,
         ):
@@ -139,6 +142,7 @@ def _carried(cause: Rule, headers: Headers, settings: list[Setting]) -> Iterator
     try:
         texts = [*_TUNNEL_PORTS.values(), *(f"${name}" for name in _TUNNEL_PORTS)]
         texts += ["any" for each in settings if each.value.startswith("enable_deep_teredo")]
+        texts += [each.value for each in settings if each.keyword == TUNNELS]
         ports = ranges(part for text in texts for part in headers.ports(text).values)
     except ValueError as error:
         raise InputError(str(error), cause.origin) from None

@@ -16,6 +16,10 @@ MAX_RULES = 200_000
 
 MISSING = "missing"
 """The keyword of a setting that stands for rules or settings which could not be read."""
+TUNNELS = "tunnels"
+"""That of one which lists UDP ports on which the engine looks for a packet inside."""
+DROPS = "drops"
+"""That of one which drops packets, and has no words in snort.conf."""
 
 _VARIABLE = re.compile(r"\$(?:(\w+)|\((\w+)\))")
 _MAX_PATH = 4096
@@ -25,8 +29,9 @@ _LUA = re.compile(
 )
 _WATCHED = (
     *("ips", "normalizer", "reputation", "alerts", "network", "snort"),
-    *("rate_filter", "binder", "file_policy"),
+    *("rate_filter", "binder", "file_policy", "file_id", "file_inspect", "rule_state"),
 )
+_DROPPING = ("smtp", "xlink2state"), ("stream", "drop_stale_packets")
 _HARMLESS = ("alert", "log", "pass", "inspect", "allow")
 
 
@@ -38,12 +43,16 @@ class Sources:
         self.settings: list[Setting] = []
         self.variables = dict(overrides)
         self.is_blank = True
+        self._first_yaml: Origin | None = None
+        self._decoder: dict[tuple[str, ...], tuple[Origin, str]] = {}
         self._overrides = overrides
         self._includes = Includes()
         self._folder = paths[0].parent
         self._given = {path.name.removesuffix(".gz") for path in paths}
         for path in paths:
             self._file(path, None)
+        if self._first_yaml:
+            self.settings += _suricatas_tunnels(self._decoder, self._first_yaml)
 
     def _file(self, path: Path, origin: Origin | None) -> None:
         if self._includes.is_done(path):
@@ -87,7 +96,11 @@ class Sources:
     def _include(self, origin: Origin, name: str) -> None:
         if path := self._locate(origin, name):
             self._file(path, origin)
-        elif not name.endswith(".config") and name.rpartition("/")[2] not in self._given:
+        elif not name.endswith(".config"):
+            self._lack(origin, name)
+
+    def _lack(self, origin: Origin, name: str) -> None:
+        if name.rpartition("/")[2] not in self._given:
             self.settings.append(Setting(origin, MISSING, f"include {name}"))
 
     def _define(self, name: str, value: str) -> None:
@@ -124,6 +137,9 @@ class Sources:
         from nfp_analyzer.formats.snort import suricata
 
         found = suricata.parse(text, str(path))
+        self._first_yaml = self._first_yaml or Origin(str(path))
+        self._decoder |= found.decoder
+        self.settings += (Setting(origin, DROPS, text) for origin, text in found.dropping)
         for name, value in found.variables.items():
             self._define(name, value)
         for origin, name in found.includes:
@@ -131,9 +147,22 @@ class Sources:
         if found.reordered:
             self.settings.append(Setting(found.reordered, "config", "order"))
         for origin, name in found.rule_files:
-            # Suricata only warns of a file that is not there.
-            for each in expand(name, path.parent / found.rule_folder) or ():
+            files = expand(name, path.parent / found.rule_folder)
+            if files is None:
+                # Suricata would only warn, but the file may well be there on its own host.
+                self._lack(origin, name)
+            for each in files or ():
                 self._file(each, origin)
+
+
+def _suricatas_tunnels(
+    decoder: Mapping[tuple[str, ...], tuple[Origin, str]], origin: Origin
+) -> Iterator[Setting]:
+    """Unless it is told otherwise, it looks for Teredo on every port."""
+    for (tunnel, key), (place, ports) in {("teredo", "ports"): (origin, "any"), **decoder}.items():
+        _, enabled = decoder.get((tunnel, "enabled"), (place, "yes"))
+        if key == "ports" and enabled.lower() not in ("no", "false", "off", "0"):
+            yield Setting(place, TUNNELS, _listed(ports) or "any")
 
 
 def _listed(value: str) -> str:
@@ -154,6 +183,20 @@ def _leaves(value: lua.Value) -> Iterator[tuple[str, lua.Value]]:
             pending += each.items()
 
 
+def _options(name: str, value: lua.Value) -> Iterator[tuple[str, str]]:
+    """Of the modules that most configurations have, and that seldom matter here."""
+    if name == "udp" and not isinstance(value, dict):
+        yield TUNNELS, "any"
+    for key, each in value.items() if isinstance(value, dict) else ():
+        if not each:
+            continue
+        if name == "udp":
+            listed = key.endswith("_ports") and isinstance(each, str)
+            yield TUNNELS, _listed(str(each)) if listed else "any"
+        elif (name, key) in _DROPPING and each not in ("alert", "disable"):
+            yield DROPS, f"{name}.{key}"
+
+
 def _module(name: str, value: lua.Value) -> Iterator[tuple[str, str]]:
     """What a Snort 3 module may do to packets with no rule to say so."""
     if value is None:
@@ -163,6 +206,7 @@ def _module(name: str, value: lua.Value) -> Iterator[tuple[str, str]]:
         unread += [key for key in ("states", "action_map", "action_override") if value.get(key)]
         yield from ((MISSING, f"ips.{key}") for key in unread)
         return
+    yield from _options(name, value)
     if name not in _WATCHED:
         return
     leaves = [(key, each) for key, each in _leaves(value) if each]

@@ -1,4 +1,4 @@
-"""What suricata.yaml says of variables and rule files."""
+"""What suricata.yaml says of variables, rule files, tunnels and drops."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -18,6 +18,10 @@ class Configuration(NamedTuple):
     rule_files: list[tuple[Origin, str]]
     reordered: Origin | None
     """Where it sets the order in which actions count."""
+    decoder: dict[tuple[str, ...], tuple[Origin, str]]
+    """Such as ("teredo", "ports")."""
+    dropping: list[tuple[Origin, str]]
+    """The exception policies that it sets to drop."""
 
 
 def parse(text: str, file: str) -> Configuration:
@@ -25,9 +29,10 @@ def parse(text: str, file: str) -> Configuration:
         raise InputError(f"it holds more than the limit of {MAX_BYTES >> 20} MiB", Origin(file))
     groups: dict[str, list[str]] = {}
     lists: dict[str, list[tuple[Origin, str]]] = {"include": [], "rule-files": []}
-    folder, order = "", []
+    decoder: dict[tuple[str, ...], tuple[Origin, str]] = {}
+    folder, order, dropping = "", [], []
     for path, origin, value, tag in _scalars(text, file):
-        if tag == "!include":
+        if tag == "!include" or path == ("threshold-file",):
             lists["include"].append((origin, value))
         elif path[-2:-1] in (("address-groups",), ("port-groups",)) and value:
             # Items of a YAML list come one by one, under the same key.
@@ -38,9 +43,16 @@ def parse(text: str, file: str) -> Configuration:
             folder = value
         elif path == ("action-order",):
             order.append((origin, value))
+        elif len(path) == 3 and path[0] == "decoder":
+            earlier = [decoder[path[1:]][1]] if tag == "item" and path[1:] in decoder else []
+            decoder[path[1:]] = origin, ",".join([*earlier, value])
+        elif path and path[-1].endswith("-policy") and value.startswith(("drop", "reject")):
+            dropping.append((origin, f"{path[-1]}: {value}"))
     variables = {name: f"[{','.join(v)}]" if v[1:] else v[0] for name, v in groups.items()}
     reordered = order[0][0] if order and order[0][1] != "pass" else None
-    return Configuration(variables, lists["include"], folder, lists["rule-files"], reordered)
+    return Configuration(
+        variables, lists["include"], folder, lists["rule-files"], reordered, decoder, dropping
+    )
 
 
 def _scalars(text: str, file: str) -> Iterator[tuple[tuple[str, ...], Origin, str, str | None]]:
