@@ -5,7 +5,7 @@ Every region but an offloaded one is closed under its connections: it holds both
 
 from dataclasses import dataclass, replace
 
-from nfp_analyzer import traffic
+from nfp_analyzer import searches, traffic
 from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.effects import assumed_footprint, inspects, tracks
 from nfp_analyzer.errors import Origin
@@ -133,6 +133,10 @@ def _offloaded(
         raise NotOffloadedError(COULD_COLLIDE)
     if candidate.offload.stateful and not policy.symmetric:
         raise NotOffloadedError("the switch would track connections without seeing their replies")
+    if not searches.fits(policy, candidate.offload):
+        raise NotOffloadedError(
+            "on so long a path, its rules need more searches than a packet gets"
+        )
     few = sum(len(flat.entries) for flat in candidate.offload.tables) <= _MAX_RULES_TO_SKIP
     if Move.SKIP in policy.moves and whole.function.mode is Mode.BRIDGED and few:
         whole = _skipped(space, whole)
