@@ -115,13 +115,13 @@ class Ruleset:
             if self._key(uses[0][1]) in leant_on:
                 continue
             proof: list[Cause] = []
-            fallbacks = []
-            for listing, step in uses:
-                fallback = self._fallback(listing, step, uses)
+            # A refuter holds several sets as long as the listing, so a lead keeps only this one.
+            needless = [self.needless[listing] for listing, _ in uses]
+            for (listing, step), gone in zip(uses, needless, strict=True):
+                fallback = _fallback(listing, step, uses, gone)
                 found = fallback and self._proof(step, [listing.stopped(step), fallback])
                 if not found or not fallback:
                     break
-                fallbacks.append(fallback)
                 proof += (cause for cause in found if cause.step.start > step.start)
             else:
                 leant_on.update(self._key(cause.step) for cause in proof)
@@ -129,26 +129,17 @@ class Ruleset:
                     self.needless[listing] |= step.bits
                 if proof:
                     subject = uses[0][0].cite(uses[0][1])
-                    tell = partial(self._tell_superfluous, subject, uses, fallbacks, proof)
+                    tell = partial(self._tell_superfluous, subject, uses, needless, proof)
                     yield Lead("redundant", subject, tell)
 
-    def _fallback(self, listing: Listing, step: Step, uses: Uses) -> Refuter | None:
-        """Rules out the packets that would fare the same, and leave no trace, without the rule."""
-        if not step.sure or not isinstance(step.action, Accept | Drop | Translate):
-            return None
-        later = listing.every ^ below(step.start + len(step.boxes))
-        alike = listing.doing[step.action] & listing.sure
-        gone = self.needless[listing] | sum(own.bits for each, own in uses if each is listing)
-        alike &= later
-        return listing.ending(alike & ~gone, (later ^ alike) & (listing.felt | gone), step)
-
     def _tell_superfluous(
-        self, subject: Citation, uses: Uses, fallbacks: Sequence[Refuter], proof: Sequence[Cause]
+        self, subject: Citation, uses: Uses, needless: Sequence[int], proof: Sequence[Cause]
     ) -> Story:
         example, first = self._example(
             [
                 (listing, step, [listing.stopped(step)], fallback)
-                for (listing, step), fallback in zip(uses, fallbacks, strict=True)
+                for (listing, step), gone in zip(uses, needless, strict=True)
+                if (fallback := _fallback(listing, step, uses, gone))
             ]
         )
         others = distinct([*first, *(cause.listing.cite(cause.step) for cause in proof)])
@@ -171,6 +162,16 @@ class Ruleset:
             if example and fitting and (found := decider(example.there, {})):
                 return example, [found.cause.listing.cite(found.cause.step)]
         return example, []
+
+
+def _fallback(listing: Listing, step: Step, uses: Uses, needless: int) -> Refuter | None:
+    """Rules out the packets that would fare the same, and leave no trace, without the rule."""
+    if not step.sure or not isinstance(step.action, Accept | Drop | Translate):
+        return None
+    later = listing.every ^ below(step.start + len(step.boxes))
+    alike = listing.doing[step.action] & listing.sure & later
+    gone = needless | sum(own.bits for each, own in uses if each is listing)
+    return listing.ending(alike & ~gone, (later ^ alike) & (listing.felt | gone), step)
 
 
 def _agreeing(listing: Listing, step: Step) -> Refuter:
