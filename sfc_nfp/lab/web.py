@@ -20,6 +20,8 @@ http {{
     server {{
         {listeners}
         location /files/ {{ root .; dav_methods PUT; }}
+        location /other/files/ {{ alias files/; }}
+        location /chunked/ {{ alias files/; ssi on; ssi_types *; }}
         location / {{ return 200 "$server_addr $server_port $remote_addr\\n"; }}
     }}
 }}
@@ -28,7 +30,10 @@ _TEMPORARY = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
 
 
 def serve(namespace: Namespace, folder: Path, ports: Iterable[int]) -> Daemon:
-    """On every address. It serves and stores `folder`/files, under /files/."""
+    """On every address. It serves and stores `folder`/files, under /files/.
+
+    /chunked/ has the same files, sent with no length, and so has /other/files/, with one.
+    """
     (folder / "files").mkdir(parents=True)
     (folder / "nginx.conf").write_text(
         _CONFIGURATION.format(

@@ -1,5 +1,6 @@
 """Real curl and nginx through both balancers, between two routers with narrow links."""
 
+import http.client
 import random
 import socket
 from collections import Counter
@@ -124,12 +125,14 @@ def test_the_request_picks_the_server(site, address):
     a, b, c = SERVERS[address]
     assert site.curl(address, "/").split() == [a, "8080", CLIENTS[address]]
     assert site.asked(address, "/api/", options=("--header", "Host: WWW.example.com")) == [b]
-    # curl would keep one connection alive for all three.
-    assert site.asked(address, "/api/x", "/", "/api/y") == [c, a, c]
+    paths = "/api/x", "/", "/", "/api/y"
+    replies = site.curl(address, *paths, options=("--write-out", "%{num_connects}\n")).split()
+    assert (replies[::4], replies[3::4]) == ([c, a, a, c], ["1", "0", "0", "0"])
     with site.dial(address, 80) as slow:
         slow.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        for part in (b"GET /a", b"pi/ HTTP/1.1\r\nHost: a\r\nCookie: " + b"x" * 5000, b"\r\n\r\n"):
+        for part in (b"GET /a", b"pi/ HTTP/1.1\r\nHost: a\r\nCookie: " + b"x" * 5000, b"\r\n"):
             slow.sendall(part)
+        slow.sendall(b"Connection: close\r\n\r\n")
         assert slow.makefile("rb").read().endswith(f"{c} 80 {CLIENTS[address]}\n".encode())
     site.update(l7(routes=ROUTES, keep_alive=True))
     assert site.asked(address, "/api/x", "/") == [c, c]
@@ -155,6 +158,47 @@ def test_the_splice_survives_loss_whatever_the_ends_offer(site, client, server):
     with lossy(site.lab.client, client), lossy(site.lab.server, server):
         site.round_trip(V4, 80)
     assert (site.function("l7")["counters"]["cut"] > 0) == bool(server)
+
+
+@pytest.mark.parametrize("without", [(), ("timestamps", "window_scaling")])
+def test_one_connection_moves_between_servers_despite_loss(site, without):
+    site.start(l7(routes=ROUTES))
+    talk = http.client.HTTPConnection(V4)
+
+    def fetch(path, host="a", method="GET", body=None, **fields):
+        talk.request(method, path, body, {"Host": host, **fields})
+        reply = talk.getresponse()
+        return reply.chunked, reply.read()
+
+    with lossy(site.lab.client, ()), lossy(site.lab.server, without), site.dial(V4, 80) as only:
+        talk.sock = only
+        for host, server in (("a", A), ("b.example.com", B), ("a", A)):
+            assert fetch("/files/blob", host) == (False, BLOB)
+            assert fetch("/chunked/blob", host) == (True, BLOB)
+            assert fetch("/", host, Cookie="x" * 3000)[1].split()[0].decode() == server[0]
+        assert talk.sock is only
+        fetch("/files/last", method="PUT", body=BLOB)
+    stored = site.folder / "web/files/last"
+    assert stored.read_bytes() == BLOB
+    stored.unlink()
+
+
+def test_a_pipelined_request_waits_its_turn(site):
+    site.start(l7(routes=ROUTES))
+    with site.dial(V4, 80) as eager, eager.makefile("rb") as replies:
+        eager.sendall(b"GET /files/blob HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert b"200" in replies.readline()
+        eager.sendall(b"GET /api/ HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
+        rest = replies.read()
+    assert BLOB + b"HTTP/1.1 200" in rest and rest.endswith(f"{C[0]} 80 {CLIENTS[V4]}\n".encode())
+
+
+def test_a_kept_connection_leaves_a_server_that_is_drained(site):
+    site.start(l7())
+    with site.dial(V4, 80) as kept:
+        assert [ask(kept), ask(kept)] == [A[0]] * 2
+        site.update(l7(servers=servers(A, port=8080, weight=0) + servers(C)))
+        assert ask(kept) == C[0]
 
 
 def test_a_server_that_refuses_is_passed_over(site):

@@ -142,15 +142,11 @@ static bool admit(struct step *step, const struct client_key *key)
         .cookie = tcp->ack - 1,
         .ack = tcp->ack,
         .stamp = tcp->stamp,
-        .stamp_shift = tcp->echo,
         .client = cookie_terms(tcp),
-        .request = request_number(&balancer->requests, request),
     };
     connection->client.mss = RTE_MIN(connection->client.mss, own_mss(step));
-    request->owner = connection;
-    request->start = request->told = tcp->seq;
     step->connection = connection;
-    step->request = request;
+    opening_begin(step, request);
     return true;
 }
 
@@ -187,10 +183,16 @@ static void from_client(struct step *step)
     }
     if (!step->connection ? !admit(step, &key) : step->request && !tcp_intact(tcp))
         return;
-    note_client(step);
     uint8_t phase = step->connection->phase;
-    if (likely(phase == SPLICED || phase == HANDED_OVER))
-        splice_from_client(step);
+    /* It was meant for an earlier server, and would make this one refuse the handshake. */
+    if (step->request && (tcp->flags & (TCP_ACK | TCP_RST)) == TCP_ACK &&
+        before(tcp->ack, step->connection->base))
+        return;
+    note_client(step);
+    if (phase == SPLICED && step->connection->kept)
+        later_from_client(step);
+    else if (likely(phase == SPLICED || phase == HANDED_OVER))
+        splice_from_client(step, 0);
     else if (phase < ABORTED)
         opening_from_client(step);
     else
@@ -324,7 +326,8 @@ static bool push(void *state, uint64_t now, const uint8_t *piece, size_t size)
 
 const struct module sfc_nfp_module = {
     .version = MODULE_VERSION,
-    .counters = "greeted opened refused unavailable server_failed aborted stray cut table_full",
+    .counters = "greeted opened refused unavailable server_failed aborted stray cut table_full "
+                "reused unreadable",
     .init = init,
     .accepts = accepts,
     .process = process,

@@ -8,9 +8,13 @@
  * Invariant: the client is not told that the end of its request has arrived until the server has
  * all that is held. Whatever is lost before then, the client sends again, and that makes the
  * balancer repeat its SYN or the held bytes. It needs no timer of its own.
+ *
+ * After a lone GET the connection is *kept*: later.c says how it then serves another request. After
+ * any other, the server is asked to close.
  */
 #pragma once
 
+#include "reply.h"
 #include "request.h"
 #include "service.h"
 #include "table.h"
@@ -29,6 +33,8 @@ enum counter {
     COUNT_STRAY,
     COUNT_CUT,
     COUNT_FULL,
+    COUNT_REUSED,
+    COUNT_UNREADABLE,
 };
 
 /* A push may put any bytes here. */
@@ -44,6 +50,11 @@ struct connection {
     uint16_t request; /* its number, while bytes are held */
     uint8_t has_mac, phase, refusal;
     uint8_t finished, reset; /* a bit for each direction */
+    uint8_t kept;
+    /* In the client's numbers: the present server's first byte, the end of what it has sent, and
+     * the end of the latest request. The last two hold only while it is kept. */
+    uint32_t base, replied, asked;
+    struct http_reply reply;
 };
 
 struct balancer {
@@ -96,11 +107,12 @@ static inline void release_request(struct step *step)
 }
 
 /* opening.c: until the server has answered. */
+void opening_begin(struct step *step, struct held_request *request);
 void opening_from_client(struct step *step);
 void opening_from_server(struct step *step);
 
-/* splice.c: from then on. */
-void splice_from_client(struct step *step);
+/* splice.c: from then on. The client must send the last `withheld` bytes again. */
+void splice_from_client(struct step *step, uint32_t withheld);
 void splice_from_server(struct step *step);
 /* Sends the held bytes that are unsent and fit the server's window, or at least a few. */
 void splice_send_held(struct step *step);
@@ -108,6 +120,11 @@ void splice_send_held(struct step *step);
 void splice_address_server(const struct step *step, enum side side);
 /* Translates an ICMP error whose quote belongs to the connection. */
 void splice_error(const struct step *step, const struct packet *quote);
+
+/* later.c: while it is spliced and kept. */
+void later_from_client(struct step *step);
+/* False if the server's segment must not go on. */
+bool later_follow_reply(const struct step *step);
 
 static inline uint16_t scaled(uint32_t window, uint32_t from, uint32_t to)
 {

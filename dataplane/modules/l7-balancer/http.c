@@ -23,6 +23,11 @@ static bool skip(struct text *text, const char *lower)
     return found;
 }
 
+static bool is(struct text text, const char *lower)
+{
+    return skip(&text, lower) && text.at == text.end;
+}
+
 /* Takes what comes before the first of `stops`. */
 static struct text until(struct text *text, const char *stops)
 {
@@ -64,6 +69,7 @@ static bool read_host(struct head *head, const uint8_t *bytes, struct text text)
 
 static bool read_request_line(struct head *head, const uint8_t *bytes, struct text line)
 {
+    head->plain = line.end - line.at > 4 && !memcmp(line.at, "GET ", 4);
     if (!is_token(until(&line, " ")) || !skip(&line, " "))
         return false;
     struct text target = until(&line, " \t");
@@ -81,7 +87,9 @@ static bool read_field(struct head *head, const uint8_t *bytes, struct text line
     struct text name = until(&line, ":");
     if (!is_token(name) || !skip(&line, ":"))
         return false;
-    if (!skip(&name, "host") || name.at != name.end)
+    head->plain &=
+        !is(name, "content-length") && !is(name, "transfer-encoding") && !is(name, "upgrade");
+    if (!is(name, "host"))
         return true;
     if (head->hosted)
         return false;

@@ -19,10 +19,17 @@ struct head {
     struct span host;       /* without its port or a final dot */
     struct span path;       /* without its query */
     bool begun, absolute, hosted;
+    bool plain; /* a GET with no field that announces a body or another protocol */
 };
 
 /* Reads on from where it stopped, so each byte is looked at a few times at most. */
 enum outcome http_read(struct head *head, const uint8_t *bytes, uint32_t length);
+
+/* Whether a whole head is a plain GET, and all of the `length` bytes. */
+static inline bool http_is_lone_get(const struct head *head, uint32_t length)
+{
+    return head->plain && head->scanned == length;
+}
 
 /* Makes a whole head ask the server to close. `bytes` grows by CLOSE_SIZE. */
 void http_ask_to_close(const struct head *head, uint8_t *bytes, uint32_t length);

@@ -6,7 +6,7 @@ enum { MAX_TRIES = 3, SYN_GAP_NS = 50 * NS_PER_MS, PATIENCE_NS = 1000 * NS_PER_M
 static struct draft to_client(const struct connection *connection, uint32_t ack, uint32_t room)
 {
     return (struct draft){
-        .seq = connection->cookie + 1,
+        .seq = connection->base,
         .ack = ack,
         .flags = TCP_ACK,
         .window = scaled(room, 0, connection->client.scales ? OWN_SCALE : 0),
@@ -124,7 +124,12 @@ static void route(struct step *step)
         hand_over(step);
         return;
     }
-    if (!(step->service->flags & KEEPS_ALIVE)) {
+    /* With a key it may be behind a direct balancer, which routes only a first request. */
+    if (!(step->service->flags & (KEEPS_ALIVE | HAS_KEY)) &&
+        http_is_lone_get(&request->head, request->length)) {
+        step->connection->kept = true;
+        step->connection->asked = request_end(request);
+    } else if (!(step->service->flags & KEEPS_ALIVE)) {
         http_ask_to_close(&request->head, request->bytes, request->length);
         request->start -= CLOSE_SIZE;
         request->length += CLOSE_SIZE;
@@ -165,6 +170,24 @@ static void read_on(struct step *step)
     }
 }
 
+/* The client's segment is the start of a request, and acknowledges all that it has been sent. */
+void opening_begin(struct step *step, struct held_request *request)
+{
+    const struct tcp *tcp = &step->tcp;
+    struct connection *connection = step->connection;
+    connection->phase = READING;
+    connection->kept = false;
+    connection->base = connection->replied = tcp->ack;
+    connection->reply = (struct http_reply){0};
+    connection->stamp_shift = tcp->echo;
+    connection->request = request_number(&step->balancer->requests, request);
+    request->owner = connection;
+    request->start = request->told = tcp->seq;
+    request->ack = tcp->ack;
+    request->window = tcp->window;
+    step->request = request;
+}
+
 void opening_from_client(struct step *step)
 {
     const struct tcp *tcp = &step->tcp;
@@ -182,9 +205,10 @@ void opening_from_client(struct step *step)
         }
         return;
     }
-    if (tcp->ack != step->connection->cookie + 1)
+    if (tcp->ack != step->connection->base)
         return;
-    hold(tcp, request);
+    if (!step->connection->kept)
+        hold(tcp, request);
     if (!request->whole)
         read_on(step);
     else if (request->syns > 1 && now - request->first_syn >= PATIENCE_NS)
@@ -208,7 +232,7 @@ static void splice(struct step *step)
         .sack = client->sack && tcp->terms.sack,
         .stamps = client->stamps && tcp->terms.stamps,
     };
-    connection->seq_shift = connection->cookie - tcp->seq;
+    connection->seq_shift = connection->base - 1 - tcp->seq;
     request->echo = connection->stamp_shift;
     connection->stamp_shift -=
         connection->server.stamps ? tcp->stamp : (uint32_t)(step->turn->now / NS_PER_MS);
@@ -221,14 +245,15 @@ void opening_from_server(struct step *step)
 {
     const struct tcp *tcp = &step->tcp;
     struct held_request *request = step->request;
-    bool answers = tcp->flags & TCP_ACK && tcp->ack == request->start;
+    bool answers =
+        tcp->flags & TCP_ACK && tcp->flags & (TCP_SYN | TCP_RST) && tcp->ack == request->start;
     if (!answers) {
-        /* It still has an earlier connection from this port. */
+        /* It still has an earlier connection from this port. The reset may hit the new one too. */
         tcp_reset(step->turn, tcp);
         request->syns = 0;
     } else if (tcp->flags & TCP_RST) {
         try_another(step);
-    } else if (tcp->flags & TCP_SYN) {
+    } else if (request->syns) {
         splice(step);
     }
 }

@@ -77,6 +77,17 @@ uint32_t service_pick(const struct service *service, struct rotation *rotation, 
     return server != NO_SERVER ? server : next_in_turn(service, rotation, pool, ipv6, UINT64_MAX);
 }
 
+bool service_offers(const struct service *service, uint32_t pool, const struct end *end, bool ipv6)
+{
+    for (uint32_t at = 0; at < service->server_count; at++) {
+        const struct server *server = &service->servers[at];
+        if (server->pool == pool && server->ipv6 == ipv6 && server->weight &&
+            same_end(&server->end, end))
+            return true;
+    }
+    return false;
+}
+
 void service_shun(const struct service *service, struct rotation *rotation, const struct end *end,
                   uint64_t now)
 {

@@ -40,6 +40,8 @@ uint32_t service_route(const struct service *service, const struct head *head,
 /* A server that has failed lately is taken only if all have. */
 uint32_t service_pick(const struct service *service, struct rotation *rotation, uint32_t pool,
                       bool ipv6, uint64_t now);
+/* Whether the pool has that server, with a weight. */
+bool service_offers(const struct service *service, uint32_t pool, const struct end *end, bool ipv6);
 void service_shun(const struct service *service, struct rotation *rotation, const struct end *end,
                   uint64_t now);
 

@@ -75,12 +75,13 @@ static void merge_acks(struct step *step)
 }
 
 /* Lets the translated segment go on, or sends it anew if it does not suit its receiver. */
-static void deliver(struct step *step, const struct terms *receiver, bool unstamped)
+static void deliver(struct step *step, const struct terms *receiver, bool unstamped,
+                    uint32_t withheld)
 {
     struct visit *visit = step->tcp.visit;
     const struct connection *connection = step->connection;
     bool fits = visit->packet.l4_length <= TCP_SIZE + (uint32_t)receiver->mss || !step->tcp.length;
-    if (likely(fits && !unstamped && step->queued != connection)) {
+    if (likely(fits && !unstamped && !withheld && step->queued != connection)) {
         visit->verdict = VERDICT_PASS;
         merge_acks(step);
         return;
@@ -92,21 +93,21 @@ static void deliver(struct step *step, const struct terms *receiver, bool unstam
     struct draft draft = {
         .seq = tcp.seq,
         .ack = tcp.ack,
-        .flags = tcp.flags & (TCP_FIN | TCP_RST | TCP_PSH | TCP_ACK),
+        .flags = tcp.flags & ((withheld ? 0 : TCP_FIN | TCP_PSH) | TCP_RST | TCP_ACK),
         .window = tcp.window,
         .stamped = unstamped || tcp.stamps,
         .stamp = unstamped ? clock : tcp.stamp,
         .echo = unstamped ? connection->stamp : tcp.echo,
         .blocks = tcp.blocks,
         .data = tcp.data,
-        .length = tcp.length,
+        .length = tcp.length - withheld,
     };
     tcp_send(step->turn, &tcp, step->turn->direction, draft, receiver->mss);
     step->queued = connection;
     count(step, COUNT_CUT);
 }
 
-void splice_from_client(struct step *step)
+void splice_from_client(struct step *step, uint32_t withheld)
 {
     const struct tcp *tcp = &step->tcp;
     const struct connection *connection = step->connection;
@@ -136,7 +137,7 @@ void splice_from_client(struct step *step)
     else if (tcp->blocks)
         tcp_remove_option(tcp->blocks);
     reseal(packet, tcp->visit->header, sum);
-    deliver(step, &connection->server, false);
+    deliver(step, &connection->server, false, withheld);
 }
 
 /* Follows the server's progress through the held bytes. False if the segment says nothing more. */
@@ -172,7 +173,8 @@ void splice_from_server(struct step *step)
             send_held_again(step);
         return;
     }
-    if (unlikely(step->request) && !follow(step))
+    if ((unlikely(step->request) && !follow(step)) ||
+        (connection->kept && !later_follow_reply(step)))
         return;
     uint16_t sum = covered_sum(packet, tcp->visit->header);
     set_end(packet, SOURCE, own_end(step));
@@ -187,7 +189,7 @@ void splice_from_server(struct step *step)
     if (tcp->stamps)
         shift(tcp->stamps + 2, connection->stamp_shift);
     reseal(packet, tcp->visit->header, sum);
-    deliver(step, &connection->client, connection->client.stamps && !connection->server.stamps);
+    deliver(step, &connection->client, connection->client.stamps && !connection->server.stamps, 0);
 }
 
 /* Segments that the balancer makes or enlarges must heed a narrow path too. */

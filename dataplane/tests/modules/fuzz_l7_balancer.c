@@ -18,6 +18,9 @@ static const char *const PHRASES[] = {
     "\r\n",
     "\n\n",
     "Connection: keep-alive\r\n",
+    "HTTP/1.1 204 \r\n\r\n",
+    "HTTP/1.1 200 \r\nContent-Length: 1",
+    "HTTP/1.1 200 \r\nTransfer-Encoding: chunked\r\n\r\n1",
 };
 static const uint8_t FLAGS[] = {TCP_ACK,           TCP_ACK, TCP_ACK,           TCP_ACK | TCP_FIN,
                                 TCP_SYN | TCP_ACK, TCP_RST, TCP_RST | TCP_ACK, TCP_SYN};

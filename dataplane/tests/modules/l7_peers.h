@@ -116,10 +116,8 @@ static void check_window(const struct peer *peer, const struct wire *wire)
     }
 }
 
-static void receive(struct peer *peer, const struct wire *wire)
+static void take_in(struct peer *peer, const struct wire *wire)
 {
-    check_segment(peer, wire);
-    check_window(peer, wire);
     peer->open = true;
     uint32_t offset = wire->seq - peer->heard.seq - 1, acked = wire->ack - peer->offer.seq - 1;
     CHECK(offset + wire->length <= STREAM_SIZE);
@@ -142,6 +140,43 @@ static void receive(struct peer *peer, const struct wire *wire)
     if (wire->length)
         transmit(peer, ack);
     send_more(peer);
+}
+
+static void receive(struct peer *peer, const struct wire *wire)
+{
+    check_segment(peer, wire);
+    check_window(peer, wire);
+    take_in(peer, wire);
+}
+
+static void open_client(struct peer *client, const struct wire *greeting)
+{
+    if (client->open)
+        return;
+    client->heard = *greeting;
+    client->recent = greeting->stamp;
+    client->edge = greeting->window;
+    client->open = client->answers = true;
+    transmit(client, segment_at(client, 0));
+    send_more(client);
+}
+
+static void carry_some(void (*reach_server)(const struct wire *),
+                       void (*reach_client)(const struct wire *))
+{
+    enum direction direction = FORWARD;
+    for (struct frame frame; queued(&wires[0]) && chance(90); free(frame.bytes)) {
+        struct item item = pop(&wires[0]);
+        judge(item.number, frame = item.frame);
+    }
+    for (struct frame frame; take_sent(&direction, &frame);)
+        put_on_wire(&wires[1], frame, direction);
+    if (queued(&wires[1])) {
+        struct item item = pop(&wires[1]);
+        struct wire wire = wire_of(item.frame);
+        (item.number == FORWARD ? reach_server : reach_client)(&wire);
+        free(item.frame.bytes);
+    }
 }
 
 static void draw_peer(struct peer *peer, struct peer *other)

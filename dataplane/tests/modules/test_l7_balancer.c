@@ -1,4 +1,4 @@
-#include "l7_peers.h"
+#include "l7_talk.h"
 
 static const char GET[] = "GET / HTTP/1.1\r\nHost: a\r\n\r\n";
 static struct peer client, server;
@@ -40,12 +40,7 @@ static void reach_client(const struct wire *wire)
     } else if (!client.open) {
         CHECK(wire->ack == client.offer.seq + 1 && wire->mss == (wire->ipv6 ? 1440 : 1460));
         CHECK(!wire->scale == !client.offer.scale && wire->sack == client.offer.sack);
-        client.heard = *wire;
-        client.recent = wire->stamp;
-        client.edge = wire->window;
-        client.open = client.answers = true;
-        transmit(&client, segment_at(&client, 0));
-        send_more(&client);
+        open_client(&client, wire);
     }
 }
 
@@ -63,23 +58,6 @@ static void reach_server(const struct wire *wire)
         server.heard = *wire;
         server.recent = wire->stamp;
         make_offer(&server, answer_to(wire, TCP_SYN | TCP_ACK));
-    }
-}
-
-static void carry_some(void)
-{
-    enum direction direction = FORWARD;
-    for (struct frame frame; queued(&wires[0]) && chance(90); free(frame.bytes)) {
-        struct item item = pop(&wires[0]);
-        judge(item.number, frame = item.frame);
-    }
-    for (struct frame frame; take_sent(&direction, &frame);)
-        put_on_wire(&wires[1], frame, direction);
-    if (queued(&wires[1])) {
-        struct item item = pop(&wires[1]);
-        struct wire wire = wire_of(item.frame);
-        (item.number == FORWARD ? reach_server : reach_client)(&wire);
-        free(item.frame.bytes);
     }
 }
 
@@ -103,7 +81,7 @@ static void exchange(void)
             time_out(&client);
             time_out(&server);
         }
-        carry_some();
+        carry_some(reach_server, reach_client);
     }
     CHECK(!memcmp(server.in, expected, expected_length));
     CHECK(client.received == server.length && !memcmp(client.in, server.out, server.length));
@@ -408,13 +386,96 @@ static void merged_acks(void)
     finish();
 }
 
+static bool is_asked_to_close(uint16_t flags, const char *request)
+{
+    start_balancer(16, flags);
+    struct wire first = shake_hands(syn_from(1, false), request);
+    bool longer = connect_to_server(&first).length > first.length;
+    finish();
+    return longer;
+}
+
+static void what_is_kept(void)
+{
+    CHECK(!is_asked_to_close(0, GET) && is_asked_to_close(HAS_KEY, GET));
+    CHECK(is_asked_to_close(0, "HEAD / HTTP/1.1\r\n\r\n"));
+    CHECK(is_asked_to_close(0, "GET / HTTP/1.1\r\nContent-Length: 1\r\n\r\n"));
+    CHECK(is_asked_to_close(0, "GET / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"));
+    CHECK(is_asked_to_close(0, "GET / HTTP/1.1\r\nUpgrade: websocket\r\n\r\n"));
+    CHECK(is_asked_to_close(0, "GET / HTTP/1.1\r\n\r\nGET /api.json HTTP/1.1\r\n\r\n"));
+}
+
+/* What the server gets when the client has had these bytes and asks again. */
+static struct wire after_reply(const char *text, uint8_t flags)
+{
+    start_balancer(16, 0);
+    struct wire request = shake_hands(syn_from(1, chance(50)), GET);
+    struct wire arrived = connect_to_server(&request), reply = answer_to(&arrived, flags);
+    reply.data = (const uint8_t *)text;
+    reply.length = (uint32_t)strlen(text);
+    send_wire(REVERSE, &reply);
+    request.ack += expect(REVERSE, flags).length;
+    request.seq += request.length;
+    send_wire(FORWARD, &request);
+    enum direction direction = REVERSE;
+    CHECK(take_wire(&direction, &arrived) && direction == FORWARD);
+    if (arrived.flags == TCP_RST)
+        CHECK(expect(REVERSE, TCP_RST).from == VIRTUAL && module_counters()[COUNT_UNREADABLE]);
+    finish();
+    return arrived;
+}
+
+static void odd_replies(void)
+{
+    static const char whole[] = "HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\na\r\n";
+    CHECK(after_reply(whole, TCP_ACK).length == strlen(GET));
+    CHECK(!after_reply(whole, TCP_ACK | TCP_FIN).length);
+    CHECK(!after_reply("HTTP/1.1 200 OK\r\n\r\nuntil it closes", TCP_ACK).length);
+    CHECK(!after_reply("HTTP/1.1 100 Continue\r\n\r\n", TCP_ACK).length);
+    CHECK(after_reply("ICY 200 OK\r\n\r\n", TCP_ACK).flags == TCP_RST);
+    CHECK(after_reply("HTTP/1.1 200 OK\r\nContent-Length: -1\r\n\r\n", TCP_ACK).flags == TCP_RST);
+}
+
+/* The request moves to a new connection with the same server, while the old one still speaks. */
+static void stale_segments(void)
+{
+    static const char put[] = "PUT /api.json HTTP/1.1\r\n\r\n", done[] = "HTTP/1.1 204 \r\n\r\n";
+    start_balancer(16, 0);
+    struct wire old = shake_hands(syn_from(1, false), "GET /api.json HTTP/1.1\r\n\r\n"), next = old;
+    struct wire arrived = connect_to_server(&old), reply = answer_to(&arrived, TCP_ACK);
+    reply.data = (const uint8_t *)done;
+    reply.length = sizeof done - 1;
+    send_wire(REVERSE, &reply);
+    next.ack += expect(REVERSE, TCP_ACK).length;
+    next.seq += old.length;
+    next.data = (const uint8_t *)put;
+    next.length = sizeof put - 1;
+    send_wire(FORWARD, &next);
+    CHECK(expect(FORWARD, TCP_RST).seq == next.seq);
+    struct wire syn = expect(FORWARD, TCP_SYN), answer = answer_to(&syn, TCP_SYN | TCP_ACK);
+    send_wire(REVERSE, &reply);
+    expect(FORWARD, TCP_RST);
+    send_wire(REVERSE, &answer);
+    expect_nothing();
+
+    now += SECOND / 5;
+    send_wire(FORWARD, &next);
+    expect(FORWARD, TCP_SYN);
+    send_wire(FORWARD, &old);
+    send_wire(REVERSE, &answer);
+    CHECK(expect(FORWARD, TCP_ACK).ack == answer.seq + 1);
+    finish();
+}
+
 static void scenario(void)
 {
     static void (*const parts[])(void) = {
-        routes, cookies, failures, lifetimes, handing_over, errors_and_strangers, merged_acks};
+        routes,      cookies,      failures,    lifetimes,     handing_over, errors_and_strangers,
+        merged_acks, what_is_kept, odd_replies, stale_segments};
     if (seed <= 2 * RTE_DIM(parts))
         parts[seed % RTE_DIM(parts)]();
     exchange();
+    conversation();
 }
 
 int main(int argc, char **argv)
