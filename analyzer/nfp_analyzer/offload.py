@@ -26,11 +26,11 @@ from nfp_analyzer.behaviour import (
     SetMark,
     Translate,
 )
-from nfp_analyzer.cover import TooComplexError, cover
+from nfp_analyzer.cover import TooComplexError, cover, masks
 from nfp_analyzer.effects import inspects, tracks
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import DESTINATION, SOURCE, TCP_FLAG, Direction, Family, Field, State
-from nfp_analyzer.flatten import Entry, Undecided, flatten
+from nfp_analyzer.flatten import Entry, FlatTable, Undecided, flatten
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.match import Match, one_of
 from nfp_analyzer.outcomes import Fate, Outcomes
@@ -46,6 +46,8 @@ COULD_COLLIDE = (
     "again; `apply --force` moves the NAT at that risk"
 )
 ETHERNET_MTU = 1500
+MAX_FLOWS = 1_000_000
+"""A set's members are written out in each rule that names it, or that a jump on it leads to."""
 _MAX_UNHELD_CUBES = 4096
 _UNDECIDED = (Fate.OBSERVED, Fate.UNFORESEEN, Fate.OPAQUE, Fate.ANSWERED)
 _TRANSLATED = (Fate.SOURCE_TRANSLATED, Fate.DESTINATION_TRANSLATED)
@@ -160,7 +162,22 @@ def switch_rules(function: Function, behaviour: Behaviour) -> Offload:
         if not families:
             raise NotOffloadedError(NO_IPV6_NAT)
     tables = tuple(f for f in flattened if f.entries and f.table.family in (None, *families))
+    _refuse_too_many_flows(tables)
     return Offload(tables, families, tracks(behaviour))
+
+
+def _refuse_too_many_flows(tables: Sequence[FlatTable]) -> None:
+    """Counts only what sets take, which is the least that the rules need."""
+    flows, sizes = 0, dict[int, int]()
+    for entry in (entry for flat in tables for entry in flat.entries):
+        for field, values in entry.match.items():
+            if len(values) > 1:
+                if id(values) not in sizes:
+                    sizes[id(values)] = len(masks(field, values))
+                flows += sizes[id(values)]
+        if flows > MAX_FLOWS:
+            cause = f"the sets in its rules need over {MAX_FLOWS:,} flows"
+            raise NotOffloadedError(cause, entry.rule.origin)
 
 
 def _as_flattened(outcomes: Outcomes, doubts: Sequence[Entry]) -> Outcomes:
