@@ -11,13 +11,13 @@ import hashlib
 import io
 import os
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from nfp_analyzer.errors import InputError, Origin
 
@@ -25,6 +25,8 @@ MAX_BYTES = 64 << 20
 """After decompression, so that a small archive cannot fill the memory."""
 MAX_TOTAL_BYTES = 256 << 20
 """Of one `reading`, which keeps all that it reads."""
+
+T = TypeVar("T")
 
 
 class Lookup(NamedTuple):
@@ -69,6 +71,7 @@ class Reading:
         self._lookups: dict[Lookup, tuple[str, ...]] = {}
         self._bytes = 0
         self.log: list[Path] = []
+        self.made: dict[Hashable, tuple[Any, list[Path]]] = {}
 
     def files(self) -> Files:
         """All that has been read and asked."""
@@ -154,6 +157,18 @@ def listing_reads() -> Iterator[list[Path]]:
     start = len(log)
     yield paths
     paths += dict.fromkeys(log[start:])
+
+
+def once(key: Hashable, make: Callable[[], T]) -> T:
+    """What `make` gave for this key before in the enclosing `reading`, as if it had read again."""
+    current = _active()
+    if key in current.made:
+        current.log += current.made[key][1]
+    else:
+        with listing_reads() as paths:
+            current.made[key] = make(), paths
+    made: T = current.made[key][0]
+    return made
 
 
 @contextmanager

@@ -79,3 +79,16 @@ def test_all_files_together_have_a_limit(path: Path, monkeypatch: pytest.MonkeyP
     monkeypatch.setattr(source, "MAX_TOTAL_BYTES", len(TREE["site/chain.yaml"]) + 10)
     with pytest.raises(InputError, match=r"fw\.nft: the files hold more than the limit"):
         chainfile.load(path)
+
+
+def test_rules_that_functions_share_are_read_once(path: Path) -> None:
+    more = (
+        "- {name: twin, kind: nftables, rules: fw.nft}\n"
+        "- {name: other, kind: nftables, rules: fw.nft, interfaces: {ingress: a, egress: b}}\n"
+    )
+    path.write_text(path.read_text() + more)
+    chain = chainfile.load(path)
+    first, _, twin, other = (each.behaviour for each in chain.policy.functions)
+    assert twin is first is not other
+    assert len(chain.deployments["twin"].sources) == 3
+    assert chain.deployments["twin"].sources == chain.deployments["fw"].sources

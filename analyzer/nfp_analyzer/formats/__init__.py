@@ -8,7 +8,7 @@ from pathlib import Path
 from nfp_analyzer.behaviour import Behaviour
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.function import Mode, Sides
-from nfp_analyzer.source import read_text
+from nfp_analyzer.source import once, read_text
 
 # A line that only this language has. A rule that is commented out tells the language too.
 _SIGNS = {
@@ -53,7 +53,19 @@ def read(
     variables: Mapping[str, str],
     ipsets: Sequence[Path] = (),
 ) -> Behaviour:
-    """The behaviour of one function, from all its rule files."""
+    """The behaviour of one function, from all its rule files. Many pipelets may share one."""
+    key = kind, tuple(paths), sides, mode, tuple(variables.items()), tuple(ipsets)
+    return once(key, lambda: _read(kind, paths, sides, mode, variables, ipsets))
+
+
+def _read(
+    kind: str,
+    paths: Sequence[Path],
+    sides: Sides,
+    mode: Mode,
+    variables: Mapping[str, str],
+    ipsets: Sequence[Path],
+) -> Behaviour:
     if kind == "iptables":
         from nfp_analyzer.formats import iptables
 
