@@ -1,6 +1,6 @@
 """A chain file once it is read: the policy to plan, and what binds it to a switch or the lab."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,6 +19,15 @@ class Ports:
     origin: Origin
     outputs: tuple[str, ...] = ()
     """Of a function's further outputs. `egress` is its first."""
+
+    @staticmethod
+    def of(names: Iterable[str], origin: Origin) -> "Ports":
+        ingress, *rest = names
+        return Ports(ingress, rest[0] if rest else None, origin, tuple(rest[1:]))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.ingress, *filter(None, [self.egress]), *self.outputs
 
     def entering(self, direction: Direction) -> str | None:
         return self.ingress if direction is Direction.FORWARD else self.egress
@@ -123,6 +132,8 @@ class Chain:
     placement: Placement | None = None
     tunnels: Mapping[str, Tunnel] = field(default_factory=dict)
     """In one host's part of a placed chain, those of its ports that lead to other hosts."""
+    underlay: tuple[str, ...] = ()
+    """There too, a match for each host: what it would take for a packet of a tunnel."""
 
     def having(self, deployments: Mapping[str, Deployment]) -> "Chain":
         """The chain with other instances."""

@@ -14,7 +14,7 @@ from nfp_analyzer.claims import claims
 from nfp_analyzer.entries import entries
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
-from nfp_analyzer.graph import SINKS, Edge, End, Entry, Graph, Outlet
+from nfp_analyzer.graph import SINKS, Edge, End, Entry, Outlet
 from nfp_analyzer.pipelet import refuse_reserved_names
 from nfp_analyzer.plan import Host
 from sfc_nfp.chain import Chain, Ports
@@ -78,7 +78,7 @@ def cut(chain: Chain, port_name: Callable[[str, Crossing], str]) -> dict[str, Ch
             edges[far].append(Edge(Outlet(name), edge.target, edge.origin, tag=edge.tag))
 
     def part(host: str) -> Chain:
-        own = Graph(tuple(ends[host].values()), tuple(edges[host]), graph.readdressing)
+        own = replace(graph, ends=tuple(ends[host].values()), edges=tuple(edges[host]))
         named = {each.name: each for each in policy.functions}
         functions = tuple(named[node] for node in own.order if node in named)
         firsts = [bound[host].get(end.name) for way in Direction for end in own.side(way)[:1]]

@@ -1,22 +1,24 @@
 """Which connections each link of a graph carries, so that a reply can find its way back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from nfp_analyzer import traffic
 from nfp_analyzer.affinity import renames
+from nfp_analyzer.behaviour import Effect, Opaque, Translate
 from nfp_analyzer.effects import assumed_footprint, rule_footprint
 from nfp_analyzer.fields import Direction, Field, Protocol
 from nfp_analyzer.footprint import ORIGINATING
 from nfp_analyzer.function import Function
 from nfp_analyzer.graph import Edge, Link
-from nfp_analyzer.match import Match, both, one_of, without
+from nfp_analyzer.match import Match, both, complement, one_of, without
 from nfp_analyzer.plan import Policy
 from nfp_analyzer.routing import own_addresses
 
 Matches = tuple[Match, ...]
 _ALL: Matches = ({},)
 _MOST = 512
+SOURCE_ADDRESSES = frozenset[str]({Field.NW_SRC, Field.IPV6_SRC})
 _SENDER = Field.FAMILY, Field.NW_SRC, Field.IPV6_SRC
 OPENING: Matches = (
     *both(traffic.OPENING, [{Field.NW_PROTO: one_of(Protocol.TCP)}]),
@@ -60,14 +62,60 @@ def carried(policy: Policy) -> dict[Link, Carried]:
 
 def after(function: Function, matches: Matches) -> Matches:
     """All that the function may make of those connections, or open for them."""
-    if function.role in ORIGINATING and not function.declared:
+    if _originates(function):
         return _ALL
-    if not renames(function):
+    if not (written := rewritten(function)):
         return matches
-    written = assumed_footprint(function, Direction.FORWARD).writes
+    rest = distinct(less(match, written) for match in matches)
+    if not function.authoritative or (sources := translated_sources(function)) is None:
+        return rest
+    kept = (less(match, written - SOURCE_ADDRESSES) for match in matches)
+    return distinct((*kept, *both(rest, sources)))
+
+
+def _originates(function: Function) -> bool:
+    return function.role in ORIGINATING and not function.declared
+
+
+def rewritten(function: Function) -> frozenset[str]:
+    """The fields in which a connection may leave it with another name."""
+    if _originates(function):
+        return frozenset(Field)
+    if not renames(function):
+        return frozenset()
     if function.behaviour and not function.declared:
-        written = rule_footprint(function.behaviour, Direction.FORWARD).writes
-    return distinct({f: v for f, v in match.items() if f not in written} for match in matches)
+        return rule_footprint(function.behaviour, Direction.FORWARD).writes
+    return assumed_footprint(function, Direction.FORWARD).writes
+
+
+def less(match: Match, fields: Container[str]) -> Match:
+    return {field: values for field, values in match.items() if field not in fields}
+
+
+def translated_sources(function: Function) -> Matches | None:
+    """The source addresses that its rules give forward packets, if they settle that."""
+    behaviour = function.behaviour
+    if behaviour is None or function.declared or _originates(function) or behaviour.beyond.writes:
+        return None
+    found: list[Match] = []
+    for table in behaviour.tables:
+        for rule in (rule for chain in table.chains.values() for rule in chain):
+            match rule.action:
+                case Opaque():
+                    return None
+                case Effect(writes=writes) if not writes.isdisjoint(SOURCE_ADDRESSES):
+                    return None
+                case Translate(source=source, addresses=addresses) if addresses:
+                    # A connection that opens from the far side answers from where it was sent to.
+                    opened = Direction.FORWARD if source else Direction.REVERSE
+                    for each in both(rule.matches, [{Field.DIRECTION: one_of(opened)}]):
+                        if (family := table.family) is None:
+                            return None
+                        values = (addresses,) if source else each.get(family.destination)
+                        if values is None or not complement(family.source, values):
+                            return None
+                        found.append({Field.FAMILY: one_of(family), family.source: values})
+    return distinct(found)
 
 
 def claimants(links: Sequence[Link], found: Mapping[Link, Carried]) -> list[tuple[Link, Matches]]:

@@ -116,13 +116,13 @@ def _traffic_class(
     footprints = [Footprint()] * len(names)
     for part in parts:
         footprints = [a | b.footprint for a, b in zip(footprints, part.regions, strict=True)]
-    match, excepted, abridged = _spelled(space, space.whatever(headers, [Field.DIRECTION]))
+    match, excepted, abridged = spelled(space, space.whatever(headers, [Field.DIRECTION]))
     abridged |= any(part.abridged for part in parts)
     pairs = dependencies(zip(names, footprints, strict=True))
     return TrafficClass(direction, match, excepted, abridged, stages, reasons, pairs)
 
 
-def _spelled(space: Space, headers: Headers) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
+def spelled(space: Space, headers: Headers) -> tuple[tuple[str, ...], tuple[str, ...], bool]:
     """Its matches, their exceptions, and whether together they hold more than `headers`."""
     ports, ends = {Field.TP_SRC, Field.TP_DST}, SOURCE | DESTINATION
     for left_out in (set(), SOURCE, ends - ports, ends, set(Field) - {Field.FAMILY}):

@@ -111,10 +111,42 @@ class Junction:
     """What may not come in by a link, since the replies to it would leave by another."""
     flooded: tuple[Link, ...] = ()
     """Those that get ARP and neighbour discovery."""
+    strands: str = ""
+    """For people: what a chain would carry, and it drops for want of a link."""
 
     @property
     def links(self) -> list[Link]:
         return list(dict.fromkeys(edge.link for edge in self.edges))
+
+
+class Sender(NamedTuple):
+    """Some of an owner's forward packets, at one place."""
+
+    match: Match
+    giver: str = ""
+    """The function that gave them their source address, if one did."""
+    past: str = ""
+    """The last that could have given them another, and did not."""
+    known: bool = True
+    """If not, the giver's addresses may be any."""
+
+    @property
+    def key(self) -> object:
+        return frozenset(self.match.items()), self.giver, self.past
+
+
+class Holding(NamedTuple):
+    """In a merged graph, the traffic that belongs to exactly these pipelets."""
+
+    owners: tuple[str, ...]
+    nodes: Mapping[str, tuple[str, ...]]
+    """Those that it leaves, each with the owners whose own pipelets have that node."""
+    senders: tuple[Sender, ...]
+    changed: Mapping[str, tuple[tuple[Sender, ...], tuple[Sender, ...]]]
+    """Before and after each node where they differ from `senders`."""
+
+    def around(self, node: str) -> tuple[tuple[Sender, ...], tuple[Sender, ...]]:
+        return self.changed.get(node, (self.senders, self.senders))
 
 
 @dataclass(frozen=True)
@@ -124,6 +156,7 @@ class Graph:
     """A packet takes the first edge from its outlet that it fits, and is dropped if none does."""
     readdressing: bool = False
     """A sender cannot know its next router, so the switch gives each frame that one's MAC."""
+    holdings: tuple[Holding, ...] = ()
 
     @cached_property
     def end(self) -> Mapping[str, End]:

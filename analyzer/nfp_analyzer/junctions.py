@@ -16,6 +16,7 @@ from operator import or_
 
 from nfp_analyzer import traffic
 from nfp_analyzer.carried import OPENING, Carried, carried, claimants
+from nfp_analyzer.classes import spelled
 from nfp_analyzer.cover import Cover, TooComplexError, cover
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import TRANSPORT_FIELDS, Direction, Family, Field, Protocol
@@ -91,7 +92,30 @@ def _merge(
     claimed = [space.matching(matches) & possible[link] for link, matches in claims]
     sets = _by_link(space, [link for link, _ in claims], _apart(space, claimed)).values()
     turned = [space.replies(each) & settled for each in sets]
-    return _junction(space, graph, name, Direction.REVERSE, edges, turned, space.replies(doubtful))
+    recalled = space.replies(doubtful)
+    junction = _junction(space, graph, name, Direction.REVERSE, edges, turned, recalled)
+    return replace(junction, strands=_strands(space, name, space.replies(doubtful & ~addressed)))
+
+
+def _strands(space: Space, name: str, unsettled: Headers) -> str:
+    """TCP loses nothing, since a SYN shows that it is no reply."""
+
+    def having(*protocols: Protocol) -> Headers:
+        return unsettled & space.matching([{Field.NW_PROTO: one_of(*protocols)}])
+
+    rest = unsettled & ~having(Protocol.TCP)
+    opening = [each.name for each in (Protocol.UDP, Protocol.SCTP) if having(each).satisfiable()]
+    lost = [f"{' or '.join(opening)} that the egress side opens"] * bool(opening)
+    lost += ["any fragmented ping"] * having(Protocol.ICMP, Protocol.ICMPV6).satisfiable()
+    if not lost:
+        return ""
+    matches, excepted, abridged = spelled(space, rest)
+    where = " or ".join(matches) + f", but not {' or '.join(excepted)}" * bool(excepted)
+    return (
+        f"leaving {name} in reverse, {', and '.join(lost)}{',' * (len(lost) > 1)} is dropped, "
+        f"since several links fit {'some of ' * abridged}{where}; filters or `writes` that leave "
+        "one link would carry it"
+    )
 
 
 def _in_several(space: Space, sets: Iterable[Headers]) -> Headers:

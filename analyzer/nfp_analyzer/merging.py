@@ -8,7 +8,6 @@ own traffic, which must then be told from the others' by its headers at that pla
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from ipaddress import ip_network
 from itertools import chain
 from typing import NamedTuple
 
@@ -18,15 +17,15 @@ from nfp_analyzer.claims import claims
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Function
-from nfp_analyzer.graph import DROP, Edge, End, Graph, Outlet
+from nfp_analyzer.graph import DROP, Edge, End, Graph, Holding, Outlet, Sender
 from nfp_analyzer.interleaving import interleaved
 from nfp_analyzer.match import both, without
 from nfp_analyzer.overlaps import overlaps
 from nfp_analyzer.passes import clusters
 from nfp_analyzer.pipelet import CONNECTION_FIELDS, arranged, example
 from nfp_analyzer.plan import Policy
-from nfp_analyzer.rivals import Arrival, refuse_rivals
-from nfp_analyzer.traffic import addressed
+from nfp_analyzer.rivals import Arrival, impostors
+from nfp_analyzer.senders import Senders, beyond, distinct_senders
 
 MAX_CLASSES = 256
 """Into which classifiers that overlap may divide their traffic."""
@@ -56,14 +55,21 @@ def merge(name: str, pipelets: Sequence[Policy]) -> Policy:
     changing = {k: f for k, f in functions.items() if renames(f) or after(f, ())}
     ends = _ends(pipelets)
     uses: dict[Outlet, list[_Use]] = defaultdict(list)
-    for each in _classes(pipelets, functions, changing):
+    classes = list(_classes(pipelets, functions, changing))
+    for each in classes:
         leaving = _leaving(each, changing)
         for outlet, edges in each.graph.outlets.items():
             uses[outlet].append(_Use(each, leaving.get(outlet.node, each.traffic), edges))
-    if pipelets[0].symmetric and sum(e.direction is Direction.FORWARD for e in ends.values()) > 1:
-        refuse_rivals(_arrivals(chain.from_iterable(uses.values()), changing))
+    shapes = {each.name: each.shape for each in pipelets}
+    holdings = tuple(_holding(each, changing, shapes) for each in classes)
+    starts = sum(each.direction is Direction.FORWARD for each in ends.values())
+    dropped: Mapping[str, Matches] = {}
+    if pipelets[0].symmetric and (changing or starts > 1):
+        dropped = impostors(chain.from_iterable(map(_arrivals, classes, holdings)), functions)
     merged: list[Edge] = []
     for outlet, its in uses.items():
+        if outlet.node in dropped:
+            merged.append(_guard(outlet, its, dropped[outlet.node]))
         merged += _from_end(its) if outlet.node in ends else _from_function(outlet, its)
     # Last, so that any pipelet has the better claim to a reply.
     merged += (edge for end in ends.values() for edge in _straight(end, uses[Outlet(end.name)]))
@@ -75,10 +81,11 @@ def merge(name: str, pipelets: Sequence[Policy]) -> Policy:
         frozenset.intersection(*(each.moves for each in pipelets)),
         all(each.speculate for each in pipelets),
         all(each.reorder for each in pipelets),
+        any(each.shadow for each in pipelets),
         recirculations=max(each.recirculations for each in pipelets),
         tenant=_tenant(pipelets),
     )
-    graph = Graph(tuple(ends.values()), tuple(merged))
+    graph = Graph(tuple(ends.values()), tuple(merged), holdings=holdings)
     for idle in (each for each in functions.values() if not graph.entering[each.name]):
         cause = f"no packet of its pipelet's classifier fits an edge to {idle.name}"
         raise InputError(cause, idle.origin)
@@ -166,28 +173,47 @@ def _divided(
     return [each for each in (*found, new._replace(traffic=rest)) if each.traffic]
 
 
+def _downstream(graph: Graph, changing: Mapping[str, Function]) -> Iterator[tuple[str, list[str]]]:
+    """Each node at or beyond a function that changes connections, with those that lead to it."""
+    if changing and not changing.keys().isdisjoint(edge.target for edge in graph.edges):
+        reached = graph.beyond(changing.keys() & graph.order, Direction.FORWARD)
+        for node in (each for each in graph.order if each in reached):
+            yield node, graph.neighbours(node, Direction.REVERSE)
+
+
 def _leaving(of: _Class, changing: Mapping[str, Function]) -> dict[str, Matches]:
-    """What its traffic may be as it leaves each node at or beyond one that changes it."""
+    """All that its traffic may be as it leaves those nodes."""
     found: dict[str, Matches] = {}
-    if changing and not changing.keys().isdisjoint(edge.target for edge in of.graph.edges):
-        for node in of.graph.order:
-            sources = of.graph.neighbours(node, Direction.REVERSE)
-            if node in changing or not found.keys().isdisjoint(sources):
-                entering = distinct(chain(*(found.get(each, of.traffic) for each in sources)))
-                found[node] = after(changing[node], entering) if node in changing else entering
+    for node, sources in _downstream(of.graph, changing):
+        entering = distinct(chain(*(found.get(each, of.traffic) for each in sources)))
+        found[node] = after(changing[node], entering) if node in changing else entering
     return found
 
 
-def _arrivals(uses: Iterable[_Use], changing: Mapping[str, Function]) -> Iterator[Arrival]:
-    known: dict[tuple[str, ...], tuple[tuple[str, ...], Matches]] = {}
-    for of, leaving, edges in uses:
-        if of.owners not in known:
-            sides = (changing[node].sides.egress for node in of.graph.order if node in changing)
-            addresses = (ip_network(a.ip) for each in chain(*sides) for a in each.addresses)
-            known[of.owners] = tuple(_starts(of.graph)), addressed(addresses, source=True)
-        (starts, public), renamed = known[of.owners], leaving is not of.traffic
-        for edge in edges:
-            yield Arrival(of.owners[-1], starts, edge, public if renamed else leaving, renamed)
+def _holding(of: _Class, changing: Mapping[str, Function], shapes: Mapping[str, Graph]) -> Holding:
+    changed: dict[str, tuple[Senders, Senders]] = {}
+    nodes = dict.fromkeys((outlet.node for outlet in of.graph.outlets), of.owners)
+    if len(of.owners) > 1:
+        own = {name: {outlet.node for outlet in shapes[name].outlets} for name in of.owners}
+        nodes = {node: tuple([name for name in own if node in own[name]]) for node in nodes}
+    holding = Holding(of.owners, nodes, tuple(map(Sender, of.traffic)), changed)
+    for node, sources in _downstream(of.graph, changing):
+        entering = distinct_senders([s for each in sources for s in holding.around(each)[1]])
+        changed[node] = entering, beyond(changing[node], entering) if node in changing else entering
+    return holding
+
+
+def _arrivals(of: _Class, holding: Holding) -> Iterator[Arrival]:
+    starts = tuple(_starts(of.graph))
+    for edge in of.graph.edges:
+        for sender in holding.around(edge.source.node)[1]:
+            yield Arrival(of.owners, starts, edge, sender)
+
+
+def _guard(outlet: Outlet, uses: Sequence[_Use], matches: Matches) -> Edge:
+    owners = tuple(dict.fromkeys(owner for use in uses for owner in use.of.owners))
+    text = f"another owner's source, such as {example(matches[0])}"
+    return Edge(outlet, DROP, uses[0].edges[0].origin, matches, text, rate=0, owners=owners)
 
 
 def _from_end(uses: Sequence[_Use]) -> Iterator[Edge]:

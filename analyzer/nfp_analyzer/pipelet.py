@@ -149,7 +149,7 @@ def _check_function(function: Function, graph: Graph) -> None:
             (function.native is not None, "run inside the switch"),
             (function.bypass, "be bypassed"),
             (uses_tags(function, graph) and any(each.vlan for each in sides), "have a `vlan`"),
-            (function.instances > 1, "have several instances"),
+            (function.instances > 1 and alone(function, graph), "be routed in several instances"),
         ):
             if unfit:
                 raise InputError(f"{name} cannot {what}, since {why}", function.origin)
@@ -160,6 +160,11 @@ def steered(function: Function, graph: Graph) -> str | None:
     if function.outputs:
         return "it chooses each packet's output"
     return "it reads tags" if any(edge.tag for edge in graph.entering[function.name]) else None
+
+
+def alone(function: Function, graph: Graph) -> bool:
+    """Whether it must be one instance. The switch learns a router's MACs by side and VLAN."""
+    return function.mode is Mode.ROUTED and steered(function, graph) is not None
 
 
 def uses_tags(function: Function, graph: Graph) -> bool:

@@ -74,7 +74,7 @@ def _plan(
             entering = space.matching(ends[direction].own)
             classes += ways.classes(space, line, direction, entering, policy, host)
     forward = ((each.name, assumed_footprint(each, Direction.FORWARD)) for each in policy.functions)
-    shape = policy.shape
+    shape, strands = policy.shape, (each.strands for each in forks if each.strands)
     reached = {each.name: shape.beyond([each.name], Direction.FORWARD) for each in policy.functions}
     return Plan(
         policy,
@@ -84,7 +84,7 @@ def _plan(
         tuple(e for e in dependencies(forward) if e.second in reached[e.first]),
         tuple(classes),
         findings(policy, host, hops),
-        (*given_up(policy, swaps), *gives_up(policy, hops)),
+        (*given_up(policy, swaps), *gives_up(policy, hops), *strands),
         written,
         forks,
         entries(policy, ends),

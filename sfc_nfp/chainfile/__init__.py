@@ -124,9 +124,7 @@ def _moves(value: document.Value) -> frozenset[Move]:
 
 
 def _uses(ports: Ports | None) -> list[tuple[str, Origin]]:
-    if ports is None:
-        return []
-    return [(each, ports.origin) for each in (ports.ingress, ports.egress, *ports.outputs) if each]
+    return [(each, ports.origin) for each in ports.names] if ports else []
 
 
 def _refuse_shared_ports(

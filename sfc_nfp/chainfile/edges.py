@@ -51,8 +51,6 @@ def read_graph(
             if function.outputs:
                 raise InputError("`outputs` need `edges` that start at them", function.origin)
         return policy, {}
-    if policy.shadow:
-        raise keys["shadow"].error("only a chain can be in shadow; try a graph with `verify`")
     if not keys["edges"].is_list:
         raise keys["edges"].expected("a list, with '- ' before each edge")
     edges = tuple(map(_edge, keys["edges"].items()))

@@ -37,8 +37,8 @@ def read_pipelets(value: Value, path: Path, read: Callable[[Path], Chain]) -> Ch
         refuse_reserved_names(chain.policy)
         if chain.policy.name in chains:
             raise item.error(f"a pipelet called {chain.policy.name} is already listed")
-        if chain.policy.shadow or chain.policy.symmetric != first.policy.symmetric:
-            raise item.error("pipelets must agree on `symmetric`, and none can be in `shadow`")
+        if chain.policy.symmetric != first.policy.symmetric:
+            raise item.error("pipelets must agree on `symmetric`")
         chains[chain.policy.name] = chain
     return _merged(name, list(chains.values()), Origin(str(path)))
 

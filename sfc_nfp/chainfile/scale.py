@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.function import Function, Mode
-from nfp_analyzer.pipelet import steered
+from nfp_analyzer.pipelet import alone, steered
 from sfc_nfp.chain import Chain, Scale
 from sfc_nfp.chainfile.document import Value
 from sfc_nfp.chainfile.wiring import MAX_INSTANCES
@@ -61,5 +61,6 @@ def refuse_changing_macs(scale: Value, function: Function) -> None:
 def refuse_steered(chain: Chain) -> None:
     for function in chain.policy.functions:
         scale = chain.deployments[function.name].scale
-        if scale and (why := steered(function, chain.policy.shape)):
+        if scale and alone(function, graph := chain.policy.shape):
+            why = f"it is routed and {steered(function, graph)}"
             raise InputError(f"{function.name} runs as one instance, since {why}", scale.origin)

@@ -24,6 +24,7 @@ _WATCH_SECONDS = 1.0
 _CHECKS = {"probe": "probes", "link": "link only: no probe has come back", None: "nothing"}
 _ALERT = ("time", "reason", "value", "cluster", "packet", "policy")
 _ALERTS_SHOWN = 3
+_OWNED = ("owner", "function", "direction", "in", "out", "dropped")
 
 _Report = dict[str, Any]
 
@@ -175,6 +176,7 @@ def _print_chain(chain: _Report) -> None:
         [[each["edge"], each["packets"]] for each in chain.get("edges", ())]
         + [[name.replace("_", " "), count] for name, count in dropped if count],
     )
+    _table(list(_OWNED), [[each[key] for key in _OWNED] for each in chain.get("owners", ())])
     _table(
         ["function", "offloaded rule", "packets"],
         [

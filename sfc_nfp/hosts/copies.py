@@ -26,7 +26,4 @@ def names(function: str, instances: Sequence[Instance]) -> list[str]:
 
 
 def _ports(first: Ports | None, number: int) -> Ports | None:
-    if first is None:
-        return None
-    egress = first.egress and f"{first.egress}-{number}"
-    return Ports(f"{first.ingress}-{number}", egress, first.origin)
+    return first and Ports.of((f"{port}-{number}" for port in first.names), first.origin)

@@ -7,7 +7,7 @@ from nfp_analyzer import planner
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.function import Function
 from nfp_analyzer.notation import spell_matches
-from nfp_analyzer.pipelet import steered
+from nfp_analyzer.pipelet import alone, steered
 from nfp_analyzer.plan import Host
 from nfp_analyzer.space import Space
 from nfp_queueing.models import ModelError
@@ -34,28 +34,29 @@ class Sized:
 def sized(chain: Chain, rates: Mapping[str, float], wait: float | None) -> Sized:
     """`rates` are by function. None loses an instance that its file lists."""
     stations = {each.name: each for each in demand.of(chain).stations}
-    deployments, notes = dict(chain.deployments), []
+    graph, deployments, notes = chain.policy.shape, dict(chain.deployments), []
     for function in chain.policy.functions:
         name, listed = function.name, chain.deployments[function.name]
         if name not in stations:
             notes += [f"{name} has no `service_rate`, so it is not sized"] * (not function.native)
             continue
-        why = steered(function, chain.policy.shape)
+        why = alone(function, graph) and steered(function, graph)
         try:
             its = deployments[name] = _sized(listed, stations[name], rates[name], wait, bool(why))
         except ModelError as error:
             raise InputError(f"{name}: {error}", function.origin) from error
         if its.workers > listed.workers:
             notes.append(
-                f"{name} runs as one instance, since {why}: give it {its.workers} `workers`"
+                f"{name} runs as one instance, since it is routed and {why}: "
+                f"give it {its.workers} `workers`"
             )
     return Sized(chain.having(deployments), tuple(notes))
 
 
 def _sized(
-    listed: Deployment, station: Station, rate: float, wait: float | None, alone: bool
+    listed: Deployment, station: Station, rate: float, wait: float | None, single: bool
 ) -> Deployment:
-    if alone:
+    if single:
         workers = size(load_of(station, rate), dispatch_of(station), wait=wait).state.servers
         return replace(listed, workers=max(workers, listed.workers))
     count = instances_for(station, rate, wait)
@@ -69,11 +70,20 @@ def _sized(
 
 
 def flows(chain: Chain, host: Host) -> dict[str, int]:
-    """By function: those of a chain of it alone, and two for each match of its edges' filters."""
+    """By function: those of a chain of it alone, and two for each match of its edges' filters.
+
+    In a merged graph, each match of an owner's is counted on both sides in both directions.
+    """
     space, graph = Space(), chain.policy.shape
     return {
         each.name: _alone(chain, each, host, space)
         + sum(2 * len(spell_matches(edge.filter or ())) for edge in graph.leaving[each.name])
+        + sum(
+            2 * len(spell_matches(sender.match for sender in side))
+            for holding in graph.holdings
+            if each.name in holding.nodes
+            for side in holding.around(each.name)
+        )
         for each in chain.policy.functions
     }
 

@@ -4,7 +4,7 @@ A tunnel's key stands for one link of the graph, and so for its packets' class, 
 also takes in the graph's generation. So while two hosts disagree about the graph, what crosses
 between them is dropped, and cannot get past a function that has moved.
 
-An instance away from its function's home has a *leg* for each side: a tunnel that the home takes
+An instance away from its function's home has a *leg* for each port: a tunnel that the home takes
 for the instance's port, and that the other host patches to the real one.
 """
 
@@ -23,7 +23,7 @@ from sfc_nfp.cut import Crossing, cut
 from sfc_nfp.hosts import copies
 from sfc_nfp.openflow import stations
 from sfc_nfp.switch.record import digest
-from sfc_nfp.switch.tunnels import distinct_keys
+from sfc_nfp.switch.tunnels import UDP_PORT, distinct_keys
 
 _PATCHED = Entry((), (), routed=False)
 """Nothing enters the chain there, so everything passes straight."""
@@ -32,7 +32,8 @@ _PATCHED = Entry((), (), routed=False)
 class _Leg(NamedTuple):
     function: str
     instance: int
-    side: Direction
+    side: int
+    """Its place in `Ports.names`."""
     port: str
     wire: Crossing
 
@@ -75,7 +76,13 @@ def split(whole: Chain) -> dict[str, Chain]:
             stations.number(part.policy.graph, {}, chain.origin)
         except InputError as error:
             raise InputError(f"host {host}: {error.cause}", chain.origin) from None
-    return {host: replace(part, tunnels=tunnels[host]) for host, part in found.items()}
+    underlay = tuple(map(_tunnelled_to, sorted(placement.addresses.values())))
+    return {h: replace(part, tunnels=tunnels[h], underlay=underlay) for h, part in found.items()}
+
+
+def _tunnelled_to(address: str) -> str:
+    receiver = "udp6,ipv6_dst" if ":" in address else "udp,nw_dst"
+    return f"{receiver}={address},tp_dst={UDP_PORT}"
 
 
 def clusters(chain: Chain) -> dict[str, list[str]]:
@@ -122,17 +129,17 @@ def _legs(chain: Chain, placement: Placement) -> Iterator[_Leg]:
         for index, instance in enumerate(deployment.instances):
             if hosts[index] == hosts[0]:
                 continue
-            for side in Direction:
-                port = instance.ports.entering(side) if instance.ports else f"{names[index]}/{side}"
-                if port:
-                    yield _Leg(function, index, side, port, Crossing(port, hosts[0], hosts[index]))
+            unnamed = [f"{names[index]}/{side}" for side in Direction]
+            for side, port in enumerate(instance.ports.names if instance.ports else unnamed):
+                yield _Leg(function, index, side, port, Crossing(port, hosts[0], hosts[index]))
 
 
 def _reaching(home: Chain, leg: _Leg, tunnel: str) -> Chain:
     deployment = home.deployments[leg.function]
     instances = list(deployment.instances)
     if ports := instances[leg.instance].ports:
-        ports = replace(ports, egress=tunnel) if leg.side else replace(ports, ingress=tunnel)
+        names = (tunnel if side == leg.side else port for side, port in enumerate(ports.names))
+        ports = Ports.of(names, ports.origin)
         instances[leg.instance] = replace(instances[leg.instance], ports=ports)
     return replace(
         home,

@@ -13,7 +13,7 @@ import yaml
 
 from nfp_analyzer import source
 from nfp_analyzer.errors import InputError, Origin
-from nfp_analyzer.pipelet import steered
+from nfp_analyzer.pipelet import alone
 from sfc_nfp.chain import Chain, Placement
 from sfc_nfp.chainfile import document
 from sfc_nfp.chainfile.document import Value
@@ -120,7 +120,7 @@ def _whole(saved: Saved, read_policy: Callable[[Path], Chain]) -> Chain:
     for function in chain.policy.functions:
         name, hosts = function.name, saved.functions[function.name]
         value = saved.keys["functions"].entries()[name]
-        most = 1 if steered(function, graph) else MAX_INSTANCES
+        most = 1 if alone(function, graph) else MAX_INSTANCES
         if len(hosts) > most:
             raise value.error(f"it has at most {most} instance(s)")
         deployments[name] = copies.numbered(chain.deployments[name], len(hosts))

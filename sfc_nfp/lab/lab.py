@@ -49,7 +49,7 @@ class Lab:
     ) -> None:
         options = options or SwitchOptions()
         ports = options.ports + len(chain.ends)
-        ports += sum((2 * f.instances or 1) + len(f.outputs) for f in chain.policy.functions)
+        ports += sum((2 + len(f.outputs)) * f.instances or 1 for f in chain.policy.functions)
         self.options = replace(options, mtu=wiring.mtu_of(chain, options.mtu), ports=ports)
         self.chain = wiring.wire(chain, self.options.mtu)
         """The chain as the lab builds it, with all that an exact offload needs filled in."""

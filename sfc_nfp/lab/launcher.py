@@ -29,8 +29,8 @@ class Launcher:
             self.running.pop(name, None)
         elif name not in self.running:
             with ExitStack() as stack:
-                pair = Ports(ports["ingress"], ports.get("egress"), self._lab.chain.origin)
-                self._lab.add_instance(stack, request["function"], pair)
+                given = Ports.of(ports.values(), self._lab.chain.origin)
+                self._lab.add_instance(stack, request["function"], given)
                 self.running[name] = stack.pop_all()
 
     @contextmanager

@@ -128,7 +128,7 @@ def names_only_its_bridge(function: Function) -> bool:
 def _ports(function: Function, index: int) -> Ports:
     suffix = str(index + 1) if index else ""
     egress = None if function.mode is Mode.TAP else f"{function.name}-out{suffix}"
-    further = (f"{function.name}-{each.name}-out" for each in function.outputs[1:] if not each.tag)
+    further = (f"{function.name}-{e.name}-out{suffix}" for e in function.outputs[1:] if not e.tag)
     return Ports(f"{function.name}-in{suffix}", egress, function.origin, tuple(further))
 
 

@@ -117,7 +117,7 @@ def _pipelet(given: Mapping[str, Any]) -> Path:
 
 def _document(policy: Mapping[str, Any], texts: dict[str, dict[str, str]]) -> Data:
     """As a chain file. Adds its functions' files to `texts`."""
-    document = _decoded(_without(policy, "functions")) | {"functions": []}
+    document: Data = _decoded(_without(policy, "functions")) | {"functions": []}
     for each in policy.get("functions", ()):
         try:
             function, own = _function(each)

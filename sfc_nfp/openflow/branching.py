@@ -19,9 +19,21 @@ from nfp_analyzer.pipelet import uses_tags
 from nfp_analyzer.plan import Hop, Plan
 from nfp_analyzer.routing import only_mac
 from sfc_nfp.chain import Conntrack
-from sfc_nfp.openflow import blocking, stations
+from sfc_nfp.openflow import accounts, associations, blocking, parking, stations
 from sfc_nfp.openflow.offload import TRACKED_FRAGMENTS
-from sfc_nfp.openflow.pipeline import HOP, WAY, Counter, Fact, RuleId, Table, cookie, hop_id
+from sfc_nfp.openflow.pipeline import (
+    HOP,
+    INSTANCE,
+    OUTPUT,
+    OUTPUT_MASK,
+    WAY,
+    Counter,
+    Fact,
+    RuleId,
+    Table,
+    cookie,
+    hop_id,
+)
 from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Zone
 from sfc_nfp.openflow.router import TAGGED, UNICAST
 from sfc_nfp.openflow.site import Site, at
@@ -30,6 +42,7 @@ from sfc_nfp.openflow.timeouts import timeout_policy
 from sfc_nfp.plugin.apps import App, Reassembly
 
 _MEMORY_KIB = 4096
+_ABOVE_EVERY_PORT = 2000
 _FRAGMENTS = spell_matches(TRACKED_FRAGMENTS)
 _WHOLE = spell_matches([traffic.WHOLE])
 _UNNOTED = spell_matches([*traffic.ERRORS, {Field.NW_PROTO: one_of(Protocol.SCTP)}])
@@ -81,6 +94,11 @@ class Branching:
                 )
                 entered = cookie(chain, counter=Counter.ENTERED)
                 yield Flow(Table.ONWARD, 0, HOP.has(start), onward, entered)
+        # Another chain may have the same hosts, and must not replace these flows.
+        chain = self._allocation.chain
+        forged = cookie(chain, counter=Counter.UNROUTED)
+        for match in self._bindings.underlay:
+            yield Flow(Table.PORTS, _ABOVE_EVERY_PORT + chain, match, "", forged)
         for (name, direction), site in self._sites.items():
             if site.hop.function.kind == WAYPOINT:
                 site.add(Table.DISPATCH, 0, "", Table.ONWARD.go)
@@ -93,6 +111,7 @@ class Branching:
                 self._link(link, direction)
         for site in self._stations.values():
             yield from site.flows
+        yield from accounts.write(self._plan, self._sites)
 
     def zones(self) -> Iterator[Zone]:
         """A junction remembers as many connections, for as long, as any function."""
@@ -135,23 +154,27 @@ class Branching:
     def _leave_function(self, site: Site, name: str, direction: Direction) -> None:
         function = site.hop.function
         ports = [each.name for each in function.outputs if each.tag is None] or [""]
-        further = list(enumerate(site.members[0].outputs, 1)) if function.outputs else []
+        further = len(ports) > 1
         if direction is Direction.REVERSE:
             site.add(Table.ONWARD, 0, "", self._leave(Outlet(name), direction))
-            for number, port in further:
-                output = f"output:{port.number}"
-                site.add(Table.VISIT, 1, WAY.has(number), output, count=Counter.VISITED)
+            lone = site.members[0].outputs if further and not site.several else ()
+            for number, port in enumerate(lone, 1):
+                visit = parking.counted(site), f"output:{port.number}"
+                site.add(Table.VISIT, 1, _at_output(number), *visit, count=Counter.VISITED)
             return
         if self._blocks(name):
             blocking.guard(site)
-        for number, port in further:
-            arrive = HOP.set(site.id), WAY.set(number), Table.ONWARD.go
-            site.add_keyless(Table.PORTS, 100, f"in_port={port.number}", *arrive)
+        for member in site.present:
+            for number, port in enumerate(member.outputs, 1):
+                arrive = HOP.set(site.id), INSTANCE.set(member.id * site.several | number * OUTPUT)
+                site.add_keyless(
+                    Table.PORTS, 100, f"in_port={port.number}", *arrive, Table.BRANCHES.go
+                )
         reads_tags = any(edge.tag for edge in self._graph.entering[name])
         for number, output in enumerate(ports):
             onward, way = (
                 self._leave(Outlet(name, output), direction),
-                WAY.has(number) * bool(further),
+                _at_output(number) * further,
             )
             plain = UNTAGGED * uses_tags(function, self._graph)
             site.add(Table.ONWARD, int(bool(way or plain)), joined(way, plain), onward)
@@ -159,7 +182,9 @@ class Branching:
                 site.add(Table.ONWARD, 1, joined(way, TAGGED), "pop_vlan", onward)
         for each in (each for each in function.outputs if each.tag):
             onward = self._leave(Outlet(name, each.name), direction)
-            site.add(Table.ONWARD, 2, joined(WAY.has(0), f"dl_vlan={each.tag}"), "pop_vlan", onward)
+            site.add(
+                Table.ONWARD, 2, joined(_at_output(0), f"dl_vlan={each.tag}"), "pop_vlan", onward
+            )
         if further or uses_tags(function, self._graph):
             site.add(Table.ONWARD, 0, "", count=Counter.UNROUTED)
 
@@ -222,6 +247,8 @@ class Branching:
         low, mask = self._label(junction), (1 << LINK_BITS) - 1
         if junction.recalled:
             site.add(Table.RECALLED, 0, "", "ct_clear", Table.CHOOSE.go)
+        if junction.doubtful:
+            associations.recall(site, map(self._link_slot, junction.links))
         for index, link in enumerate(junction.links):
             slot, along = self._link_slot(link), self._along(link, direction)
             site.add(Table.EXIT, 0, WAY.has(slot), along)
@@ -253,6 +280,8 @@ class Branching:
         )
         if junction:
             way, note = WAY.set(site.slot), self._noting(site, junction)
+            if junction.doubtful:
+                associations.note(site, self._junction_site(junction))
             admit = joined(way * bool(note), note, Table.EXIT.go)
             outcomes = {0: ("", Counter.UNROUTED), None: (admit, Counter.NONE)}
             site.add_cover(Table.ADMITTED, junction.refused.get(link, ()), outcomes)
@@ -285,7 +314,7 @@ class Branching:
         elif target.hop.direction is Direction.REVERSE:
             ports = [each.name for each in function.outputs if each.tag is None]
             if link.source.output in ports[1:]:
-                before = WAY.set(ports.index(link.source.output))
+                before = INSTANCE.set(ports.index(link.source.output) * OUTPUT)
         then = blocking.GUARD if self._blocks(function.name) else Table.DISPATCH.go
         return joined(at(target.id), before, then)
 
@@ -297,6 +326,10 @@ class Branching:
         while not site.routed and site.hop.next:
             site = self._sites[site.hop.next, site.hop.direction]
         return only_mac(site.hop.function, site.hop.direction.opposite) if site.routed else None
+
+
+def _at_output(number: int) -> str:
+    return INSTANCE.has(number * OUTPUT, OUTPUT_MASK)
 
 
 def _go(site: Site) -> str:

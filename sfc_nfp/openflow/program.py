@@ -58,6 +58,8 @@ class Bindings:
     redirects: Mapping[str, Port] = field(default_factory=dict)
     """The ports that functions inside the switch redirect to, by name."""
     graph_ends: Mapping[str, Port] = field(default_factory=dict)
+    underlay: tuple[str, ...] = ()
+    """As the chain's."""
 
     @property
     def largest_mtu(self) -> int:

@@ -12,6 +12,7 @@ from nfp_analyzer.function import Function
 from nfp_analyzer.match import Packet
 from nfp_analyzer.plan import Move, Plan, Policy
 from nfp_analyzer.trace import trace
+from nfp_analyzer.ways import longest
 from sfc_nfp.shadow.comparison import Difference, Outcome
 from sfc_nfp.shadow.connections import ENDS
 from sfc_nfp.shadow.forecast import Forecast
@@ -99,17 +100,18 @@ class Tally:
         }
 
     def _latency(self, holds: Mapping[str, float]) -> dict[str, float] | None:
-        """Of a packet that crosses the whole chain, one way."""
-        if not all(name in holds and self._moves[name] for name in self.functions):
+        """Of a packet that crosses the whole chain, or a graph's longest path, one way."""
+        path = [each.name for each in longest(self._plan.written) if each.visited]
+        if not all(name in holds and self._moves[name] for name in path):
             return None
         planned = 0.0
-        for hop in self._plan.hops:
-            if moves := self._moves.get(hop.function.name):
-                planned += holds[hop.function.name] * moves[hop.direction, None] / moves.total()
-                slowest = max((holds[each.function] for each in hop.branches), default=0)
-                join = slowest + self._plan.host.join_cost * len(hop.branches)
-                planned += join * moves[hop.direction, Move.JOIN] / moves.total()
-        return {"serial_s": sum(holds[name] for name in self.functions), "planned_s": planned}
+        for hop in (each for each in self._plan.hops if each.function.name in path):
+            moves = self._moves[hop.function.name]
+            planned += holds[hop.function.name] * moves[hop.direction, None] / moves.total()
+            slowest = max((holds[each.function] for each in hop.branches), default=0)
+            join = slowest + self._plan.host.join_cost * len(hop.branches)
+            planned += join * moves[hop.direction, Move.JOIN] / moves.total()
+        return {"serial_s": sum(holds[name] for name in path), "planned_s": planned}
 
 
 def _by_move(moves: Mapping[tuple[int, Move | None], int]) -> dict[str, int]:

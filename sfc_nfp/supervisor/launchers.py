@@ -28,6 +28,8 @@ class Request:
     bridge: str
     chain: str
     instance: Launched
+    outputs: tuple[str, ...] = ()
+    """What the ports of its function's further outputs go by."""
 
 
 class Launcher(Protocol):
@@ -62,7 +64,7 @@ class Webhook:
             "chain": request.chain,
             "function": each.function,
             "bridge": request.bridge,
-            "ports": dict(zip(_SIDES, each.ports, strict=False)),
+            "ports": dict(zip((*_SIDES, *request.outputs), each.ports, strict=False)),
         }
         path = (url.path or "/") + f"?{url.query}" * bool(url.query)
         kind = HTTPSConnection if url.scheme == "https" else HTTPConnection
@@ -87,13 +89,15 @@ def launcher(scale: Scale) -> Launcher:
     return Command(scale.command, Path(scale.origin.file).absolute().parent, scale.timeout)
 
 
-def ports_in(answer: bytes, proposed: tuple[str, ...]) -> tuple[str, ...]:
+def ports_in(
+    answer: bytes, proposed: tuple[str, ...], outputs: tuple[str, ...] = ()
+) -> tuple[str, ...]:
     """Those that a launcher chose, if its answer is a JSON object with `ports`."""
     try:
         chosen = json.loads(answer[:_LONGEST_ANSWER])["ports"]
     except (ValueError, TypeError, KeyError, RecursionError):
         return proposed
-    sides = _SIDES[: len(proposed)]
+    sides = (*_SIDES, *outputs)[: len(proposed)]
     names = tuple(chosen.get(side) for side in sides) if isinstance(chosen, dict) else (None,)
     valid = tuple(each for each in names if isinstance(each, str) and _PORT.fullmatch(each))
     if len(set(valid)) < len(proposed):

@@ -18,6 +18,7 @@ from sfc_nfp.switch.status import status
 LOOPBACK = "127.0.0.1"
 
 _INSTANCE = ("chain", "function", "instance_name")
+_OWNER = ("chain", "owner", "function", "direction")
 _GAUGES = {
     "switch_up": ("Whether the switch answers.", ()),
     "chain_active": ("Whether the switch holds the chain's whole program.", ("chain",)),
@@ -26,6 +27,7 @@ _GAUGES = {
     "instance_probed": ("Whether it answers probes. If not, its link alone decides.", _INSTANCE),
     "bypassed": ("Whether traffic goes past the function.", ("chain", "function")),
     "lease_seconds": ("How long its refreshed rules still hold.", ("chain", "function")),
+    "owner_dropped": ("An owner's packets that entered a function and have not left.", _OWNER),
     "module": (
         "A counter or level of a function inside the switch.",
         ("chain", "function", "name"),
@@ -39,6 +41,8 @@ _COUNTERS = {
         ("chain", "function"),
     ),
     "shadow_packets": ("Packets of a chain in shadow.", ("chain", "counter")),
+    "owner_in_packets": ("An owner's packets that reached a function.", _OWNER),
+    "owner_out_packets": ("An owner's packets that left a function.", _OWNER),
     "entered_packets": ("Packets that entered the chain.", ("chain",)),
     "function_packets": ("Packets, by what became of them.", ("chain", "function", "counter")),
 }
@@ -97,6 +101,11 @@ def _chain(chain: dict[str, Any]) -> Iterator[_Sample]:
         if counters := function.get("counters"):
             yield "detected_packets", which, counters["detected"]
             yield from (("module", (*which, key), value) for key, value in counters.items())
+    for row in chain.get("owners", ()):
+        labels = name, *(row[key] for key in _OWNER[1:])
+        for key, metric in (("in", "in_packets"), ("out", "out_packets"), ("dropped", "dropped")):
+            if row[key] is not None:
+                yield f"owner_{metric}", labels, row[key]
     for app, counters in chain["apps"].items():
         for counter, value in counters.items():
             for branch, each in enumerate(value) if isinstance(value, list) else [("", value)]:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from nfp_analyzer.errors import InputError
-from nfp_analyzer.function import Mode
+from nfp_analyzer.function import Function, Mode
 from sfc_nfp.chain import Chain, Scale
 from sfc_nfp.plugin.apps import PORT
 from sfc_nfp.sizing import demand
@@ -125,10 +125,18 @@ class Scaler:
         for _ in range(min(more - len(usable), room)):
             self._start(self._note(self._propose(), Phase.STARTING, f"starts, {load}"))
 
+    @property
+    def _its(self) -> Function:
+        return next(e for e in self._charge.chain.policy.functions if e.name == self._function)
+
+    @property
+    def _outputs(self) -> tuple[str, ...]:
+        return tuple(f"egress/{each.name}" for each in self._its.outputs[1:] if not each.tag)
+
     def _propose(self) -> Launched:
         """Its ports' names fit a network device's."""
-        [function] = (e for e in self._charge.chain.policy.functions if e.name == self._function)
-        token, sides = secrets.token_hex(4), ("i",) if function.mode is Mode.TAP else ("i", "o")
+        token, sides = secrets.token_hex(4), ["i"] if self._its.mode is Mode.TAP else ["i", "o"]
+        sides += (f"{number:x}" for number, _ in enumerate(self._outputs, 1))
         ports = tuple(f"{self._function[:4]}-{token}-{side}" for side in sides)
         return Launched(self._function, f"{self._chain}-{self._function}-{token}", ports)
 
@@ -150,7 +158,7 @@ class Scaler:
         try:
             if (answer := self._ask("start", each)) is None:
                 return
-            ports = ports_in(answer, each.ports)
+            ports = ports_in(answer, each.ports, self._outputs)
             self._refuse_taken(each, ports)
         except InputError as error:
             self._give_up(each, str(error))
@@ -191,7 +199,7 @@ class Scaler:
         """On every side on which one of the function's instances has ever answered a probe."""
         proven = {port for port, _ in proofs(self._switch)}
         siblings = record.functions[self._function].instances
-        silent = (side for side, port in enumerate(each.ports) if port not in proven)
+        silent = (side for side, port in enumerate(each.ports[:2]) if port not in proven)
         if any(one.ports[side] in proven for side in silent for one in siblings):
             return False
         return not instances.states(self._switch, self._chain)[each.ports[0]].down
@@ -239,7 +247,7 @@ class Scaler:
             return self._calls.pop(each.name).result()
         if call is None:
             call = self._calls[each.name] = Future()
-            request = Request(action, self._switch.bridge, self._chain, each)
+            request = Request(action, self._switch.bridge, self._chain, each, self._outputs)
             send = launcher(self._scale)
 
             def work(done: Future[bytes]) -> None:

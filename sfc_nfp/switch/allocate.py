@@ -1,7 +1,7 @@
 """Fits a chain among the others on a bridge: its ports, its traffic, and its numbers."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import count
 
@@ -22,6 +22,10 @@ from sfc_nfp.switch.record import Holdings, Record
 
 def names(ports: Ports) -> tuple[str, str]:
     return ports.ingress, ports.egress or ports.ingress
+
+
+def outputs(instances: Iterable[Ports]) -> tuple[str, ...]:
+    return tuple(port for each in instances for port in each.outputs)
 
 
 def wiring(chain: Chain) -> tuple[Ports, dict[str, tuple[Ports, ...]]]:
@@ -54,7 +58,7 @@ def slots(chain: Chain, old: Record | None) -> dict[str, int]:
     used = {each.slot for each in before.values()}
     found = {}
     for name, instances in functions.items():
-        ports = tuple(port for each in instances for port in (*names(each), *each.outputs))
+        ports = (*(port for each in instances for port in names(each)), *outputs(instances))
         found[name] = before[name].slot if name in before else renamed.get(ports, _free(used, 0))
         used.add(found[name])
     most = stations.MAX_FUNCTIONS if chain.policy.graph else SLOTS
@@ -137,7 +141,10 @@ class Occupancy:
                     absent if names(ports) in gone else self._pair(ports, own, name),
                     e.weight,
                     e.standby,
-                    tuple(single(port, ports, name) for port in ports.outputs),
+                    tuple(
+                        absent.egress if names(ports) in gone else single(port, ports, name)
+                        for port in ports.outputs
+                    ),
                 )
                 for ports, e in zip(functions[name], chain.deployments[name].instances, strict=True)
             )
@@ -149,6 +156,7 @@ class Occupancy:
             self._bridge.ports.get(PORT),
             {each.ingress: self._pair(each, own, None).ingress for each in redirects},
             {end: single(port, ends, None) for end, port in chain.ends.items()},
+            chain.underlay,
         )
 
     def _pair(self, ports: Ports, chain: str, function: str | None) -> Pair:

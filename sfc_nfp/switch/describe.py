@@ -44,7 +44,7 @@ def describe(
             offload is not None and offload.draining,
             offload is not None and written[name].refreshed,
             written[name].bypass,
-            functions[name][0].outputs if functions[name] else (),
+            allocate.outputs(functions[name]),
         )
 
     record = Record(

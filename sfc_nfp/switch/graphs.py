@@ -7,7 +7,8 @@ from nfp_analyzer.plan import Claim, Plan
 from sfc_nfp.chain import Chain
 from sfc_nfp.openflow import stations
 from sfc_nfp.openflow.program import Allocation, Bindings
-from sfc_nfp.switch.record import EndRecord, Record, digest
+from sfc_nfp.switch import owned
+from sfc_nfp.switch.record import EndRecord, FunctionRecord, Record, digest
 
 _LABEL_LENGTH = 120
 
@@ -30,14 +31,17 @@ def with_graph(
     )
     numbers = {chain.ends[name]: port.number for name, port in bindings.graph_ends.items()}
     for name, members in bindings.functions.items():
-        ports = members[0].outputs if members else ()
+        ports = [port for each in members for port in each.outputs]
         further = zip(record.functions[name].outputs, ports, strict=True)
         numbers |= {output: port.number for output, port in further}
     wiring = (
         sorted(allocation.stations.items()),
         sorted(graph.neighbouring),
         [(each.links, each.choice, each.recalled) for each in plan.junctions],
-        [(each.outputs, record.functions[each.name].outputs) for each in plan.policy.functions],
+        [
+            (each.outputs, _first_outputs(record.functions[each.name]))
+            for each in plan.policy.functions
+        ],
         [(each.port, each.start) for each in ends],
     )
     return replace(
@@ -45,9 +49,15 @@ def with_graph(
         numbers={**record.numbers, **numbers},
         ends=ends,
         edges=tuple(_label(graph, each) for each in graph.edges),
+        accounts=owned.encode(plan),
         stations=allocation.stations,
         wiring=digest(wiring),
     )
+
+
+def _first_outputs(function: FunctionRecord) -> tuple[str, ...]:
+    """One more instance sends no packet another way."""
+    return function.outputs[: len(function.outputs) // max(len(function.instances), 1)]
 
 
 def _label(graph: Graph, edge: Edge) -> str:

@@ -34,7 +34,7 @@ class Launched:
     name: str
     """Never used again, so a launcher can tell a repeated request from a new one."""
     ports: tuple[str, ...]
-    """Ingress and egress, or a tap's one."""
+    """As `Ports.names`."""
     phase: Phase = Phase.STARTING
 
     @property
@@ -59,7 +59,7 @@ def decode(entries: Mapping[str, str], chain: str) -> list[Launched]:
 
 def listed_ports(chain: Chain) -> set[str]:
     pairs = (each.ports for its in chain.deployments.values() for each in its.instances)
-    return {port for each in pairs if each for port in (each.ingress, each.egress) if port}
+    return {port for each in pairs if each for port in each.names}
 
 
 def with_launched(chain: Chain, found: Bridge, *, force: bool) -> Chain:
@@ -80,12 +80,16 @@ def with_launched(chain: Chain, found: Bridge, *, force: bool) -> Chain:
                 "that function's `scale.max` until `run` has stopped it, or use --force",
                 chain.origin,
             )
+        if (first := its.instances[0].ports) and len(first.names) != len(each.ports):
+            if force:
+                continue
+            cause = f"{each.name} was launched with other ports than {each.function} now has"
+            raise InputError(f"{cause}; lower its `scale.max` first", its.scale.origin)
         if each.programmed and found.ports.keys() >= {*each.ports}:
             if len(its.instances) >= MAX_INSTANCES:
                 cause = f"with those that were launched, {each.function} has over {MAX_INSTANCES}"
                 raise InputError(f"{cause} instances; lower its `max` first", its.scale.origin)
-            egress = each.ports[1] if len(each.ports) > 1 else None
             weight = next(listed.weight for listed in its.instances if not listed.standby)
-            more = Instance(Ports(each.ports[0], egress, its.scale.origin), weight)
+            more = Instance(Ports.of(each.ports, its.scale.origin), weight)
             deployments[each.function] = replace(its, instances=(*its.instances, more))
     return chain.having(deployments)

@@ -12,7 +12,7 @@ from sfc_nfp.openflow import pipeline
 from sfc_nfp.openflow.pipeline import SHARED, START, Counter, RuleId, Table
 from sfc_nfp.openflow.program import ABSENT
 from sfc_nfp.plugin import control
-from sfc_nfp.switch import bridge, bypass, instances, natives
+from sfc_nfp.switch import bridge, bypass, instances, natives, owned
 from sfc_nfp.switch.apply import find
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch
@@ -157,6 +157,7 @@ def _graph(record: Record, flows: _Flows) -> dict[str, Any]:
     edges = enumerate(record.edges)
     return {
         "edges": [{"edge": text, "packets": packets[RuleId(0, n)]} for n, text in edges if text],
+        **({"owners": owned.report(record.accounts, packets)} if record.accounts else {}),
         "junctions": {
             each.name.lower(): packets[each]
             for each in (Counter.UNROUTED, Counter.FRAGMENTS_DROPPED)

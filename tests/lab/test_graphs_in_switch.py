@@ -3,10 +3,11 @@
 import socket
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 from dataclasses import replace
 from ipaddress import ip_address
+from itertools import count
 from random import Random
 
 import pytest
@@ -15,7 +16,8 @@ from test_update import traffic
 from wire import ACK, CLIENT, SERVER, SYN, Wire, datagram, pieces, segment, udp
 
 from graph_twin import CALLS, crossings, random_edges
-from nfp_analyzer.fields import Protocol
+from nfp_analyzer.fields import FIVE_TUPLE, Protocol
+from nfp_analyzer.footprint import Footprint
 from nfp_analyzer.graph import Edge
 from nfp_analyzer.plan import Move
 from sfc_nfp import chainfile
@@ -24,7 +26,10 @@ from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.verify import packets
 from sfc_nfp.lab.verify.packets import Flow, Header
 from sfc_nfp.lab.verify.report import verify
-from sfc_nfp.switch.apply import apply
+from sfc_nfp.shadow import process as shadow
+from sfc_nfp.supervisor import metrics
+from sfc_nfp.switch import bridge, instances
+from sfc_nfp.switch.apply import apply, delete
 from sfc_nfp.switch.status import status
 
 GRAPH = f"""\
@@ -34,6 +39,7 @@ functions:
   - name: sorter
     kind: ids
     outputs: [clean, suspect, {{name: marked, tag: 7}}, {{name: evil, tag: 9}}]
+    instances: [{{}}, {{}}]
     lab: {{command: [{sys.executable}, function.py]}}
   - name: nat
     kind: iptables
@@ -83,7 +89,7 @@ while True:
         frame, notes, _, _ = each.recvmsg(1 << 16, 64)
         ttl = frame[22] * (frame[12:14] == b"\\x08\\x00")
         if each is not ingress:
-            ingress.send(frame[:11] + b"\\2" + frame[12:] if each in others else frame)
+            ingress.send(frame[:11] + b"w" + frame[12:] if each in others else frame)
         elif tag := struct.unpack_from("16xH", notes[0][2])[0]:
             egress.send(frame[:11] + bytes([tag]) + frame[12:])
         elif others and ttl in (107, 109):
@@ -123,9 +129,18 @@ class Patient(Wire):
         return arrived
 
 
+def with_sorter(chain, count, **keys):
+    sorter = chain.deployments["sorter"]
+    chain = chain.having(
+        {**chain.deployments, "sorter": replace(sorter, instances=sorter.instances[:count])}
+    )
+    functions = (replace(f, **keys) if f.name == "sorter" else f for f in chain.policy.functions)
+    return replace(chain, policy=replace(chain.policy, functions=tuple(functions)))
+
+
 @pytest.fixture
 def wire(lab):
-    lab.apply()
+    lab.apply(with_sorter(lab.chain, 1))
     with ExitStack() as stack:
         yield Patient(lab, stack)
 
@@ -176,7 +191,7 @@ def test_replies_follow_a_connection_that_turns_suspect(lab, wire):
     assert wire.out(segment(replace(flow, ttl=SUSPECT), ACK, 101, 501))
     with lab.client.namespace.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(0x800)) as raw:
         assert wire.back(segment(flow.answer(), ACK, 501, 101))
-        assert raw.recv(2048)[11] == 2, "it came back through the sorter's second port"
+        assert raw.recv(2048)[11] == ord("w"), "it came back through the sorter's second port"
     assert passed(lab) == {"fw": 2, "scrub": 2}
 
 
@@ -194,15 +209,88 @@ def test_a_reply_that_the_switch_cannot_place_is_dropped_and_counted(lab, wire):
     assert status(lab.switch)[0]["junctions"]["unrouted"] == len(lost)
 
 
-def test_one_sctp_association_does_not_draw_anothers_replies(lab, wire):
+def test_each_sctp_association_gets_its_replies_by_its_own_branch(lab, wire):
     def association(flow):
         return packets.whole(flow, packets.udp(flow, bytes(8), checksum=False), 1)
 
-    suspect = Flow(CLIENT, SERVER, Protocol.SCTP, 1009, 80, ttl=SUSPECT)
+    marked, stray = (Flow(CLIENT, SERVER, Protocol.SCTP, p, 80, ttl=MARKED) for p in (1010, 1011))
+    suspect = replace(marked, source_port=1009, ttl=SUSPECT)
+    assert not wire.back(association(stray.answer()), count=0)
+    cached = lab.switch.appctl("dpctl/dump-flows")
+    assert "sctp(src=80,dst=1011)" in cached, "a wider flow would drop others' first replies"
+    assert wire.out(association(marked))
     assert wire.out(association(suspect))
-    assert wire.out(association(Flow(CLIENT, SERVER, Protocol.SCTP, 1010, 80)))
-    assert not wire.back(association(suspect.answer()), count=0)
-    assert status(lab.switch)[0]["junctions"]["unrouted"] == 1
+    lab.switch.settle()
+    # The scrubber's kernel takes none of these for a reply.
+    answers = (association(each.answer()) for each in (suspect, suspect, stray, marked))
+    assert len(wire.back(*answers, count=1)) == 1
+    assert passed(lab) == {"scrub": 3, "reader": 2}
+    assert status(lab.switch)[0]["junctions"]["unrouted"] == 2
+    delete(lab.switch, "graph")
+    left = lab.switch.ofctl("dump-flows")
+    apply(lab.switch, lab.chain)
+    assert "sctp" not in left
+
+
+@pytest.mark.parametrize("renames", [False, True])
+def test_a_connection_keeps_to_one_instance_and_to_its_output(lab, renames):
+    """The plug-in takes fragments on their way in, and from a function that renames, out too."""
+    declared = Footprint(FIVE_TUPLE, frozenset(["tp_src"] * renames), stateful=True)
+    chain = with_sorter(lab.chain, 2, declared=declared)
+    graph = chain.policy.graph
+    edges = (e._replace(target="drop") if e.target == "block" else e for e in graph.edges)
+    lab.apply(
+        replace(chain, policy=replace(chain.policy, graph=replace(graph, edges=tuple(edges))))
+    )
+    record = bridge.read(lab.switch).records["graph"]
+
+    def loads():
+        lab.switch.settle()
+        found = instances.loads(lab.switch, record)
+        return [found[each.name].packets for each in lab.instances["sorter"]]
+
+    def both_sizes(flows):
+        for n, flow in enumerate(flows):
+            yield datagram(flow)
+            yield from packets.fragments(flow, packets.udp(flow, bytes(100)), 10 + n, 80)
+
+    with ExitStack() as stack:
+        wire, kind = Patient(lab, stack), (socket.AF_PACKET, socket.SOCK_RAW, socket.htons(0x800))
+        for ttl, function in ((SUSPECT, "scrub"), (MARKED, "reader"), (64, "fw")):
+            flows = [udp(source_port=100 * ttl + n, ttl=ttl) for n in range(24)]
+            before = loads()
+            sent = len(wire.out(*both_sizes(flows)))
+            there = loads()
+            with lab.client.namespace.socket(*kind) as raw:
+                assert len(wire.back(*both_sizes(each.answer() for each in flows))) == sent
+                assert {raw.recv(2048)[11] == ord("w") for _ in range(sent)} == {ttl == SUSPECT}
+            for earlier, half, whole in zip(before, there, loads(), strict=True):
+                assert whole - half == half - earlier > 0
+            assert function in passed(lab)
+
+
+def test_a_graph_in_shadow_is_compared_function_by_function(lab, wire):
+    chain = with_sorter(lab.chain, 1)
+    record = lab.apply(replace(chain, policy=replace(chain.policy, shadow=True))).record
+    ports = count(7000)
+
+    def report():
+        for port in (53, 54):
+            wire.out(datagram(udp(port=port, source_port=next(ports))), count=0)
+        wire.out(datagram(udp(ttl=MARKED)))
+        return shadow.report(lab.switch, record)
+
+    rule = "FORWARD", "-p", "udp", "--dport", "54", "-j", "DROP"
+    lab.functions["fw"].namespace.run("iptables", "-I", *rule)
+    try:
+        deadline = time.monotonic() + 120
+        while not (found := report()).get("examples"):
+            assert time.monotonic() < deadline, found
+    finally:
+        lab.functions["fw"].reset_netfilter()
+    assert [(each["function"], each["kind"]) for each in found["examples"]] == [("fw", "dropped")]
+    compared = {each["name"] for each in found["functions"] if each["compared"]}
+    assert compared == {"sorter", "fw", "reader"}
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -277,7 +365,7 @@ def test_a_function_has_the_switch_block_one_connection(wire):
 
 
 def test_edges_change_under_traffic_with_no_packet_lost_or_let_past(lab, wire):
-    serial, suspect = lab.serial(), udp(source_port=1007, port=54, ttl=SUSPECT)
+    serial, suspect = with_sorter(lab.serial(), 1), udp(source_port=1007, port=54, ttl=SUSPECT)
     graph = serial.policy.graph
 
     def swapped(edge: Edge) -> Edge:
@@ -323,3 +411,16 @@ def test_tenants_share_a_firewall_and_keep_their_own_verdicts(start_lab, example
     assert [counts[f"ingress -> fw ({each})"] for each in owners] == [2, 1, 2, 1, 0]
     assert passed(lab)["fw"] == 6 + 3
     assert state["functions"][-1]["packets"]["mirrored"] == 2 + 2
+    owned = defaultdict(list)
+    for row in state["owners"]:
+        owned[row["owner"], row["function"]].append((row["in"], row["out"], row["dropped"]))
+    assert owned == {
+        ("shop", "fw"): [(3, 2, 1), (1, 1, 0)],
+        ("shop", "shop-acl"): [(2, 1, 1), (1, 1, 0)],
+        ("office", "fw"): [(3, 2, 1), (2, 2, 0)],
+        ("office", "meter"): [(2, 2, 0)] * 2,
+        ("operator", "fw"): [(2, 2, 0)] * 2,
+        ("operator", "ids"): [(2, 2, 0)] * 2,
+    }
+    samples = {(name, labels): value for name, labels, value in metrics._chain(state)}
+    assert samples["owner_dropped", ("tenants", "office", "fw", "forward")] == 1

@@ -2,11 +2,14 @@
 
 import json
 import re
+import shutil
+import socket
 import subprocess
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
-from instance_scene import Scene, converse, silent, until
+from instance_scene import SERVER, Scene, converse, silent, until
 
 from sfc_nfp import chainfile
 from sfc_nfp.cli.main import main
@@ -16,6 +19,8 @@ from sfc_nfp.lab.supervised import command, supervise
 from sfc_nfp.lab.verify.report import verify
 from sfc_nfp.lab.vswitch import UNDERLAY_BRIDGE, SwitchOptions
 from sfc_nfp.switch import instances
+from sfc_nfp.switch.status import status
+from sfc_nfp.switch.tunnels import UDP_PORT
 
 OPTIONS = SwitchOptions(mtu=MTU)
 FILES = {
@@ -78,7 +83,9 @@ class Site(Scene):
     def run(self, host, *words):
         line = command(self.lab, *words, vswitch=self.lab.hosts[host])
         done = subprocess.run(line, capture_output=True, text=True, cwd=self.folder)
-        assert (done.returncode, done.stderr) == (0, "")
+        # A NAT that has had fragments gets none for a while after its edges change.
+        said = [each for each in done.stderr.splitlines() if "gets no IPv4 fragments" not in each]
+        assert (done.returncode, said) == (0, [])
         self.lab.hosts[host].switch.settle()
         return done.stdout
 
@@ -117,6 +124,75 @@ def test_connections_cross_three_hosts_and_stay_on_their_instance(site):
     assert "unchanged" in site.run("b", "apply", "b.yaml")
     [state] = json.loads(site.run("c", "status", "--format", "json"))["chains"]
     assert state["state"] == "active"
+
+
+def test_what_crosses_between_hosts_is_what_place_predicts(site, tmp_path, capsys):
+    total, addresses = 400, site.lab.placement.addresses
+    folder = shutil.copytree(site.folder, tmp_path / "copy")
+    listed = [{"name": name, "address": each, "cores": 4} for name, each in addresses.items()]
+    (folder / "hosts.yaml").write_text(json.dumps({"hosts": listed}))
+    files = str(folder / "chain.yaml"), str(folder / "hosts.yaml"), "--write", str(folder)
+    assert main(["place", *files, "--arrival-rate", str(total), "--format", "json"]) == 0
+    said = json.loads(capsys.readouterr().out)
+    hosts = {each["name"]: each["host"] for each in said["instances"]}
+    predicted = {(hosts[e["from"]], hosts[e["to"]]): e["rate"] for e in said["crossings"]}
+
+    def crossed():
+        found = Counter()
+        for host in "abc":
+            switch = site.lab.hosts[host].switch
+            switch.settle()
+            for port in site.tunnels(host):
+                number = switch.vsctl("get", "Interface", port, "ofport").strip()
+                sent = re.search(r"tx pkts=(\d+)", switch.ofctl("dump-ports", number))
+                found[host, port.partition("@")[2][0]] += int(sent[1])
+        return found
+
+    server, before = site.open(site.lab.server, socket.SOCK_DGRAM, ("", 7100)), crossed()
+    for port in range(total):
+        with site.open(site.lab.client, socket.SOCK_DGRAM, ("", 30_000 + port)) as client:
+            client.sendto(b"one way", (SERVER, 7100))
+            assert server.recv(64) == b"one way"
+    measured = crossed() - before
+    assert predicted == {("a", "b"): total, ("b", "c"): total / 2, ("c", "b"): total / 2}
+    # A hash shares the connections out: this is six standard deviations.
+    for pair in {*measured, *predicted}:
+        assert measured[pair] == pytest.approx(predicted.get(pair, 0), abs=60), pair
+
+
+def test_no_packet_of_the_policy_is_taken_for_one_of_a_tunnel(site):
+    """Its ends might have a route to a host's address."""
+    host, talk = site.lab.placement.addresses["c"], site.udp()
+
+    def unrouted():
+        return status(site.lab.hosts["a"].switch)[0]["junctions"]["unrouted"]
+
+    before, client = unrouted(), site.open(site.lab.client, socket.SOCK_DGRAM, ("", 0))
+    for address, port in ((host, UDP_PORT), (host, UDP_PORT + 1), (SERVER, UDP_PORT)):
+        client.sendto(b"any key", (address, port))
+    converse([talk])
+    until(lambda: unrouted() > before)
+    assert unrouted() == before + 1
+
+
+def test_a_tunnel_takes_nothing_from_an_address_that_is_not_its_peers(site):
+    talk, stranger = site.udp(), "198.18.0.101"
+    near, far = (site.lab.hosts[each] for each in "ab")
+
+    def send_from(address):
+        for port in site.tunnels("a"):
+            near.switch.vsctl("set", "Interface", port, f"options:local_ip={address}")
+        near.drop_cached_flows()
+
+    near.namespace.ip([f"address add {stranger}/24 dev {UNDERLAY_BRIDGE}"])
+    until(lambda: stranger in near.switch.appctl("tnl/ports/show", "-v"))
+    send_from(stranger)
+    try:
+        talk.client.send(b"astray")
+        until(lambda: re.search(rf"tunnel port not found.*tun_src={stranger}", far.daemon.output()))
+    finally:
+        send_from(site.lab.placement.addresses["a"])
+    converse([talk])
 
 
 def test_a_tunnel_takes_nothing_that_is_sent_to_another_address_of_its_host(site):

@@ -14,10 +14,12 @@ import pytest
 import yaml
 
 from graph_twin import CALLS, crossings, onward, random_edges
+from nfp_analyzer.accounts import accounts
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import Direction, Family, Field
 from nfp_analyzer.match import fits
 from nfp_analyzer.match_syntax import parse_packet
+from nfp_analyzer.notation import spell_matches
 from nfp_analyzer.passage import look_up, turned
 from nfp_analyzer.pcap_syntax import parse_filter
 from nfp_analyzer.plan import Move
@@ -128,7 +130,7 @@ def test_an_unsound_graph_is_refused_at_its_line(load, edges, line, cause):
     ("keys", "cause"),
     [
         ({"kind": "nat"}, "may rewrite addresses"),
-        ({"kind": "ids", "instances": [{}, {}]}, "cannot have several instances"),
+        ({"kind": "ids", "mode": "routed", "instances": [{}, {}]}, "cannot be routed in several"),
         ({"kind": "ids", "on_failure": "bypass"}, "cannot be bypassed"),
     ],
 )
@@ -414,6 +416,119 @@ def test_owners_on_different_ports_cannot_take_each_others_replies(write):
     assert len(pair("ip,nw_src=10.1.0.0/16", "ip,nw_src=10.1.0.0/16", first=nat).ends) == 3
     with pytest.raises(InputError, match=r"a reply to ip,nw_src=192\.0\.2\.1 could be either's"):
         pair("ip,nw_src=10.1.0.0/16", "ip", first=nat)
+
+
+SHOP, OFFICE = "ip,nw_src=10.1.0.0/16", "ip,nw_src=10.2.0.0/16"
+WAN = {"egress": {"name": "wan", "address": "192.0.2.1/24"}}
+
+
+@pytest.fixture
+def nat(tmp_path):
+    def nat(rule, **keys):
+        (tmp_path / "nat.rules").write_text(f"*nat\n-A {rule}\nCOMMIT\n")
+        return {"kind": "iptables", "rules": "nat.rules", **keys}
+
+    return nat
+
+
+@pytest.fixture
+def tenants(write):
+    """The first has the function `n` ahead of the shared `s`."""
+
+    def tenants(own, classifiers=(SHOP, OFFICE), ingress="xy"):
+        functions = {"n": own, "s": {}}, "s"
+        ports = ({"ingress": each, "egress": "out"} for each in ingress)
+        given = zip("xy", functions, classifiers, ports, strict=True)
+        return merged(*(write(name, f, classifier=c, ports=p) for name, f, c, p in given)).policy
+
+    return tenants
+
+
+@pytest.mark.parametrize("ingress", ["xy", "xx"])
+def test_a_nat_whose_address_could_be_another_owners_must_declare_it(tenants, nat, ingress):
+    for own in ({"kind": "nat"}, nat("POSTROUTING -j MASQUERADE")):
+        with pytest.raises(InputError, match="x and y meet at s, where a packet from n") as raised:
+            tenants(own, ingress=ingress)
+        assert (Path(raised.value.origin.file).name, raised.value.origin.line) == ("x", 3)
+        assert tenants(own | {"interfaces": WAN}, ingress=ingress).graph.entering["n"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "classifiers"),
+    [
+        ("POSTROUTING -j SNAT --to-source 10.2.0.9", (SHOP, OFFICE)),
+        ("PREROUTING -d 10.2.0.9 -j DNAT --to-destination 10.1.0.1", (SHOP, OFFICE)),
+        ("PREROUTING -i lan -j DNAT --to-destination 10.9.0.1", (OFFICE, OFFICE)),
+    ],
+)
+def test_a_nats_rules_show_whose_replies_it_could_draw(tenants, nat, rule, classifiers):
+    with pytest.raises(InputError, match=r"meet at s, where a reply to ip,nw_src=10\.2\.0\.[09] "):
+        tenants(nat(rule, interfaces={"ingress": "lan", "egress": "wan"}), classifiers)
+
+
+def test_no_packet_meets_another_owner_with_that_ones_source(tenants, nat):
+    def verdicts(policy, source):
+        return [
+            trace(policy, parse_packet(f"{p},nw_src={source}", HERE)).verdict
+            for p in ("tcp", "udp")
+        ]
+
+    own = nat("POSTROUTING -p tcp -j SNAT --to-source 192.0.2.1")
+    assert verdicts(tenants(own), "10.1.0.1") == ["accept", "accept"]
+    assert verdicts(tenants(own, (SHOP, SHOP)), "10.1.0.1") == ["accept", "drop"]
+    at_one_end = tenants(own, (SHOP, "ip,nw_src=128.0.0.0/1"), "xx")
+    assert verdicts(at_one_end, "192.0.2.2") == ["accept", "accept"]
+    assert verdicts(at_one_end, "192.0.2.1") == ["drop", "drop"]
+
+
+def test_an_owner_is_counted_wherever_its_headers_tell(tenants, write):
+    def sides(policy):
+        return {
+            (*each.owners, *each.functions): [side and spell_matches(side) for side in each[2:]]
+            for each in accounts(plan(policy, explain=False))
+        }
+
+    own = {"kind": "nat", "interfaces": WAN}
+    assert sides(tenants(own)) == {
+        ("x", "n"): [["ip", "ipv6"]] * 2,
+        ("x", "s"): [["ip,nw_src=192.0.2.1", SHOP]] * 2,
+        ("y", "s"): [[OFFICE]] * 2,
+    }
+    assert sides(tenants(own, (SHOP, SHOP)))["x", "s"] == [["ip,nw_src=192.0.2.1"]] * 2
+    functions, owners = {"a": FILTER, "b": FILTER, "n": own}, {"x": SHOP, "y": OFFICE}
+    shared = sides(merged(*(write(k, functions, classifier=v) for k, v in owners.items())).policy)
+    assert (shared["y", "a", "b"], shared["y", "n"]) == ([[OFFICE]] * 2, [[OFFICE], None])
+
+
+@pytest.mark.parametrize("authoritative", [True, False])
+def test_a_nat_leaves_in_doubt_only_what_its_rules_can_send(load, nat, authoritative):
+    own = nat("POSTROUTING -j SNAT --to-source 192.0.2.1", authoritative=authoritative)
+    edges = ["ingress n: src net 10.1.0.0/16", "ingress b: src net 10.2.0.0/16"]
+    planned = plan(load({"n": own, "b": {}}, [*edges, "n egress", "b egress"]).policy)
+    for text in ("udp", "sctp", "icmp,ip_frag=later"):
+        links = [
+            way_out(planned.junctions[1], f"{text},nw_dst={to}") for to in ("10.2.0.1", "192.0.2.1")
+        ]
+        assert [link and link.source.node for link in links] == [
+            "b" if authoritative else None,
+            "n",
+        ]
+    assert any("several links fit" in each for each in planned.gives_up) != authoritative
+
+
+def test_plan_says_what_a_graph_cannot_carry_back(load):
+    def said(words):
+        edges = ["ingress a", "a/x egress", f"a/y b: {words}", "b egress"]
+        return plan(
+            load({"a": {"kind": "ids", "outputs": ["x", "y"]}, "b": {}}, edges).policy
+        ).gives_up
+
+    assert said("tcp") == ()
+    assert said("udp dst port 53 and ip") == (
+        "leaving egress in reverse, UDP that the egress side opens is dropped, since several "
+        "links fit udp,tp_src=53; filters or `writes` that leave one link would carry it",
+    )
+    assert "SCTP that the egress side opens, and any fragmented ping, is" in said("ip")[0]
 
 
 def test_filters_that_multiply_are_refused_before_they_do(write):

@@ -135,14 +135,21 @@ def test_a_bad_scale_is_refused(tmp_path: Path, entry: str, message: str):
         chainfile.load(path)
 
 
-def test_a_function_that_chooses_outputs_is_not_scaled(tmp_path: Path):
-    (path := tmp_path / "chain.yaml").write_text(
-        "name: c\nfunctions:\n"
-        "  - {name: f, outputs: [a, b], service_rate: 9, scale: {max: 2, command: x}}\n"
-        "edges: [{from: ingress, to: f}, {from: f/a, to: egress}, {from: f/b, to: drop}]\n"
-    )
-    with pytest.raises(InputError, match=r"chain.yaml:3: f runs as one instance"):
-        chainfile.load(path)
+def test_a_function_that_chooses_outputs_is_scaled_unless_it_is_routed(tmp_path: Path):
+    def load(mode):
+        (path := tmp_path / "chain.yaml").write_text(
+            "name: c\nfunctions:\n"
+            f"  - {{name: f, mode: {mode}, readdressed: {str(mode == 'routed').lower()},\n"
+            "     outputs: [a, b], service_rate: 9, scale: {max: 2, command: x}}\n"
+            "edges: [{from: ingress, to: f}, {from: f/a, to: egress}, {from: f/b, to: drop}]\n"
+        )
+        return chainfile.load(path)
+
+    assert load("bridged").deployments["f"].scale.most == 2
+    with pytest.raises(InputError, match=r"chain.yaml:4: f runs as one instance"):
+        load("routed")
+    named = b'{"ports": {"egress/b": "z", "egress": "y", "ingress": "x"}}'
+    assert ports_in(named, ("i", "o", "1"), ("egress/b",)) == ("x", "y", "z")
 
 
 def test_no_api_accepts_a_launcher():
