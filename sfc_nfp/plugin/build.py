@@ -108,7 +108,7 @@ def _compile(source: Path, target: Path) -> None:
         _run("ninja", "-C", work)
         (products / MODULES).mkdir(parents=True)
         for path in (*work.glob("*.so"), *work.glob("*-bench")):
-            module = path.suffix == ".so" and path.name != LIBRARY
+            module = path.suffix == ".so" and not path.name.startswith(Path(LIBRARY).stem)
             shutil.copy(path, products / MODULES if module else products)
         for path in (products, *products.rglob("*")):
             path.chmod(0o755)
