@@ -63,6 +63,10 @@ def examine(switch: Switch, settings: Settings, chains: Sequence[Path]) -> Itera
     yield (usable := host.usable())
     if usable.level is Level.FAILED:
         return
+    fix = shlex.join(["ovs-vsctl", "add", "Bridge", switch.bridge, "protocols", switch.protocol])
+    yield (speaks := attempt("OpenFlow", host.speaks, fix))
+    if speaks.level is Level.FAILED:
+        return
     yield attempt("flows", host.own_flows, "give chains another `bridge`")
     yield from host.ports()
     yield from host.speed()
@@ -106,6 +110,9 @@ class _Host:
             fix = f"{_REMOVE} vlan-limit"
         return attempt("bridge", lambda: f"{name}, on the {self._bridge.datapath} datapath", fix)
 
+    def speaks(self) -> str:
+        return f"{self.switch.protocol}, with {self.switch.total('flow'):,} flows"
+
     def chains(self) -> Iterator[Check]:
         running = status(self.switch)
         faulty = [each for each in running if each["fault"]]
@@ -138,9 +145,10 @@ class _Host:
             fix = f"{_SET} other_config:dpdk-init=true, and use a bridge with datapath_type=netdev"
             yield Check("DPDK", Level.WARNING, f"the bridge does not use it: {without}", fix)
             return
-        yield Check("DPDK", Level.OK, self._root["dpdk_version"])
+        yield Check("DPDK", Level.OK, release := self._root["dpdk_version"])
         if obstacle := control.obstacle(self.switch):
-            fix = "sfc-nfp plugin install, then restart ovs-vswitchd"
+            needs = f"it needs the headers of {release}, and a switch that links it dynamically"
+            fix = f"sfc-nfp plugin install, then restart ovs-vswitchd; {needs}"
             yield Check("plug-in", Level.WARNING, f"{obstacle}: {without}", fix)
         else:
             yield Check("plug-in", Level.OK, "it answers")

@@ -196,6 +196,8 @@ class Switch:
             raise SwitchError(f"{tool} is not installed; it comes with Open vSwitch") from None
         if done.returncode < 0:
             raise SwitchError(f"{tool}: the switch did not answer within {self.timeout} s")
+        if done.returncode not in ok and "version negotiation failed" in done.stderr:
+            raise SwitchError(f"bridge {self.bridge} needs {self.protocol} among its `protocols`")
         if done.returncode not in ok:
             said = [line for line in done.stderr.splitlines() if "|" not in line[:32]]
             raise SwitchError("; ".join(said[:2]) or f"{tool} failed")

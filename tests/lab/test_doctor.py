@@ -58,6 +58,9 @@ def test_it_leads_from_a_bare_switch_to_a_running_chain(bare_switch, doctor, mon
     assert checks["plug-in"]["level"] == "warning"
     switch.vsctl("set", "Open_vSwitch", ".", "other_config:vlan-limit=2")
     mend("bridge")
+    switch.vsctl("set", "Bridge", switch.bridge, "protocols=OpenFlow13")
+    assert "`protocols`" in doctor()[0]["OpenFlow"]["found"]
+    mend("OpenFlow")
     switch.vsctl("add-port", switch.bridge, "no-such-device")
     mend("port no-such-device")
     switch.ofctl("add-flow", "actions=drop")
