@@ -9,11 +9,14 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
+from ipaddress import IPv4Interface, IPv6Interface, ip_interface
 from typing import Any
 
 VERSION = 1
 """Raised when a back end that ignored the change would forward wrongly."""
+
+_interface = lru_cache(maxsize=1 << 14)(ip_interface)
 
 
 def digest(value: object) -> str:
@@ -46,6 +49,10 @@ class Port:
     device_owner: str = ""
     address_pairs: tuple[tuple[str, str], ...] = ()
     """Its allowed address pairs: a MAC, and an address or a prefix."""
+
+    @property
+    def interfaces(self) -> list[IPv4Interface | IPv6Interface]:
+        return [*map(_interface, self.addresses)]
 
 
 @dataclass(frozen=True, slots=True)

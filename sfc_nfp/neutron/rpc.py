@@ -35,6 +35,7 @@ class Server:
         self._on_change = on_change
         self._held: Collection[str] | None = None
         self._bundles: dict[str, Mapping[str, str]] = {}
+        self._chains: dict[str, PortChain] = {}
         target = oslo_messaging.Target(topic=SERVER_TOPIC, version=RPC_VERSION)
         # By default, a call that is lost with the bus or the server costs one or two minutes.
         self._client = rpc.get_client(target).prepare(
@@ -57,7 +58,10 @@ class Server:
             self._bundles[digest] = bundle.unpack(base64.b64decode(packed))
         self._bundles = {digest: self._bundles[digest] for digest in digests}
         self._held = {chain.id for chain in chains}
-        return {chain.id: chain.with_files(self._bundles) for chain in chains}
+        known, filled = self._chains, (chain.with_files(self._bundles) for chain in chains)
+        # One that has not changed keeps its revision, which is slow to work out.
+        self._chains = {e.id: known[e.id] if known.get(e.id) == e else e for e in filled}
+        return self._chains
 
     def report(self, reports: Iterable[Report]) -> None:
         """Each replaces this host's last report on its chain."""

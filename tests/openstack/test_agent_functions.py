@@ -265,7 +265,7 @@ def test_a_new_port_is_held_until_a_later_pull_has_hooked_it(cloud, net):
     arrivals, port = Arrivals(switch, {}, lambda: None), net.client.port["id"]
     passes(net)
     early = arrivals.begin_pull()
-    arrivals.arrive(port, ports.read(switch).plugged[port])
+    arrivals.arrive(port, ports.Watch(switch).read().plugged[port])
     try:
         arrivals.settle(early, lambda _: True)
         arrivals.settle(arrivals.begin_pull(), lambda _: False)

@@ -2,6 +2,7 @@
 
 import re
 import socket
+import subprocess
 import threading
 from dataclasses import replace
 
@@ -290,13 +291,30 @@ def test_a_chain_that_cannot_be_applied_is_never_in_one_change_with_anothers(hos
 def test_chains_that_go_together_cost_the_next_one_a_single_change(host, monkeypatch):
     stays, *going = (chain(host.client, [host.group()], f"udp,tp_dst={n}") for n in range(53, 57))
     host.run(stays, *going)
-    bridges, bundle = [], Switch.bundle
-    monkeypatch.setattr(Switch, "bundle", lambda s, c: bridges.append(s.bridge) or bundle(s, c))
+    sent, bundle = [], Switch.bundle
+    monkeypatch.setattr(Switch, "bundle", lambda s, c: sent.append((s.bridge, c)) or bundle(s, c))
     host.run(stays)
-    assert bridges == ["br-int", "br-nfp"]
+    assert [name for name, _ in sent] == ["br-int", "br-nfp"]
+    assert not any(each.startswith("flow delete cookie") for each in sent[0][1])
     assert list(bridge.read(host.switch).records) == [stays.name]
     frame = between(host.client, host.server)
     assert host.send(host.client, frame).keys() == {sides(stays.groups[0])[0]}
+    host.run(stays)
+    left = sorted(host.br_int.ofctl("dump-flows", "--no-stats").splitlines())
+    host.start_agent()
+    host.run(stays)
+    assert sorted(host.br_int.ofctl("dump-flows", "--no-stats").splitlines()) == left
+
+
+def test_the_ports_are_followed_over_a_break_with_the_database(host):
+    read = host.integration.ports.read
+    assert read() is read()
+    host.br_int.vsctl("set", "Port", host.client.id, "tag=7")
+    assert read().vlans[host.client.id] == 7
+    [control] = host.folder.glob("ovsdb-server.*.ctl")
+    subprocess.run(["ovs-appctl", "-t", control, "ovsdb-server/reconnect"], check=True)
+    new = host.plug()
+    assert read().plugged[new.id] == host.number(new)
 
 
 def test_a_restarted_agent_first_takes_what_changed_while_it_was_away(host):

@@ -140,6 +140,27 @@ def test_an_update_puts_the_groups_in_the_order_given(api, make):
         assert api.show(CHAINS, chain)["port_pair_groups"] == [*order]
 
 
+@pytest.mark.parametrize("collection", [GROUPS, CHAINS, CLASSIFIERS])
+def test_a_list_takes_no_query_for_each_row(api, make, ports, database, collection):
+    rows = range(1, 9)
+    for n in rows:
+        if collection == CLASSIFIERS:
+            make(CLASSIFIERS, logical_source_port=ports[4], source_ip_prefix=f"192.0.2.{n}/32")
+        elif (group := make(GROUPS)) and collection == CHAINS:
+            make(CHAINS, port_pair_groups=[group])
+
+    def selects():
+        return int(database.execute(sa.text("SHOW GLOBAL STATUS LIKE 'Com_select'")).one()[1])
+
+    def few():
+        before = selects()
+        assert len(api.list(collection)) >= len(rows)
+        return selects() - before < len(rows)
+
+    # The count is of all the database's users, so one try may be too high.
+    eventually(few, "a list with few queries")
+
+
 def test_an_id_is_the_same_in_upper_case(api, make, ports, database):
     source, destination = (each.upper() for each in ports[6:])
     pair = make(PAIRS, ingress=ports[4].upper(), egress=ports[5])

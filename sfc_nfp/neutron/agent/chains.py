@@ -77,7 +77,7 @@ class Chains:
 
     def sync(self, described: Mapping[str, PortChain]) -> bool:
         """False while the hooks of the agent's last run have to stay as they are."""
-        self._ports = ports.read(self._integration.switch)
+        self._ports = self._integration.ports.read()
         later, self._kept = self._kept, set()
         ready = self._analyses.ready(described, plugin=self._ports.ring, later=later)
         if self._remembered & described.keys() - ready.keys():
@@ -187,7 +187,7 @@ class Chains:
     def _add_ports(self, coming: Sequence[Prepared]) -> None:
         switch, (patches, tunnel) = self._integration.switch, self._needs(coming)
         if ports.add(self._switch, switch, self._ports, patches, tunnel=tunnel):
-            self._ports = ports.read(switch)
+            self._ports = self._integration.ports.read()
 
     def _remove_the_rest(self, coming: Sequence[Prepared]) -> None:
         anchored = {i: each.name for i, each in self._steered.items() if each.anchored}

@@ -20,7 +20,7 @@ from oslo_messaging import MessagingException
 from nfp_analyzer.errors import InputError
 from sfc_nfp import settings
 from sfc_nfp.neutron import rpc
-from sfc_nfp.neutron.agent import arrivals, ports, tables
+from sfc_nfp.neutron.agent import arrivals, tables
 from sfc_nfp.neutron.agent.analyses import Analyses
 from sfc_nfp.neutron.agent.chains import Chains
 from sfc_nfp.neutron.agent.integration import Integration
@@ -56,7 +56,7 @@ class Extension(l2_extension.L2AgentExtension):
         self._pulled: tuple[int, Mapping[str, PortChain]] | None = None
         wired = {}
         with suppress(InputError):  # On a new host there is no br-int yet.
-            present = ports.read(switch)
+            present = self._integration.ports.read()
             wired = {port: present.plugged[port] for port in present.vlans}
             self._integration.restore()
         self._arrivals = arrivals.Arrivals(switch, wired, self._hinted.set)

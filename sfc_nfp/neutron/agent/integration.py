@@ -11,6 +11,7 @@ import msgspec
 from oslo_log import log
 
 from nfp_analyzer.function import Mode
+from nfp_analyzer.notation import joined
 from sfc_nfp.neutron.agent import hooks, ports
 from sfc_nfp.neutron.agent.hooks import Hooks, Steering
 from sfc_nfp.neutron.agent.meters import Meters, Rates
@@ -30,7 +31,7 @@ class Integration:
     """Its methods may be called from any thread."""
 
     def __init__(self, switch: Switch, host: str, state_path: Path, rates: Rates) -> None:
-        self.switch = switch
+        self.switch, self.ports = switch, ports.Watch(switch)
         self.hooks = Hooks()
         self._host, self._rates, self._meters = host, rates, Meters(switch)
         self._file = state_path / f"port-chains-{switch.bridge}.json"
@@ -79,7 +80,7 @@ class Integration:
         return self.switch.total("flow", _OURS)
 
     def _write(self, steering: Steering) -> None:
-        found, present = ports.read(self.switch), self._present()
+        found, present = self.ports.read(), self._present()
         self._gone &= found.plugged.keys()
         vlans = {port: vlan for port, vlan in found.vlans.items() if port not in self._gone}
         found = replace(found, vlans=vlans)
@@ -89,13 +90,19 @@ class Integration:
             self._meters.look()
         rates = self._rates if self._meters.supported else None
         wanted, old = hooks.of(self._host, found, steering, rates), self.hooks.flows
-        # One flow may have two spellings, so none is ever deleted by itself.
-        places = {each[:3] for each in wanted.flows}
-        grows = intact and all(each[:3] in places for each in old)
-        added = (f"flow add {each}" for each in (wanted.flows - old if grows else wanted.flows))
+        added = wanted.flows - old
+        gone = {each[:3] for each in old - wanted.flows} - {each[:3] for each in added}
+        # If one flow has two spellings, deleting either would take the other with it.
+        if intact and (not gone or present == len(old)):
+            removals = [
+                f"flow delete_strict {joined(f'table={table:d},priority={priority}', match)}"
+                for table, priority, match in gone
+            ]
+        else:
+            removals, added = [f"flow delete {_OURS}"], wanted.flows
         self._count = None
         self._meters.provide(wanted.meters)
-        self.switch.bundle([*([] if grows else [f"flow delete {_OURS}"]), *added])
+        self.switch.bundle([*removals, *(f"flow add {each}" for each in added)])
         self.hooks = wanted
         self._meters.keep(wanted.meters)
         self._stop_floods(steering, found, self._wires if present else set())

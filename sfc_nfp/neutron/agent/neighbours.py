@@ -5,7 +5,6 @@ the functions, to anywhere.
 """
 
 from collections.abc import Iterator
-from ipaddress import ip_interface
 
 from nfp_analyzer import traffic
 from nfp_analyzer.notation import joined, spell_matches
@@ -30,7 +29,7 @@ ON_THE_LINK = (
 
 def renewals(port: Port) -> list[str]:
     """DHCP that is not broadcast."""
-    networks = {each.network for each in map(ip_interface, port.addresses) if each.version == 4}
+    networks = {each.network for each in port.interfaces if each.version == 4}
     return [joined(each, f"nw_dst={network}") for each in _DHCP for network in networks]
 
 
@@ -43,7 +42,7 @@ def as_a_host(port: Port) -> Iterator[str]:
     yield f"ipv6,dl_src={port.mac},{_TO_NEAR6}"
     for unrouted in (f"ip,{_TO_ALL}", "ip,nw_dst=224.0.0.0/24", f"ipv6,{_TO_ALL6}"):
         yield joined(_GROUP_MAC, unrouted)
-    for own in map(ip_interface, port.addresses):
+    for own in port.interfaces:
         if own.version == 6:
             yield f"{_GROUP_MAC},ipv6,ipv6_src={own.ip},ipv6_dst=ff00::/8"
             continue

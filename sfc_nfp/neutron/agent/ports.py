@@ -1,13 +1,15 @@
 """The ports of br-int: Neutron's, and those that the agent adds for the chains."""
 
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from sfc_nfp.neutron.agent.layout import PREFIX
 from sfc_nfp.plugin import apps
-from sfc_nfp.switch import bridge
-from sfc_nfp.switch.client import Switch
+from sfc_nfp.switch import bridge, rpc
+from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.tunnels import UDP_PORT, ports_mutation
 
 TUNNEL = f"{PREFIX}vxlan"
@@ -18,6 +20,10 @@ _NUMBERS = {TUNNEL: 65_200, OUTLET: 65_201}
 _DEAD_VLAN = 4095
 """Neutron's tag for a port that it has not wired. br-int floods nothing to such a port."""
 _OURS = "sfc-nfp"
+_WATCHED = {
+    "Interface": {"columns": ["name", "ofport", "external_ids"]},
+    "Port": {"columns": ["name", "tag", "external_ids"]},
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,15 +40,52 @@ class Ports:
     """The switch has the plug-in's port."""
 
 
-def read(switch: Switch) -> Ports:
-    columns = {
-        "Interface": ["name", "ofport", "external_ids"],
-        "Port": ["_uuid", "name", "tag", "external_ids"],
-    }
-    selects = ({"op": "select", "table": t, "where": [], "columns": c} for t, c in columns.items())
-    interfaces, ports = (each["rows"] for each in switch.transact(*selects))
-    rows = {each["name"]: each["_uuid"] for each in ports if _OURS in dict(each["external_ids"][1])}
-    tags = {each["name"]: each["tag"] for each in ports if isinstance(each["tag"], int)}
+class Watch:
+    """The database sends only changes, since a few hundred chains have thousands of ports."""
+
+    def __init__(self, switch: Switch) -> None:
+        self._switch, self._lock = switch, threading.Lock()
+        self._readings = _readings(switch)
+
+    def read(self) -> Ports:
+        """From any thread. It has every change that was committed before the call."""
+        with self._lock:
+            with suppress(OSError, StopIteration):  # The database has been away.
+                return next(self._readings)
+            self._switch.require()
+            self._readings = _readings(self._switch)
+            try:
+                return next(self._readings)
+            except OSError as error:
+                raise SwitchError(f"the switch's database: {error.strerror or error}") from error
+
+
+def _readings(switch: Switch) -> Iterator[Ports]:
+    """ovsdb-server sends the updates that it owes before any answer, so an echo collects them."""
+    tables: dict[str, dict[str, Any]] = {name: {} for name in _WATCHED}
+    monitor = "Open_vSwitch", None, _WATCHED
+    with rpc.request(switch.rundir / "db.sock", "monitor", monitor, switch.timeout) as connection:
+        found = None
+        for message in rpc.messages(connection):
+            if message.get("error"):
+                raise SwitchError(f"the database refused: {message['error']}")
+            answered = "method" not in message
+            updates = message["result"] if answered else message["params"][1]
+            for table, rows in (updates or {}).items():
+                found = None
+                for uuid, row in rows.items():
+                    if "new" in row:
+                        tables[table][uuid] = row["new"]
+                    else:
+                        del tables[table][uuid]
+            if answered:
+                yield (found := found or _ports(tables["Interface"].values(), tables["Port"]))
+                rpc.send(connection, "echo", [])
+
+
+def _ports(interfaces: Collection[Any], ports: Mapping[str, Any]) -> Ports:
+    rows = {e["name"]: ["uuid", u] for u, e in ports.items() if _OURS in dict(e["external_ids"][1])}
+    tags = {each["name"]: each["tag"] for each in ports.values() if isinstance(each["tag"], int)}
     named, plugged, vlans = {}, {}, {}
     for each in interfaces:
         name, number = each["name"], each["ofport"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from ipaddress import ip_interface, ip_network
+from ipaddress import ip_network
 from typing import Any, NamedTuple
 
 from nfp_analyzer import traffic
@@ -106,7 +106,7 @@ def _both_ways(forward: Sequence[Match]) -> tuple[Claim, Claim]:
 def having(ports: Iterable[Port], *, source: bool, pairs: bool = False) -> tuple[Match, ...]:
     """Packets from, or else to, their addresses. With `pairs`, their allowed ones count too."""
     listed = [*ports]
-    own = (ip_network(ip_interface(each).ip) for port in listed for each in port.addresses)
+    own = (ip_network(each.ip) for port in listed for each in port.interfaces)
     more = (each for port in listed for _, each in port.address_pairs if pairs)
     networks = (*own, *(ip_network(each, strict=False) for each in more))
     return traffic.addressed(networks, source=source)

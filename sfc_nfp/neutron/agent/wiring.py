@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from ipaddress import ip_interface
 
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Mode
@@ -149,7 +148,7 @@ class Wiring:
         yield Hook(Table.DELIVER, 1, key, joined(readdress, output))
         for match, wrap in correlation.wrapping(self.layout, link, readdress):
             yield Hook(Table.DELIVER, 2, joined(key, match), joined(wrap, output))
-        own = [each.ip for each in map(ip_interface, port.addresses) if each.version == 4]
+        own = [each.ip for each in port.interfaces if each.version == 4]
         if own and readdress and link.group and len(link.group.pairs) > 1:
             asking = joined(key, f"arp,arp_tpa={probe.STAND_IN}")
             yield Hook(Table.DELIVER, 2, asking, joined(f"set_field:{own[0]}->arp_tpa", output))

@@ -1,6 +1,7 @@
 """networking-sfc's SFC plug-in, less the faults and the slow checks of its database layer."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
@@ -15,9 +16,45 @@ from sqlalchemy import orm
 from sfc_nfp.neutron.server import catalogue
 
 _Classifier, _Steers = flowclassifier_db.FlowClassifier, sfc_db.ChainClassifierAssoc
+_Chain, _Group = sfc_db.PortChain, sfc_db.PortPairGroup
+
+
+@contextmanager
+def _loaded(context: Context, filters: Any, *relations: Any) -> Iterator[None]:
+    """While these rows are held, the stock code needs no query for each one's relations."""
+    with db_api.CONTEXT_READER.using(context):
+        query = model_query.get_collection_query(context, relations[0].class_, filters)
+        _held = query.options(*map(orm.selectinload, relations)).all()
+        yield
+
+
+def listing(stock: Callable[..., Any], *relations: Any) -> Callable[..., Any]:
+    """A stock method that lists resources, and reads those relations of each."""
+
+    def listed(self: object, context: Context, filters: Any = None, *more: Any, **keys: Any) -> Any:
+        with _loaded(context, filters, *relations):
+            return stock(self, context, filters, *more, **keys)
+
+    return listed
 
 
 class Mended(plugin.SfcPlugin):
+    get_port_chains = listing(
+        plugin.SfcPlugin.get_port_chains,
+        _Chain.chain_group_associations,
+        _Chain.chain_classifier_associations,
+        _Chain.chain_parameters,
+    )
+    get_port_pair_groups = listing(
+        plugin.SfcPlugin.get_port_pair_groups, _Group.port_pairs, _Group.port_pair_group_parameters
+    )
+    get_port_pairs = listing(
+        plugin.SfcPlugin.get_port_pairs, sfc_db.PortPair.service_function_parameters
+    )
+    get_service_graphs = listing(
+        plugin.SfcPlugin.get_service_graphs, sfc_db.ServiceGraph.graph_chain_associations
+    )
+
     def create_port_chain(self, context: Context, port_chain: Any) -> Any:
         try:
             return super().create_port_chain(context, port_chain)
@@ -33,14 +70,11 @@ class Mended(plugin.SfcPlugin):
         visits.sort(key=lambda each: ids.index(each.portpairgroup_id.lower()))
         visits.reorder()
 
-    @db_api.CONTEXT_READER
     def _validate_port_pair_groups(
         self, context: Context, ids: list[str], pc_id: str | None = None
     ) -> None:
-        # While these are held, the stock check needs no query for each chain.
-        together = orm.selectinload(sfc_db.PortChain.chain_group_associations)
-        _held = model_query.query_with_hooks(context, sfc_db.PortChain).options(together).all()
-        super()._validate_port_pair_groups(context, ids, pc_id and pc_id.lower())
+        with _loaded(context, None, _Chain.chain_group_associations):
+            super()._validate_port_pair_groups(context, ids, pc_id and pc_id.lower())
 
     @db_api.CONTEXT_READER
     def _validate_flow_classifiers(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from networking_sfc.db.flowclassifier_db import FlowClassifier
 from networking_sfc.services.flowclassifier import plugin as stock_classifier
 from neutron.api import extensions as neutron_extensions
 from neutron_lib import exceptions
@@ -13,7 +14,7 @@ from oslo_config import cfg
 from sfc_nfp.neutron import rpc
 from sfc_nfp.neutron.server import admission, agents, catalogue, definition, extensions, options
 from sfc_nfp.neutron.server.courier import Courier
-from sfc_nfp.neutron.server.mended import Mended
+from sfc_nfp.neutron.server.mended import Mended, listing
 from sfc_nfp.neutron.server.plans import Plans
 from sfc_nfp.neutron.server.profiles import Profiles
 from sfc_nfp.odl.client import Client
@@ -32,6 +33,10 @@ def _only_driver(manager: Any, group: str) -> Any:
 
 
 class FlowClassifierPlugin(stock_classifier.FlowClassifierPlugin):
+    get_flow_classifiers = listing(
+        stock_classifier.FlowClassifierPlugin.get_flow_classifiers, FlowClassifier.l7_parameters
+    )
+
     def __init__(self) -> None:
         super().__init__()
         self.driver_manager: Any = _only_driver(self.driver_manager, "flowclassifier")
