@@ -23,7 +23,7 @@ from plain_host import (
 from nfp_analyzer import planner
 from sfc_nfp.lab.lifetime import scratch_folder
 from sfc_nfp.lab.openstack.cloud import eventually
-from sfc_nfp.neutron.agent import analyses
+from sfc_nfp.neutron.agent import analyses, ports
 from sfc_nfp.neutron.description import Graph, Profile, State
 from sfc_nfp.openflow import probe
 from sfc_nfp.plugin.apps import MARKER_ETH_TYPE
@@ -304,6 +304,18 @@ def test_chains_that_go_together_cost_the_next_one_a_single_change(host, monkeyp
     host.start_agent()
     host.run(stays)
     assert sorted(host.br_int.ofctl("dump-flows", "--no-stats").splitlines()) == left
+
+
+def test_a_new_chain_does_not_wait_for_all_the_links_of_old_ones_to_go(host, monkeypatch):
+    old, new = (chain(host.client, [host.group()], f"udp,tp_dst={n}") for n in (53, 54))
+    host.run(old)
+    monkeypatch.setattr(ports, "REMOVED_AT_ONCE", 2)
+
+    def left():
+        host.run(new)
+        return sum(old.id[:8] in name for name in host.integration.ports.read().rows)
+
+    assert [left() for _ in range(4)] == [6, 4, 2, 0]
 
 
 def test_the_ports_are_followed_over_a_break_with_the_database(host):

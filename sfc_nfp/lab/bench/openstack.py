@@ -69,6 +69,9 @@ def measure(made: Cloud, rounds: int, seed: int, progress: Progress, chains: int
         trial.driver = NFP
         _StockFlows.of(built.client.host.integration).remove()
         trial.delete(many)
+        # The stock driver's rounds, too, began with no work left over.
+        links = "--bare", "--columns=name", "find", "Port", "external_ids:sfc-nfp=true"
+        eventually(lambda: not built.client.host.switch.vsctl(*links), "the chains' links to go")
         trial.round_trips(trial.one_chain(), stock)
         trial.many_chains()
         trial.restart_switch()

@@ -208,7 +208,7 @@ class Chains:
         unsettled = (i for i in anchored if i in self._failed or self._steered[i].provisional)
         stuck |= {anchored[i] for i in unsettled} & records.keys()
         kept = {port for name in stuck for port in records[name].numbers}
-        going = (rows[name] for name in stale if name.removesuffix("-int") not in kept)
+        going = (rows[name] for name in sorted(stale) if name.removesuffix("-int") not in kept)
         ports.remove(self._switch, self._integration.switch, going)
         self._tidied = True
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from sfc_nfp.neutron.agent.layout import PREFIX
@@ -20,6 +21,7 @@ _NUMBERS = {TUNNEL: 65_200, OUTLET: 65_201}
 _DEAD_VLAN = 4095
 """Neutron's tag for a port that it has not wired. br-int floods nothing to such a port."""
 _OURS = "sfc-nfp"
+REMOVED_AT_ONCE = 64
 _WATCHED = {
     "Interface": {"columns": ["name", "ofport", "external_ids"]},
     "Port": {"columns": ["name", "tag", "external_ids"]},
@@ -142,7 +144,8 @@ def add(
 
 
 def remove(chains: Switch, integration: Switch, rows: Iterable[Any]) -> None:
-    if going := list(rows):
-        chains.transact(
-            *(ports_mutation(each.bridge, "delete", going) for each in (chains, integration))
+    """Only the first few. For each, ovs-vswitchd copies all its ports, and answers nobody."""
+    if going := list(islice(rows, REMOVED_AT_ONCE)):
+        bridge.configure(
+            chains, [ports_mutation(each.bridge, "delete", going) for each in (chains, integration)]
         )
