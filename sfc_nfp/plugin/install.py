@@ -95,6 +95,9 @@ def commands_for(switch: Switch, library: Path, mtu: int | None = None) -> list[
 
 
 def port_takes_tso(switch: Switch) -> bool:
+    if switch.release() >= (3, 2):
+        key = "status:tx_tcp_seg_offload"
+        return "true" in switch.vsctl("--if-exists", "get", "Interface", PORT, key)
     ports = switch.appctl("dpif/show").splitlines()
     return any(line.split()[:1] == [PORT] and "tx_tso_offload=true" in line for line in ports)
 
