@@ -7,6 +7,7 @@ import socket
 import subprocess
 from collections import Counter
 from contextlib import ExitStack
+from itertools import product
 
 import pytest
 from instance_scene import SERVER, Scene, converse, silent, until
@@ -138,14 +139,12 @@ def test_what_crosses_between_hosts_is_what_place_predicts(site, tmp_path, capsy
     predicted = {(hosts[e["from"]], hosts[e["to"]]): e["rate"] for e in said["crossings"]}
 
     def crossed():
+        """By the uplinks, which are what `bandwidth` limits."""
         found = Counter()
-        for host in "abc":
-            switch = site.lab.hosts[host].switch
-            switch.settle()
-            for port in site.tunnels(host):
-                number = switch.vsctl("get", "Interface", port, "ofport").strip()
-                sent = re.search(r"tx pkts=(\d+)", switch.ofctl("dump-ports", number))
-                found[host, port.partition("@")[2][0]] += int(sent[1])
+        for host, each in site.lab.hosts.items():
+            shown = each.namespace.run("ip", "-json", "-stats", "link", "show", each.veth("uplink"))
+            counted = json.loads(shown)[0]["stats64"]
+            found.update({(host, way): counted[way]["packets"] for way in ("tx", "rx")})
         return found
 
     server, before = site.open(site.lab.server, socket.SOCK_DGRAM, ("", 7100)), crossed()
@@ -156,8 +155,9 @@ def test_what_crosses_between_hosts_is_what_place_predicts(site, tmp_path, capsy
     measured = crossed() - before
     assert predicted == {("a", "b"): total, ("b", "c"): total / 2, ("c", "b"): total / 2}
     # A hash shares the connections out: this is six standard deviations.
-    for pair in {*measured, *predicted}:
-        assert measured[pair] == pytest.approx(predicted.get(pair, 0), abs=60), pair
+    for host, (side, way) in product("abc", enumerate(("tx", "rx"))):
+        expected = sum(rate for pair, rate in predicted.items() if pair[side] == host)
+        assert measured[host, way] == pytest.approx(expected, abs=60), (host, way)
 
 
 def test_no_packet_of_the_policy_is_taken_for_one_of_a_tunnel(site):
