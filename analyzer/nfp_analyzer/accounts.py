@@ -4,11 +4,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from nfp_analyzer.carried import Matches, distinct
+from nfp_analyzer.cover import Cover, TooComplexError, cover
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.fields import TRANSPORT_FIELDS
 from nfp_analyzer.interleaving import WAYPOINT
 from nfp_analyzer.overlaps import overlaps
 from nfp_analyzer.passes import passes
 from nfp_analyzer.plan import Plan
 from nfp_analyzer.senders import Senders
+from nfp_analyzer.space import Space
+from nfp_analyzer.traffic import WHOLE
+
+_MAX_CUBES = 60_000
 
 
 class Account(NamedTuple):
@@ -29,6 +36,19 @@ def accounts(plan: Plan) -> Iterator[Account]:
         for holding, *sides in zip(here, before, after, strict=True):
             owners = dict.fromkeys(owner for name in stage for owner in holding.nodes[name])
             yield Account(stage, tuple(owners), *sides)
+
+
+def covers(space: Space, classes: Sequence[Matches | None]) -> tuple[Cover, Cover]:
+    """By direction, what tells the classes apart. A fragment does not show its ports."""
+    whole = space.matching([WHOLE])
+    sets = [space.matching(each or ()) for each in classes]
+    sets = [each & whole | ~space.whatever(~each, TRANSPORT_FIELDS) for each in sets]
+    try:
+        return cover(space, sets, _MAX_CUBES), cover(space, [*map(space.replies, sets)], _MAX_CUBES)
+    except TooComplexError:
+        raise InputError(
+            f"counting by owner takes over {_MAX_CUBES:,} flows at one place"
+        ) from None
 
 
 def _stages(plan: Plan) -> list[tuple[str, ...]]:

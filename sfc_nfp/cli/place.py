@@ -9,7 +9,7 @@ from typing import Any
 from nfp_analyzer.errors import InputError
 from sfc_nfp import chainfile, settings
 from sfc_nfp.cli import output
-from sfc_nfp.hosts import inventory, parts, placing, saved
+from sfc_nfp.hosts import inventory, placing, saved
 from sfc_nfp.hosts.placing import Placed
 
 
@@ -43,8 +43,6 @@ def run(args: argparse.Namespace) -> int:
         arrival_rate=args.arrival_rate,
         wait=args.wait,
     )
-    # What no host could apply is refused here, and not there.
-    parts.split(placed.chain)
     report = _report(placed)
     if args.format in ("dot", "svg"):
         from sfc_nfp.cli import picture, place_picture
@@ -87,7 +85,7 @@ def _report(placed: Placed) -> dict[str, Any]:
                 "name": host.name,
                 "cores": {"used": used.cores, "of": host.cores},
                 "bandwidth": {"used": gigabits(used.bandwidth), "of": limit(host.bandwidth)},
-                "flows": {"used": used.flows, "of": limit(host.flows)},
+                "flows": {"used": placed.flows.get(host.name, 0), "of": limit(host.flows)},
             }
             for host, used in zip(placed.inventory.hosts, placed.found.used, strict=True)
         ],

@@ -1,24 +1,15 @@
-"""What each function of a policy takes of a host at a load: instances, cores and flows."""
+"""What each function of a policy takes of a host at a load: instances and cores."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from nfp_analyzer import planner
 from nfp_analyzer.errors import InputError
-from nfp_analyzer.function import Function
-from nfp_analyzer.notation import spell_matches
 from nfp_analyzer.pipelet import alone, steered
-from nfp_analyzer.plan import Host
-from nfp_analyzer.space import Space
 from nfp_queueing.models import ModelError
 from nfp_queueing.sizing import size
 from sfc_nfp.chain import Chain, Deployment
 from sfc_nfp.chainfile.wiring import MAX_INSTANCES
 from sfc_nfp.hosts import copies
-from sfc_nfp.openflow import apps
-from sfc_nfp.openflow.emit import emit
-from sfc_nfp.openflow.program import Allocation, Bindings, Member, Pair, Port
-from sfc_nfp.plugin.apps import FIRST_GATE
 from sfc_nfp.sizing import demand
 from sfc_nfp.sizing.demand import Station
 from sfc_nfp.sizing.needs import dispatch_of, instances_for, load_of
@@ -67,34 +58,3 @@ def _sized(
             f"has at most {MAX_INSTANCES}, standbys included; give it more `workers`"
         )
     return copies.numbered(listed, count + standbys)
-
-
-def flows(chain: Chain, host: Host) -> dict[str, int]:
-    """By function: those of a chain of it alone, and two for each match of its edges' filters.
-
-    In a merged graph, each match of an owner's is counted on both sides in both directions.
-    """
-    space, graph = Space(), chain.policy.shape
-    return {
-        each.name: _alone(chain, each, host, space)
-        + sum(2 * len(spell_matches(edge.filter or ())) for edge in graph.leaving[each.name])
-        + sum(
-            2 * len(spell_matches(sender.match for sender in side))
-            for holding in graph.holdings
-            if each.name in holding.nodes
-            for side in holding.around(each.name)
-        )
-        for each in chain.policy.functions
-    }
-
-
-def _alone(chain: Chain, function: Function, host: Host, space: Space) -> int:
-    policy = replace(chain.policy, functions=(replace(function, outputs=()),), graph=None)
-    plan = planner.plan(policy, host, explain=False, space=space)
-    ends, *pairs = (Pair(Port(2 * n + 2), Port(2 * n + 3)) for n in range(function.instances + 1))
-    members = tuple(Member(number, pair) for number, pair in enumerate(pairs, 1))
-    redirect = function.native.redirect if function.native else None
-    others = {redirect: ends.ingress} if redirect else {}
-    bindings = Bindings(ends, {function.name: members}, ring=Port(1), redirects=others)
-    gates = dict.fromkeys(apps.wanted(plan, bindings), FIRST_GATE)
-    return len(emit(plan, bindings, Allocation(1, {function.name: 0}, gates)).flows)

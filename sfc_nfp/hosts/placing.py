@@ -8,7 +8,7 @@ another host and back.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nfp_analyzer import planner
@@ -19,12 +19,13 @@ from nfp_queueing import placement as model
 from nfp_queueing.placement import problem
 from nfp_queueing.placement.problem import Resource, Shortage
 from sfc_nfp.chain import Chain, Placement
-from sfc_nfp.hosts import copies, needs, parts, rates, standbys
+from sfc_nfp.hosts import copies, flows, needs, parts, rates, standbys
 from sfc_nfp.hosts.inventory import Inventory
 from sfc_nfp.hosts.saved import Saved
 from sfc_nfp.openflow.stations import MAX_FUNCTIONS
 
 _NAMED = 4
+_ATTEMPTS = 4
 _UNITS = {Resource.CORES: "cores", Resource.FLOWS: "flows", Resource.SLOTS: "functions"}
 
 
@@ -55,6 +56,8 @@ class Placed:
     found: problem.Placement
     """Its bandwidths are in packets per second."""
     notes: Sequence[str]
+    flows: Mapping[str, int] = field(default_factory=dict)
+    """Of each host's part."""
 
     def host(self, item: int) -> str:
         return self.inventory.hosts[self.found.hosts[item]].name
@@ -79,9 +82,9 @@ def place(
     homes = {each.function or each.name: at for at, each in reversed(list(enumerate(items)))}
     links = list(_links(items, homes, rated))
     pins = _pins(chain, inventory, items, homes, before, notes)
-    flows = {homes[name]: count for name, count in needs.flows(chain, switch).items()}
+    guesses = {homes[name]: count for name, count in flows.estimates(chain, switch).items()}
     nodes = [
-        problem.Node(each.cores, flows.get(at, 0), int(at in flows), pins.get(at))
+        problem.Node(each.cores, guesses.get(at, 0), int(at in guesses), pins.get(at))
         for at, each in enumerate(items)
     ]
     hosts = [
@@ -91,12 +94,40 @@ def place(
     joins = [[homes[name] for name in each] for each in _joins(chain, switch)]
     clusters = [[homes[name] for name in each] for each in parts.clusters(chain).values()]
     whole = problem.Problem(nodes, [problem.Edge(*each) for each in links], hosts, clusters)
-    try:
-        found = _keeping_joins(whole, joins)
-    except problem.Separated as error:
-        raise parts.split_cluster([items[at].name for at in error.nodes], chain) from None
-    except Shortage as shortage:
-        raise _refusal(shortage, items, inventory, kept=before is not None) from None
+    crowded: InputError | None = None
+    for _ in range(_ATTEMPTS):
+        try:
+            found = _keeping_joins(whole, joins)
+        except problem.Separated as error:
+            raise parts.split_cluster([items[at].name for at in error.nodes], chain) from None
+        except Shortage as shortage:
+            raise crowded or _refusal(shortage, items, inventory, kept=before is not None) from None
+        placed = _finished(
+            Placed(chain, inventory, items, links, found, notes), whole, joins, switch
+        )
+        # Only a whole part shows what its junctions and ends take, so that may need a new search.
+        room = list(whole.hosts)
+        for at, machine in enumerate(inventory.hosts):
+            if (short := placed.flows.get(machine.name, 0) - machine.flows) > 0:
+                room[at] = room[at]._replace(flows=max(0, placed.found.used[at].flows - short))
+                crowded = InputError(
+                    f"no placement was found: host {machine.name} has room for "
+                    f"{machine.flows:,.0f} flows, and its part would take "
+                    f"{placed.flows[machine.name]:,}, which is {short:,.0f} too many",
+                    machine.origin,
+                )
+        if all(placed.flows.get(each.name, 0) <= each.flows for each in inventory.hosts):
+            return placed
+        whole = replace(whole, hosts=room)
+    assert crowded
+    raise crowded
+
+
+def _finished(
+    placed: Placed, whole: problem.Problem, joins: Sequence[Sequence[int]], switch: Host
+) -> Placed:
+    """What no host could apply is refused here, and not there."""
+    chain, items, found, notes = placed.chain, placed.items, placed.found, list(placed.notes)
     for join in (each for each in joins if len({found.hosts[at] for at in each}) > 1):
         names = ", ".join(str(items[at].function) for at in join)
         notes.append(f"{names} cannot share a host, so they run in series and not as a join")
@@ -108,8 +139,10 @@ def place(
             f"the standby {items[at].name} would fail with the instance that shares its host"
             for at in exposed
         )
-    placed = Placed(chain, inventory, items, links, found, notes)
-    return replace(placed, chain=replace(chain, placement=_placement(placed)))
+    placed = replace(placed, found=found, notes=notes)
+    chain = replace(chain, placement=_placement(placed))
+    counts = {host: flows.counted(part, switch) for host, part in parts.split(chain).items()}
+    return replace(placed, chain=chain, flows=counts)
 
 
 def _items(chain: Chain, reaching: Mapping[str, float]) -> Iterator[Item]:

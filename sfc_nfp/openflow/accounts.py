@@ -6,59 +6,49 @@ calls a table whose flows do nothing but count.
 
 import zlib
 from collections.abc import Iterator, Mapping
-from itertools import product
+from itertools import groupby, product
 
-from nfp_analyzer import traffic
-from nfp_analyzer.accounts import Account, accounts
-from nfp_analyzer.claims import replies
-from nfp_analyzer.fields import TRANSPORT_FIELDS, Direction
-from nfp_analyzer.notation import joined, spell_matches
+from nfp_analyzer.accounts import accounts, covers
+from nfp_analyzer.fields import Direction
+from nfp_analyzer.notation import joined, spell
 from nfp_analyzer.plan import Plan
-from sfc_nfp.openflow.pipeline import HOP, Fact, RuleId, Table, cookie
+from nfp_analyzer.space import Space
+from sfc_nfp.openflow.pipeline import HOP, Counter, Fact, RuleId, Table, cookie
 from sfc_nfp.openflow.program import Flow
 from sfc_nfp.openflow.site import Site
 
 _CALLS = (Table.DISPATCH, Table.COUNT_IN), (Table.ONWARD, Table.COUNT_OUT)
-_PRIORITIES = 65_000
+_TOP = 65_000
+_FILES = 255
 
 
-def counter(account: int, direction: Direction, leaving: bool) -> RuleId:
-    """In the cookie of the chain's START, whose file 0 has the edges."""
-    return RuleId(1, account << 2 | direction << 1 | leaving)
+def line(account: int, direction: Direction, leaving: bool) -> int:
+    """Of a RuleId at the chain's START, with any file but 0, which has the edges."""
+    return account << 2 | direction << 1 | leaving
 
 
 def write(plan: Plan, sites: Mapping[tuple[str, Direction], Site]) -> Iterator[Flow]:
     """Once the sites have all their own flows."""
-    hooked = set()
-    for number, account in enumerate(accounts(plan)):
-        # An account's counters start again together, or else their difference would be wrong.
-        priority = zlib.crc32(repr(_texts(account)).encode()) % _PRIORITIES
-        for (direction, leaving), texts in _texts(account).items():
-            site = sites[account.functions[-(direction ^ leaving)], direction]
+    if not (every := list(enumerate(accounts(plan)))):
+        return
+    space = Space()
+    for functions, its in groupby(every, lambda each: each[1].functions):
+        numbers, here = zip(*its, strict=True)
+        sides = covers(space, [e.before for e in here]), covers(space, [e.after for e in here])
+        # If one flow changes, all start counting again, or else their differences would be wrong.
+        file = 1 + zlib.crc32(repr((numbers, [e.owners for e in here], sides)).encode()) % _FILES
+        for direction, leaving in product(Direction, (False, True)):
+            site = sites[functions[-(direction ^ leaving)], direction]
             table, call = _CALLS[leaving]
-            if (site.id, leaving) not in hooked:
-                hooked.add((site.id, leaving))
-                site.flows = [_calling(each, table, call) for each in site.flows]
-                site.add(call, _PRIORITIES, Fact.PROXY.holds)
-            counted = cookie(site.chain, counter=counter(number, direction, leaving))
-            for text in texts:
-                yield Flow(call, priority, joined(HOP.has(site.id), text), "", counted)
-
-
-def _texts(account: Account) -> dict[tuple[Direction, bool], list[str]]:
-    """By direction, and whether the packets are leaving. A fragment does not show its ports."""
-    found = {}
-    for direction, leaving in product(Direction, (False, True)):
-        matches = (account.after if direction ^ leaving else account.before) or ()
-        found[direction, leaving] = sorted(
-            set(
-                spell_matches(
-                    each if TRANSPORT_FIELDS.isdisjoint(each) else {**each, **traffic.WHOLE}
-                    for each in (replies(matches) if direction else matches)
-                )
-            )
-        )
-    return found
+            site.flows = [_calling(each, table, call) for each in site.flows]
+            site.add(call, _TOP + 1, Fact.PROXY.holds)
+            for position, (cube, index) in enumerate(sides[direction ^ leaving][direction]):
+                count: Counter | RuleId = Counter.NONE
+                if index is not None:
+                    count = RuleId(file, line(numbers[index], direction, leaving))
+                for text in spell(cube):
+                    match = joined(HOP.has(site.id), text)
+                    yield Flow(call, _TOP - position, match, "", cookie(site.chain, counter=count))
 
 
 def _calling(flow: Flow, table: Table, call: Table) -> Flow:

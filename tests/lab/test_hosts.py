@@ -19,6 +19,7 @@ from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.supervised import command, supervise
 from sfc_nfp.lab.verify.report import verify
 from sfc_nfp.lab.vswitch import UNDERLAY_BRIDGE, SwitchOptions
+from sfc_nfp.openflow.pipeline import written_cookies
 from sfc_nfp.switch import instances
 from sfc_nfp.switch.status import status
 from sfc_nfp.switch.tunnels import UDP_PORT
@@ -137,6 +138,10 @@ def test_what_crosses_between_hosts_is_what_place_predicts(site, tmp_path, capsy
     said = json.loads(capsys.readouterr().out)
     hosts = {each["name"]: each["host"] for each in said["instances"]}
     predicted = {(hosts[e["from"]], hosts[e["to"]]): e["rate"] for e in said["crossings"]}
+
+    for each in said["hosts"]:
+        written = site.lab.hosts[each["name"]].switch.total("flow", written_cookies(None))
+        assert each["flows"]["used"] == written, each["name"]
 
     def crossed():
         """By the uplinks, which are what `bandwidth` limits."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -65,6 +66,27 @@ def place(tmp_path, capsys, monkeypatch):
 
 def where(report):
     return {each["name"]: each["host"] for each in report["instances"]}
+
+
+def test_a_hosts_flows_are_those_of_its_whole_part(place):
+    shutil.copytree(PIPELET, ".", dirs_exist_ok=True)
+    policy = (PIPELET / "chain.yaml").read_text()
+    most = place(policy, hosts("cores: 8", "cores: 8"))["hosts"][0]["flows"]["used"]
+    tight = place(policy, hosts(f"cores: 8, flows: {most - 1}", "cores: 8"))
+    assert tight["hosts"][0]["flows"]["used"] < most and "b" in where(tight).values()
+    refusal = place(policy, hosts("cores: 8", "cores: 0, flows: 1"))
+    assert "hosts.yaml:3: no placement was found: host b has room for 1 flows" in refusal
+
+
+def test_an_instance_away_from_home_has_a_tunnel_for_each_output(place):
+    shutil.copytree(PIPELET, ".", dirs_exist_ok=True)
+    place((PIPELET / "chain.yaml").read_text(), hosts("cores: 4", "cores: 4"), "--write", ".")
+    saved = Path("placement.yaml")
+    saved.write_text(saved.read_text().replace("ids-in-2: a", "ids-in-2: b"))
+    home, away = (chainfile.load(Path(f"host-{each}.yaml")) for each in "ab")
+    ports = "ids-in-2", "ids-safe-2", "ids-unsafe-2"
+    assert home.deployments["ids"].instances[1].ports.names == tuple(f"{p}@b" for p in ports)
+    assert set(ports) < set(away.ends.values())
 
 
 def test_instances_follow_the_queue_model_and_stay_with_their_function(place):
