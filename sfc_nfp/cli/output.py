@@ -8,9 +8,11 @@ import argparse
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 # Into a file or a pipe, rows stay on one line for grep unless they are very long.
 _PIPE_WIDTH = 240
+_PIECES_A_WRITE = 100_000
 
 
 def add_format(parser: argparse.ArgumentParser, *others: str, default: str = "table") -> None:
@@ -24,7 +26,11 @@ def add_format(parser: argparse.ArgumentParser, *others: str, default: str = "ta
 
 
 def print_json(document: object) -> None:
-    print(json.dumps(document, indent=2, allow_nan=False))
+    """`dumps` would hold every piece at once, at fifteen times the size of the text."""
+    pieces = json.JSONEncoder(indent=2, allow_nan=False).iterencode(document)
+    while text := "".join(islice(pieces, _PIECES_A_WRITE)):
+        print(text, end="")
+    print()
 
 
 def print_table(

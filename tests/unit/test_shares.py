@@ -159,10 +159,10 @@ def test_the_index_misses_nothing(size):
         assert not size or index.at(packet).bit_count() < size
 
 
-def test_the_index_offers_no_match_whose_bounds_miss():
-    index = MatchIndex([{Field.NW_SRC: ((4 * n, 4 * n + 1),)} for n in range(9000)])
-    for value in (*range(200), *range(35_900, 36_010)):
-        fitting = [value // 4] * (value % 4 < 2 and value < 36_000)
+def test_a_long_list_of_addresses_leaves_only_the_one_that_fits():
+    index = MatchIndex([{Field.NW_SRC: ((4 * n, 4 * n + 1),)} for n in range(20_000)])
+    for value in (*range(200), *range(79_900, 80_010)):
+        fitting = [value // 4] * (value % 4 < 2 and value < 80_000)
         assert list(members(index.at({Field.NW_SRC: value}))) == fitting
 
 
