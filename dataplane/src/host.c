@@ -22,6 +22,8 @@ void host_receive(struct host *host, struct rte_mbuf **buffers, unsigned count, 
     struct arrival burst[HOST_BURST];
     struct instance *current = NULL;
     unsigned gathered = 0;
+    for (unsigned at = 0; at < count; at++)
+        rte_prefetch0(buffer_bytes(buffers[at]));
     for (unsigned at = 0; at < count; at++) {
         uint16_t gate = gate_get(buffers[at]);
         struct instance *owner = gate < GATE_OUTPUT ? host->owners[gate] : NULL;

@@ -11,7 +11,13 @@
  */
 #include "pass_state.h"
 
-enum { MAX_MADE = 256, LEAST_ETH_TYPE = 0x600 };
+enum {
+    MAX_MADE = 256,
+    LEAST_ETH_TYPE = 0x600,
+    /* Several ports bring more in a poll than the ring port gives back. What cannot leave is best
+     * dropped before it has cost any work, and before it crowds out other instances' packets. */
+    BACKLOG = OUTBOX_SIZE / 4,
+};
 
 /* The modules that an item is for, as a bit for each value of `reassembled`. */
 enum audience { FOR_NONE, FOR_FRAGMENTS, FOR_DATAGRAMS, FOR_ALL };
@@ -316,7 +322,9 @@ static void process(void *state, const struct turn *turn, const struct arrival *
     struct batch batch;
     batch.direction = batch.place = batch.count = 0;
     for (const struct arrival *each = burst; each < burst + count; each++) {
-        if (likely(pass->count.steps && each->input <= REVERSE))
+        bool room = outbox_length(turn->outbox) + batch.count < BACKLOG;
+        pass->count.no_room += !room;
+        if (likely(room && pass->count.steps && each->input <= REVERSE))
             admit(pass, turn, &batch, each, 0);
         else
             buffer_free(each->buffer);

@@ -232,9 +232,27 @@ static void fragments(void)
     stop_apps();
 }
 
+/* Steps work only on what can leave, and the outbox keeps room for others. */
+static void overload(void)
+{
+    CHECK(start_module(NULL, 0, &(struct rule){0}, sizeof(struct rule), VERDICT_ALERT));
+    struct frame frame = build(&(struct shape){0});
+    for (unsigned at = 0; at < 2 * OUTBOX_SIZE; at++)
+        feed(FORWARD, frame);
+    free(frame.bytes);
+    uint64_t left = 0;
+    CHECK(outbox_room(&host.outbox) >= OUTBOX_SIZE / 2);
+    for (uint32_t output = 0; take(&output, &frame); free(frame.bytes))
+        left++;
+    CHECK(left && *(uint64_t *)module_state() == left);
+    CHECK(COUNTERS(struct pass_counters).no_room + left == 2 * (uint64_t)OUTBOX_SIZE);
+    stop_apps();
+}
+
 int main(int argc, char **argv)
 {
     refusals();
+    overload();
     run_seeds(argc, argv, fragments, 40);
     return run_seeds(argc, argv, random_pass, 300);
 }

@@ -12,8 +12,9 @@ from typing import Any
 from sfc_nfp.chain import Chain
 from sfc_nfp.lab.bench import bulk, signatures, workloads
 from sfc_nfp.lab.bench.join import interleave
-from sfc_nfp.lab.bench.rig import Progress, Rig, rig
-from sfc_nfp.lab.bench.samples import Result, Sample
+from sfc_nfp.lab.bench.replay import Replay
+from sfc_nfp.lab.bench.rig import HOST, Progress, Rig, rig
+from sfc_nfp.lab.bench.samples import Result, Sample, in_turn
 from sfc_nfp.lab.bench.signatures import Coverage
 from sfc_nfp.lab.bench.ways import BARE
 from sfc_nfp.lab.lifetime import scratch_folder
@@ -25,6 +26,7 @@ PATTERNS = 1000
 _STREAMS = 4
 _TEST = f"{_STREAMS} TCP streams"
 _TURNS_A_ROUND = 3
+_REPLAYED, _FRAME, _FLOWS, _MOST_REPLAYS = "replayed UDP, 1,500 bytes", 1518, 1000, 3
 _FIVE, _DPI, _IDS = "five detectors", "dpi", "IDS in line"
 _DETECTORS: dict[str, dict[str, object]] = {
     "dos": {"mbps": 100_000, "per": "source"},
@@ -50,16 +52,38 @@ def measure(result: Result, progress: Progress) -> None:
         # The copy shares the series.
         turns = replace(result, rounds=result.rounds * _TURNS_A_ROUND)
         interleave(turns, bench, variants, tests, progress)
+        _replay(result, bench, variants, progress)
         result.machine["ids"] = bench.lab.ids_name
     ratio = partial(result.ratio, _TEST, "mbit_s")
     result.figures["detector_share"] = ratio(_FIVE, BARE)
     result.figures["dpi_gain"] = ratio(_DPI, _IDS)
     result.figures["dpi_gain_bound"] = ratio(BARE, _IDS)
+    for figure, ways in (
+        ("detector_replay_share", (_FIVE, BARE)),
+        ("dpi_replay_gain", (_DPI, _IDS)),
+    ):
+        result.figures[figure] = result.ratio(_REPLAYED, "per_second", *ways)
     for figure, way in (("dpi_coverage", _DPI), ("ids_coverage", _IDS)):
         result.figures[figure] = min(result.series[_TEST, way].shares())
     progress("timing dpi alone")
     result.figures["dpi_gbps"] = dpi_gbps(result.seed, regexes=0)
     result.figures["dpi_regex_gbps"] = dpi_gbps(result.seed, regexes=PATTERNS // 10)
+
+
+def _replay(result: Result, bench: Rig, variants: Mapping[str, Chain], progress: Progress) -> None:
+    """Loss-free rates with ends that cost almost nothing. The lab has no client afterwards."""
+    lab, rounds = bench.lab, min(result.rounds, _MOST_REPLAYS)
+    replay = Replay(lab, lab.vswitch.folder)
+    lab.apply(variants[BARE], host=HOST)
+    replay.load([_FRAME], _FLOWS, None)
+    for number in range(rounds):
+        for way in in_turn(variants, number):
+            progress(f"{_REPLAYED}, round {number + 1} of {rounds}: {way}")
+            lab.apply(variants[way], host=HOST)
+            result.record(_REPLAYED, way, replay.loss_free(watched=way == _IDS))
+    for way in variants:
+        if result.series[_REPLAYED, way].median("lost"):
+            result.notes.append(f"{_REPLAYED}, {way}: every rate that was tried lost packets.")
 
 
 def _functions(folder: Path) -> Chain:
