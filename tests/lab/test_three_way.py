@@ -23,7 +23,7 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.match_syntax import parse_packet
 from nfp_analyzer.passage import turned
 from nfp_analyzer.plan import Policy
-from nfp_analyzer.trace import Verdict, trace
+from nfp_analyzer.trace import Verdict, tracer
 from random_rules import Dialect, boundary_packets, random_rules
 from sfc_nfp.lab.namespace import Namespace
 from sfc_nfp.lab.vswitch import Cable, SwitchOptions, vswitch
@@ -114,8 +114,7 @@ def router(tmp_path_factory):
 
 
 def traced(firewall, packets):
-    policy = Policy("chain", (firewall,))
-    return [trace(policy, packet, explain=False) for packet in packets]
+    return list(map(tracer(Policy("chain", (firewall,))), packets))
 
 
 def batches(packets, traces):
