@@ -13,7 +13,7 @@ from nfp_analyzer.cover import Bits, Cover, Cube, TooComplexError, cover
 from nfp_analyzer.dependencies import dependencies, obstacle
 from nfp_analyzer.fields import DESTINATION, SOURCE, Direction, Family, Field
 from nfp_analyzer.footprint import Footprint
-from nfp_analyzer.joins import why_apart
+from nfp_analyzer.joins import why_apart, why_unforked
 from nfp_analyzer.notation import spell
 from nfp_analyzer.plan import Host, Move, Policy, Reason, TrafficClass
 from nfp_analyzer.regions import Region, Treatment
@@ -90,7 +90,7 @@ def _reasons(
             wait = (
                 obstacle(first, (function.name, region.footprint), policy.speculate)
                 or why_apart([previous, function], policy, host)
-                or "this traffic cannot be forked"
+                or why_unforked([previous, function], [first[1], region.footprint])
             )
             text = f"{text}; it waits for {previous.name}: {wait}"
         reasons.append(Reason(function.name, region.move, text, region.origin))

@@ -12,8 +12,8 @@ from nfp_analyzer import traffic
 from nfp_analyzer.behaviour import Opaque, Translate
 from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.dependencies import obstacle
-from nfp_analyzer.fields import Direction, Field
-from nfp_analyzer.footprint import ORIGINATING
+from nfp_analyzer.fields import PAYLOAD, Direction, Field
+from nfp_analyzer.footprint import ORIGINATING, Footprint
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.match_syntax import DEFAULT_TTL
 from nfp_analyzer.plan import Branch, Host, Move, Policy
@@ -116,20 +116,15 @@ def _join(
         later = [network for each in kept[position:] for network in each]
         return headers & ~space.matching(traffic.addressed(later, source=False))
 
-    # A copy must not pass for the branch's own packet, which waits for no other verdict.
-    disguised = [
-        bool(writes[at]) and (any(drops[:at] + drops[at + 1 :]) or _translates(function))
-        for at, function in enumerate(functions)
-    ]
-    unforked = [space.none] * (len(functions) + 1)
-    if any(
-        _speaks(function) and (hidden or not function.sides.addresses)
-        for function, hidden in zip(functions, disguised, strict=True)
-    ):
-        if not all(map(_keeps_to_the_ttl, functions, writes)):
-            # A router's own TCP and UDP would be taken for late copies, and dropped.
+    disguised = _disguised(functions, writes, drops)
+    unforked, speaker = [space.none] * (len(functions) + 1), None
+    if _unknown_speakers(functions, disguised):
+        if all(map(_keeps_to_the_ttl, functions, writes)):
+            unforked = _like_own(space, functions)
+        elif _follows_readers(functions, writes, drops):
+            speaker = functions[-1]
+        else:
             return None
-        unforked = _like_own(space, functions)
 
     branches = []
     for position, function in enumerate(functions):
@@ -140,8 +135,57 @@ def _join(
             returns = cover(space, [space.whatever(copies, [Field.DIRECTION])], MAX_CUBES)
         except TooComplexError:
             return None
-        branches.append(Branch(function.name, writes[position], returns))
+        branches.append(Branch(function.name, writes[position], returns, function is speaker))
     return Join(beyond(0) & ~originated & ~unforked[0], tuple(branches), saving(functions, host))
+
+
+def why_unforked(functions: Sequence[Function], footprints: Sequence[Footprint]) -> str:
+    """Why some traffic goes in series, when `why_apart` has no reason."""
+    writes, drops = [each.writes for each in footprints], [each.drops for each in footprints]
+    disguised = _disguised(functions, writes, drops)
+    speakers = _unknown_speakers(functions, disguised)
+    if (
+        not speakers
+        or all(map(_keeps_to_the_ttl, functions, writes))
+        or _follows_readers(functions, writes, drops)
+    ):
+        return "this traffic cannot be forked"
+    at = functions.index(speakers[0])
+    remedies = [] if disguised[at] else ["an `address` on its `interfaces`"]
+    if drops[at] or writes[at]:
+        state = "" if footprints[at].stateful else "`stateful: true` and "
+        remedies.append(f"{state}`answers: false` if it sends none")
+    return (
+        f"a join would take {speakers[0].name}'s own TCP and UDP for late copies, and drop them; "
+        f"declare {', or '.join(remedies)}"
+    )
+
+
+def _disguised(
+    functions: Sequence[Function], writes: Sequence[frozenset[str]], drops: list[bool]
+) -> list[bool]:
+    """Whose copies must not pass for its own packets, which wait for no other verdict."""
+    return [
+        bool(writes[at]) and (any(drops[:at] + drops[at + 1 :]) or _translates(function))
+        for at, function in enumerate(functions)
+    ]
+
+
+def _unknown_speakers(functions: Sequence[Function], disguised: Sequence[bool]) -> list[Function]:
+    """The routers whose own packets no source address shows."""
+    return [
+        function
+        for function, hidden in zip(functions, disguised, strict=True)
+        if _speaks(function) and (hidden or not function.sides.addresses)
+    ]
+
+
+def _follows_readers(
+    functions: Sequence[Function], writes: Sequence[frozenset[str]], drops: Sequence[bool]
+) -> bool:
+    """The last one's own packets need no verdict, and the plug-in knows its copies by content."""
+    routers = any(each.mode is Mode.ROUTED for each in functions[:-1])
+    return not (routers or any(writes[:-1]) or any(drops[:-1]) or PAYLOAD in writes[-1])
 
 
 def _speaks(function: Function) -> bool:

@@ -222,6 +222,8 @@ class Branch:
     writes: frozenset[str]
     returns: Cover
     """Which of the packets that leave the function are copies."""
+    speaks: bool = False
+    """Those include packets of its own, which only the plug-in can tell apart."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,12 @@
  * Branches keep a connection's order, so forks complete in order, and a walker stays behind the
  * forks before it. A fork could overtake a walker, so a connection walks while it has one under
  * way. A TCP reset passes from branch to branch with no stamp, since a branch may originate one.
+ *
+ * A router that *speaks* comes last, behind readers, so in series its own packets meet no other
+ * branch. One is let go if it cannot be a copy. A copy leaves a router with one less than the TTL
+ * that it came with, and that is seldom a TTL with which a host sends. The few copies that could
+ * look so are remembered when their stamps are reused, for DOUBT_NS as above. So are all those of a
+ * router that is seen to treat the TTL otherwise.
  */
 #include "app.h"
 #include "join_state.h"
@@ -99,6 +105,37 @@ RARE static void age_doubts(struct join *join, uint64_t now)
     join->doubts_since = now;
     for (unsigned stamp = 0; stamp < STAMPS; stamp++)
         join->doubts[stamp] >>= DOUBT_BITS;
+    for (unsigned stamp = 0; join->speaker && stamp < 2 * STAMPS; stamp++)
+        join->strays[stamp] >>= DOUBT_BITS;
+}
+
+static uint64_t doubt_bit(uint32_t print)
+{
+    return 1ULL << print % DOUBT_BITS;
+}
+
+static bool doubted(uint64_t doubts, uint64_t bits)
+{
+    return (doubts | doubts >> DOUBT_BITS) & bits;
+}
+
+/* The defaults of operating systems, and that of protocols between neighbours. */
+static bool is_first_ttl(int ttl)
+{
+    return ttl == 1 || ttl == 64 || ttl == 128 || ttl == UINT8_MAX;
+}
+
+static bool could_pass_for_own(const struct join *join, const struct slot *slot)
+{
+    return slot->owed & join->speaker && (join->irregular || is_first_ttl(slot->ttl - 1));
+}
+
+/* Before a stamp is used again. */
+static void note_stray(struct join *join, uint16_t stamp)
+{
+    const struct slot *old = slot_of(join, stamp);
+    if (unlikely(could_pass_for_own(join, old)))
+        join->strays[stamp] |= doubt_bit(old->kept) << DOUBT_BITS;
 }
 
 /* A release shows that every branch is running. */
@@ -137,6 +174,7 @@ RARE static void walk(struct join *join, const struct turn *turn, struct rte_mbu
         join->count.table_full++;
         give_up(join, &join->walks.slots[stamp]);
     }
+    note_stray(join, (uint16_t)(STAMPS + stamp));
     struct slot *slot = open_slot(join, &join->walks, &packet, connection, turn->now);
     slot->kept = kept;
     slot->forks_before = join->forks.next;
@@ -150,11 +188,6 @@ RARE static void walk(struct join *join, const struct turn *turn, struct rte_mbu
     }
     join->count.walked++;
     pass_on(join, turn, buffer, 0);
-}
-
-static uint64_t doubt_bit(uint32_t print)
-{
-    return 1ULL << print % DOUBT_BITS;
 }
 
 /* Whether the next stamp may go to a packet with these fingerprints. */
@@ -172,8 +205,9 @@ static bool claim_stamp(struct join *join, uint32_t whole, uint32_t kept)
         *doubts |= doubt_bit(old->kept) << DOUBT_BITS;
     if (old->owed & ~join->writer)
         *doubts |= doubt_bit(old->whole) << DOUBT_BITS;
+    note_stray(join, (uint16_t)stamp);
     old->owed = 0;
-    if (!((*doubts | *doubts >> DOUBT_BITS) & (doubt_bit(whole) | doubt_bit(kept))))
+    if (!doubted(*doubts, doubt_bit(whole) | doubt_bit(kept)))
         return true;
     join->forks.next++;
     return false;
@@ -309,6 +343,7 @@ RARE static void step(struct join *join, const struct turn *turn, struct rte_mbu
     struct packet packet = parse_again(buffer);
     unsigned next = branch + 1;
     if (next == join->branch_count) {
+        join->irregular |= *packet_ttl(&packet) != slot->ttl - 1;
         label_and_ttl_put(packet.l3, packet.ipv6, slot->label, *packet_ttl(&packet));
         close_slot(join, slot);
     } else {
@@ -320,6 +355,30 @@ RARE static void step(struct join *join, const struct turn *turn, struct rte_mbu
             stop_walking(join, slot);
     }
     pass_on(join, turn, buffer, next);
+}
+
+static bool is_own(struct join *join, const struct packet *packet)
+{
+    uint16_t stamp = 0;
+    bool stamped = stamp_get(packet, &stamp);
+    const struct slot *slot = slot_of(join, stamp);
+    uint32_t print = fingerprint(packet, hash_payload(packet, join->seed), join->kept);
+    if (print == slot->kept)
+        return false;
+    /* An open slot's copy may have been changed in a field that the speaker does not declare. */
+    return !stamped ||
+           (is_first_ttl(*packet_ttl(packet)) && !(slot->open && could_pass_for_own(join, slot)) &&
+            !doubted(join->strays[stamp], doubt_bit(print)));
+}
+
+RARE static void take_unmatched(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
+                                unsigned branch)
+{
+    struct packet packet = parse_again(buffer);
+    if (join->speaker >> branch & 1 && is_own(join, &packet))
+        join->count.table_full += !emit(turn, buffer, JOIN_RELEASE);
+    else
+        refuse(buffer, &join->count.unmatched);
 }
 
 static void take_return(struct join *join, const struct turn *turn, struct rte_mbuf *buffer,
@@ -338,7 +397,7 @@ static void take_return(struct join *join, const struct turn *turn, struct rte_m
     if (!slot ||
         (walker || writer ? fingerprint(packet, payload, join->kept) != slot->kept
                           : fingerprint(packet, payload, cover_all_but(0)) != slot->whole)) {
-        refuse(buffer, &join->count.unmatched);
+        take_unmatched(join, turn, buffer, branch);
         return;
     }
     struct branch *from = &join->branches[branch];

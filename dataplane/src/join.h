@@ -18,7 +18,8 @@ static inline uint16_t join_restore_gate(unsigned branch)
     return (uint16_t)(2 + 2 * branch);
 }
 
-enum { BRANCH_ROUTED = 1, BRANCH_KNOWN_MACS = 2 };
+/* A branch that SPEAKS is the last, and the only router. Its own packets return with its copies. */
+enum { BRANCH_ROUTED = 1, BRANCH_KNOWN_MACS = 2, BRANCH_SPEAKS = 4 };
 
 enum {
     WRITES_SOURCE = 1,

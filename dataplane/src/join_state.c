@@ -12,11 +12,16 @@ static enum status read_parameters(struct join_parameters *given, const struct s
         return STATUS_RANGE;
     if (setup->size != head + given->branch_count * sizeof *given->branches)
         return STATUS_MALFORMED;
-    unsigned writers = 0;
+    unsigned writers = 0, routers = 0;
     for (unsigned at = 0; at < given->branch_count; at++) {
         if (given->branches[at].writes > WRITES_ALL)
             return STATUS_RANGE;
+        if (given->branches[at].flags & BRANCH_SPEAKS &&
+            (at + 1 < given->branch_count || routers || writers ||
+             given->branches[at].writes & WRITES_PAYLOAD))
+            return STATUS_RANGE;
         writers += given->branches[at].writes != 0;
+        routers += given->branches[at].flags & BRANCH_ROUTED;
     }
     bool sound = writers <= 1 && within(given->memory_kib, 1, MAX_MEMORY_KIB) &&
                  within(given->mtu, SMALLEST_MTU, LARGEST_FRAME) && given->timeout_us;
@@ -40,6 +45,8 @@ static void place_branches(struct join *join, const struct join_parameters *give
             join->writer = 1U << at;
             join->kept = cover_all_but(each->writes);
         }
+        if (each->flags & BRANCH_SPEAKS)
+            join->speaker = 1U << at;
         if (each->flags & BRANCH_ROUTED) {
             join->places_known &= !router || branch->has_macs;
             join->last_routed = 1U << at;

@@ -54,6 +54,8 @@ struct join {
     struct cover kept;                      /* the fields that the writer leaves alone */
     uint32_t writer, last_routed, unproven; /* sets of branches */
     bool places_known;                      /* each routed branch's copy can be addressed to it */
+    bool irregular;                         /* the speaker has not always taken one off the TTL */
+    uint32_t speaker;                       /* the set of the branch that speaks, if any */
     uint64_t timeout;
     struct branch branches[MAX_BRANCHES];
     struct join_counters count;
@@ -64,8 +66,15 @@ struct join {
     /* By stamp: one-bit digests of fingerprints that were owed when it was reused. New ones go in
      * the upper half, and age into the lower. */
     uint64_t doubts[STAMPS];
+    /* The same for both ranges, but only of copies that could pass for the speaker's own. */
+    uint64_t strays[2 * STAMPS];
     uint64_t doubts_since;
 };
+
+static inline struct slot *slot_of(struct join *join, uint16_t stamp)
+{
+    return &(stamp < STAMPS ? &join->forks : &join->walks)->slots[stamp % STAMPS];
+}
 
 /* The slot whose stamp the packet bears, if the branch has yet to return it. */
 static inline struct slot *owed_slot(struct join *join, const struct packet *packet,
@@ -73,7 +82,7 @@ static inline struct slot *owed_slot(struct join *join, const struct packet *pac
 {
     if (!stamp_get(packet, stamp))
         return NULL;
-    struct slot *slot = &(*stamp < STAMPS ? &join->forks : &join->walks)->slots[*stamp % STAMPS];
+    struct slot *slot = slot_of(join, *stamp);
     return slot->owed >> branch & 1 ? slot : NULL;
 }
 

@@ -228,9 +228,97 @@ static void flood(void)
     CHECK(count.branches[dropper].dropped == 2 * LAP + 600);
 }
 
+/* What the join sends on for one frame, which must be the same to the byte if it is released. */
+static bool lets_go(struct frame frame)
+{
+    uint32_t output = 0;
+    struct frame out;
+    feed(join_branch_gate(1), frame);
+    tick();
+    if (!take(&output, &out))
+        return false;
+    CHECK(output == JOIN_RELEASE && frames_equal(out, frame));
+    free(out.bytes);
+    return true;
+}
+
+/* The router's answer to a new packet. The reader returns its copy if it is `alive`. */
+static struct frame routed_copy(struct shape shape, uint8_t spends, bool alive)
+{
+    struct frame frame = build(&shape), copy = {0};
+    feed(JOIN_FORK, frame);
+    free(frame.bytes);
+    tick();
+    for (uint32_t output = 0; take(&output, &frame); tick()) {
+        if (output == join_branch_gate(1)) {
+            copy = frame;
+            continue;
+        }
+        CHECK(output == join_branch_gate(0));
+        if (alive)
+            feed(output, frame);
+        free(frame.bytes);
+    }
+    struct packet packet;
+    CHECK(copy.bytes && parse(&packet, copy));
+    *packet_ttl(&packet) -= spends;
+    seal(&shape, copy);
+    return copy;
+}
+
+static void pass_through(struct shape shape, uint8_t spends)
+{
+    struct frame copy = routed_copy(shape, spends, true), out;
+    uint32_t output = 0;
+    feed(join_branch_gate(1), copy);
+    tick();
+    CHECK(take(&output, &out) && output == JOIN_RELEASE);
+    CHECK(!lets_go(copy));
+    free(copy.bytes);
+    free(out.bytes);
+}
+
+/* A router's own packets go on, whatever their IP ID. No copy does, however late or like them. */
+static void speaker(uint8_t spends)
+{
+    struct join_parameters parameters = {16384, MTU, 1000000, 2, {{0}}};
+    parameters.branches[1].flags = BRANCH_ROUTED | BRANCH_SPEAKS;
+    parameters.branches[1].writes = WRITES_SOURCE | WRITES_SOURCE_PORT;
+    start_app(&join_app, &parameters,
+              offsetof(struct join_parameters, branches) + 2 * sizeof *parameters.branches);
+    struct shape shape = {.ipv6 = chance(50), .ttl = (uint8_t)(64 + spends), .payload = 9};
+    struct frame late[4] = {routed_copy(shape, spends, true)};
+    pass_through((struct shape){.ttl = 64}, spends);
+    shape.port = 1;
+    late[1] = routed_copy(shape, spends, false);
+    late[2] = routed_copy((struct shape){.ttl = 50, .port = 2}, spends, false);
+    late[3] = routed_copy(shape, spends, false);
+    late[3].bytes[late[3].length - 1]++;
+    CHECK(!lets_go(late[3]));
+    for (unsigned step = 0; step < LAP + 9; step++) {
+        pass_through((struct shape){.ttl = 64}, spends);
+        pass_through((struct shape){.ttl = 64, .df = true, .payload = MTU}, spends);
+    }
+    for (unsigned at = 0; at < 4; at++) {
+        CHECK(at == 3 || !lets_go(late[at]));
+        free(late[at].bytes);
+    }
+    unsigned lost = 0;
+    for (uint32_t id = 0; id < 2 * LAP; id++) {
+        struct shape own = {.ttl = id % 2 ? 64 : 255, .df = true, .label = id, .payload = 5};
+        struct frame frame = build(&own);
+        lost += !lets_go(frame);
+        free(frame.bytes);
+    }
+    CHECK(!lost);
+    stop_apps();
+}
+
 static void scenario(void)
 {
-    if (seed % 40 < 2)
+    if (seed % 80 == 3 || seed % 80 == 4)
+        speaker(seed % 2);
+    else if (seed % 40 < 2)
         stall(seed % 40);
     else if (seed % 40 == 2)
         flood();

@@ -90,7 +90,7 @@ def _join(hop: Hop, functions: Mapping[str, Function], bindings: Bindings) -> Jo
         destination = only_mac(following, hop.direction.opposite)
         macs[router.name] = (source, destination) if source and destination else None
     branches = tuple(
-        Branch(member.mode is Mode.ROUTED, branch.writes, macs.get(member.name))
+        Branch(member.mode is Mode.ROUTED, branch.writes, macs.get(member.name), branch.speaks)
         for member, branch in zip(members, hop.branches, strict=True)
     )
     return Join(branches=branches, mtu=min(mtu(member, bindings) for member in members))

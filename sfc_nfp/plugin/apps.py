@@ -128,7 +128,7 @@ class Window(_BothWays):
         return _words(self.memory_kib, self.max_lag, self.max_held, *timers, self.strikes)
 
 
-_ROUTED, _KNOWN_MACS = 1, 2
+_ROUTED, _KNOWN_MACS, _SPEAKS = 1, 2, 4
 _WRITE_GROUP: dict[str, int] = {
     Field.NW_SRC: 1,
     Field.IPV6_SRC: 1,
@@ -149,9 +149,13 @@ class Branch:
     """As in a Footprint. The payload stands for all of TCP's header but the ports, too."""
     macs: tuple[str, str] | None = None
     """The source and destination that a routed branch puts on its output, if known."""
+    speaks: bool = False
+    """It is the only router, behind readers, and the join lets its own packets go."""
 
     def parameters(self) -> bytes:
-        flags = _ROUTED * self.routed | _KNOWN_MACS * (self.macs is not None)
+        flags = (
+            _ROUTED * self.routed | _KNOWN_MACS * (self.macs is not None) | _SPEAKS * self.speaks
+        )
         groups = sum({_WRITE_GROUP.get(field, 0) for field in self.writes})
         source, destination = self.macs or ("", "")
         macs = bytes.fromhex((destination + source).replace(":", ""))

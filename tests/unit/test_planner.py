@@ -53,8 +53,7 @@ def test_the_papers_parallel_pairs(planned, reader, writer):
     result = planned(*functions)
     assert result.dependencies[0].hazards == ("RAR", "WAR")
     assert (result.classes[0].stages, result.classes[0].moved(Move.MIRROR)) == ((("b",),), ("a",))
-    silent = functions[0], f"{functions[1]}, answers: false"
-    assert planned(*silent, chain="moves: [join]").classes[0].stages == (("a", "b"),)
+    assert planned(*functions, chain="moves: [join]").classes[0].stages == (("a", "b"),)
 
 
 @pytest.mark.parametrize("first", ["load-balancer", "nat"])
@@ -206,14 +205,21 @@ def test_a_function_that_returns_other_packets_than_it_got_is_in_no_join(planned
     assert "packets of its own" in reason(result.classes[0], "b").text
 
 
-def test_a_join_that_would_drop_a_routers_own_packets_is_not_made(planned):
-    def joins(router):
+def test_a_join_is_made_only_if_it_can_tell_a_routers_own_packets(planned):
+    def speakers(router):
         result = planned("name: a, kind: ids, max_lag: 0", f"name: b, mode: routed, {router}")
-        return any(hop.branches for hop in result.hops)
+        return [branch.speaks for hop in result.hops for branch in hop.branches]
 
     sides = "interfaces: {ingress: {address: 10.1.0.1/24}, egress: {address: 192.0.2.1/24}}"
-    assert not joins("kind: firewall") and not joins(f"kind: nat, {sides}")
-    assert joins(f"kind: firewall, {sides}")
+    assert speakers("kind: firewall") == speakers(f"kind: nat, {sides}") == [False, True]
+    assert speakers(f"kind: firewall, {sides}") == [False, False]
+    rewriter = "writes: [payload], drops: true, stateful: true"
+    assert not speakers(f"{rewriter}, answers: true")
+    assert speakers(f"{rewriter}, answers: false") == [False, False]
+    refused = planned("name: a, kind: ids, max_lag: 0", f"name: b, mode: routed, {rewriter}")
+    assert (
+        "`address` on its `interfaces`, or `answers: false`" in reason(refused.classes[0], "b").text
+    )
 
 
 def test_a_join_needs_a_predicted_gain(planned):
