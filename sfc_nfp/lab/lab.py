@@ -21,6 +21,7 @@ from sfc_nfp.lab.network import End
 from sfc_nfp.lab.programs import addresses_of
 from sfc_nfp.lab.vswitch import Cable, SwitchOptions, VSwitch, vswitch
 from sfc_nfp.lab.wiring import CLIENT, END_DEVICE, SERVER, Address
+from sfc_nfp.switch import abandoned
 from sfc_nfp.switch.apply import Change, apply, delete
 from sfc_nfp.switch.client import Switch
 
@@ -134,6 +135,8 @@ class Lab:
             for each in self.vswitches:
                 delete(each.switch, self._applied.policy.name)
             self._applied = None
+        for each in self.vswitches:
+            abandoned.forget(each.switch)
         self._route(chain.policy.functions)
         change = self._program(chain, host)
         self._applied = chain

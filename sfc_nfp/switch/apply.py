@@ -6,7 +6,7 @@ needed is removed after it, once they have drained.
 
 import time
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import TypedDict, Unpack
@@ -119,9 +119,17 @@ def delete(switch: Switch, *names: str) -> None:
         going = {name: find(found, switch, name) for name in names}
         rest = [record for name, record in found.records.items() if name not in going]
         programs = {**{old.id: () for old in going.values()}, SHARED: _shared(found, rest)}
-        own = (c for each in flows.differences(switch, programs).values() for c in each.commands())
+        differences = flows.differences(switch, programs)
+        removed = (flow for each in differences.values() for flow in each.removed)
+        counters = {flow for flow in removed if flows.place(flow)[0] == Table.PARKED}
+        commands = [c for each in differences.values() for c in each.commands(spared=counters)]
+        lost = {old.id for old in going.values() if not differences[old.id].programmed}
+        if counters or lost:
+            switch.bundle(commands)
+            fences.abandon(switch, [*going.values()], lost)
+            commands = [*map(flows.deletion, counters)]
         left = (leftover_commands(old, None, found.leftovers.get(n)) for n, old in going.items())
-        switch.bundle([*own, *(command for each in left for command in each)])
+        switch.bundle([*commands, *(command for each in left for command in each)])
         resources.remove(switch, found, [*going.values()])
         for name, old in going.items():
             shadow.stop(switch, old)
@@ -148,9 +156,19 @@ def _refuse_repeats(chains: Iterable[Chain]) -> None:
         first[name] = chain
 
 
+class _UsedError(Exception):
+    """A packet has entered a chain that was planned as unused."""
+
+
 def _step(switch: Switch, chains: Sequence[Chain], options: Options) -> list[Change]:
-    if not chains:
-        return []
+    # A chain that has been used stays so, and the next attempt plans for that.
+    while chains:
+        with suppress(_UsedError):
+            return _attempt(switch, chains, options)
+    return []
+
+
+def _attempt(switch: Switch, chains: Sequence[Chain], options: Options) -> list[Change]:
     dry_run = options.get("dry_run")
     found = tunnels.imagined(bridge.read(switch, lazily=True), chains if dry_run else ())
     updates = list(_updates(switch, found, chains, options))
@@ -221,9 +239,8 @@ def _updates(
         )
         program = emit(plan, bindings, allocation)
         new = describe(chain, plan, bindings, allocation, program)
-        yield Update(
-            chain, plan, program, old, new, no_plugin, leftovers=found.leftovers.get(new.name)
-        )
+        left, if_unused = found.leftovers.get(new.name), new.name in planner.if_unused
+        yield Update(chain, plan, program, old, new, no_plugin, leftovers=left, if_unused=if_unused)
 
 
 def _ring_too_small(bindings: Bindings) -> str | None:
@@ -310,6 +327,8 @@ def _commit(
 
 def _empty(switch: Switch, found: Bridge, update: Update, force: bool) -> None:
     assert update.old, "only a running chain is held"
+    if update.if_unused and drain.used(switch, update.old):
+        raise _UsedError
     if not force and (unprobed := _unprobed(update)) and drain.used(switch, update.old):
         raise InputError(
             f"{unprobed} cannot be probed, and what it still holds could come out past another "

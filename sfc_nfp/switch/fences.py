@@ -6,10 +6,11 @@ fragment would come out having met neither. Any fragment with the same addresses
 it, even one of a whole and harmless datagram. So the function gets none until its own have expired.
 """
 
+import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -17,8 +18,11 @@ from nfp_analyzer.fields import Family
 from sfc_nfp.openflow import parking, pipeline
 from sfc_nfp.openflow.pipeline import Table
 from sfc_nfp.openflow.program import ABSENT
+from sfc_nfp.switch import abandoned
+from sfc_nfp.switch.abandoned import Place, Waiting
 from sfc_nfp.switch.client import Switch
-from sfc_nfp.switch.update import Update
+from sfc_nfp.switch.record import Record
+from sfc_nfp.switch.update import Update, ways_of
 
 _FLOW = re.compile(r"(?m)^ *cookie=(0x\w+), duration=(\d+).*n_packets=(\d+).*$")
 _Left: TypeAlias = dict[Family, int]
@@ -40,6 +44,8 @@ class _Parked:
     """By chain and slot."""
     noted: dict[int, _Left] = field(default_factory=lambda: defaultdict(dict))
     """By port."""
+    noted_by: dict[int, int] = field(default_factory=dict)
+    """The chain of each such port."""
 
 
 def needed(switch: Switch, updates: Sequence[Update]) -> Fences:
@@ -54,8 +60,9 @@ def needed(switch: Switch, updates: Sequence[Update]) -> Fences:
         for port, left in _stranded(each, parked):
             parked.noted[port] = _longer(parked.noted[port], left)
             fences.commands += (parking.note(each.new.id, port, *one) for one in left.items())
+    waiting = abandoned.read(switch)
     for each in updates:
-        for name, left in _exposed(each, parked.noted):
+        for name, left in _exposed(each, parked.noted, waiting):
             slot = each.new.functions[name].slot
             fences.commands += (parking.fence(each.new.id, slot, *one) for one in left.items())
             fences.warnings[each.new.name] += (
@@ -66,6 +73,40 @@ def needed(switch: Switch, updates: Sequence[Update]) -> Fences:
     return fences
 
 
+def abandon(switch: Switch, records: Sequence[Record], lost: Container[int]) -> None:
+    """For chains that no fragment enters any more. Those in `lost` have no counters."""
+    switch.settle()
+    parked, now = _read(switch, {each.id for each in records if each.restored}), time.time()
+    going = {each.id for each in records}
+    found: list[tuple[int, _Left, Place | None]] = [
+        (port, parked.noted[port], None)
+        for port, chain in parked.noted_by.items()
+        if chain in going
+    ]
+    for record in records:
+        places = _places(record)
+        for port, way in ways_of(record).items():
+            left = parking.SECONDS if record.id in lost else parked.entered[record.id, way.slot]
+            found.append((record.numbers[port], left, places[port]))
+    abandoned.add(
+        switch,
+        [
+            Waiting(port, family, now + seconds, place)
+            for port, left, place in found
+            for family, seconds in left.items()
+            if seconds > 0 and port != ABSENT
+        ],
+    )
+
+
+def _places(record: Record) -> dict[str, Place]:
+    names = {each.slot: name for name, each in record.functions.items()}
+    return {
+        port: Place([names[s] for s in way.ahead], [names[s] for s in way.behind], record.wiring)
+        for port, way in ways_of(record).items()
+    }
+
+
 def _read(switch: Switch, restored: set[int]) -> _Parked:
     """The counters of a chain that was `restored` have missed what came before them."""
     parked = _Parked()
@@ -74,6 +115,7 @@ def _read(switch: Switch, restored: set[int]) -> _Parked:
         family = Family.IPV6 if "ipv6" in flow[0] else Family.IPV4
         chain, slot, _ = pipeline.read_cookie(int(flow[1], 16))
         if "in_port" in numbers:
+            parked.noted_by[numbers["in_port"]] = chain
             parked.noted[numbers["in_port"]][family] = max(
                 1, numbers["hard_timeout"] - int(flow[2])
             )
@@ -102,15 +144,22 @@ def _stranded(update: Update, parked: _Parked) -> Iterator[tuple[int, _Left]]:
             yield old.numbers[port], left
 
 
-def _exposed(update: Update, noted: Mapping[int, _Left]) -> Iterator[tuple[str, _Left]]:
+def _exposed(
+    update: Update, noted: Mapping[int, _Left], waiting: Sequence[Waiting]
+) -> Iterator[tuple[str, _Left]]:
     """The functions whose stranded fragments would now miss what was behind them, too."""
     before, after = update.ways
     unknown = update.rewired or not update.difference.programmed
+    places = _places(update.new) if waiting else {}
     for function in filter(parking.parks, update.plan.policy.functions):
         left: _Left = {}
         for port in update.new.functions[function.name].ports:
             if unknown or port not in before or not before[port].behind <= after[port].behind:
                 left = _longer(left, noted.get(update.new.numbers[port], {}))
+            for each in (one for one in waiting if one.port == update.new.numbers[port]):
+                if each.place is None or places[port].overtakes(each.place):
+                    seconds = max(1, math.ceil(each.until - time.time()))
+                    left = _longer(left, {each.family: seconds})
         yield function.name, left
 
 

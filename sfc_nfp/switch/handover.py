@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from nfp_analyzer import planner
@@ -29,6 +29,8 @@ class Planner:
     force: bool
     """Plan as for a chain with no connections."""
     explain: bool
+    if_unused: set[str] = field(default_factory=set)
+    """The chains whose plans are right only while no packet has entered them."""
 
     def plan(self, policy: Policy, host: Host, slots: Mapping[str, int]) -> Plan:
         fresh, old = self._planned(policy, host), self.found.records.get(policy.name)
@@ -44,10 +46,11 @@ class Planner:
                     carried.add(name)
             elif function and number not in zones and offload and offload.picks_ports:
                 untracked.add(name)
-        if untracked:
+        if untracked and len(self.if_unused) < drain.MAX_HOLDS:
             self.switch.settle()
             if not drain.used(self.switch, old):
                 untracked.clear()
+                self.if_unused.add(policy.name)
         live = replace(host, carried=frozenset(carried), untracked=frozenset(untracked))
         return self._planned(policy, live)
 

@@ -59,6 +59,8 @@ class Update:
     difference: Difference = field(default_factory=Difference)
     leftovers: Holdings | None = None
     """Of an earlier update that never ended."""
+    if_unused: bool = False
+    """The plan is right only while no packet has entered the chain."""
 
     @property
     def interrupted(self) -> bool:
@@ -76,7 +78,7 @@ class Update:
     @property
     def ways(self) -> tuple[dict[str, Way], dict[str, Way]]:
         """By port: the old, and the new."""
-        return _ways(self.old) if self.old else {}, _ways(self.new)
+        return ways_of(self.old) if self.old else {}, ways_of(self.new)
 
     @property
     def rewired(self) -> bool:
@@ -98,6 +100,8 @@ class Update:
             return False
         if self.interrupted or not self.difference:
             return self.interrupted
+        if self.if_unused:
+            return True
         old, new = _by_slot(self.old), _by_slot(self.new)
         kept = [slot for slot in old if slot in new]
         before, after = _roles(self.old), _roles(self.new)
@@ -213,7 +217,7 @@ def _ends(record: Record) -> set[tuple[int, Direction]]:
     return {(each.start, each.direction) for each in record.entries}
 
 
-def _ways(record: Record) -> dict[str, Way]:
+def ways_of(record: Record) -> dict[str, Way]:
     slots = [each.slot for each in record.functions.values()]
     ways: dict[str, Way] = {}
     for at, function in enumerate(record.functions.values()):

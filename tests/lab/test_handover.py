@@ -161,6 +161,19 @@ def test_a_nat_moves_to_the_switch_only_where_no_port_can_collide(lab, start):
     assert update(lab, offloaded, force=True).record.functions["nat"].carried
 
 
+def test_a_nat_keeps_a_connection_that_opens_as_it_is_about_to_move(lab, start, monkeypatch):
+    wire, emit, first = start(lab.serial()), apply_module.emit, []
+
+    def open_meanwhile(*arguments):
+        first[:] = first or wire.out(datagram(udp()))
+        return emit(*arguments)
+
+    monkeypatch.setattr(apply_module, "emit", open_meanwhile)
+    assert not update(lab, lab.variant(authoritative=["nat"])).record.functions["nat"].carried
+    assert wire.out(datagram(udp(OTHER)))[0].flow != first[0].flow
+    assert [each.destination for each in wire.back(datagram(first[0].flow.answer()))] == [CLIENT]
+
+
 def test_a_nat_leaves_the_switch_with_every_mapping_kept(lab, start):
     wire = start(lab.variant(authoritative=["nat"]))
     [old] = wire.out(datagram(udp()))

@@ -77,6 +77,10 @@ def park(wire):
         ["fw", "fw tracker"],
         ["fw tracker", "lost", "fw tracker"],
         ["lost", "fw tracker"],
+        ["deleted", "fw tracker"],
+        ["lost", "deleted", "fw tracker"],
+        ["fw tracker", "deleted", "fw tracker"],
+        ["deleted", "twin tracker fw", "twin tracker"],
     ],
     ids=", ".join,
 )
@@ -85,6 +89,8 @@ def test_what_waits_in_a_kernel_does_not_get_past_the_firewall(lab, wire, steps)
     for each in steps:
         if each == "lost":
             lab.switch.ofctl("del-flows")
+        elif each == "deleted":
+            delete(lab.switch, "parked")
         else:
             change = apply(lab.switch, line(lab, each))
     assert not wire.out(*harmless)
@@ -100,6 +106,13 @@ def test_what_waits_in_a_kernel_does_not_get_past_the_firewall(lab, wire, steps)
 def test_fragments_go_on_where_only_one_side_changes(lab, wire, after):
     park(wire)
     assert not apply(lab.switch, line(lab, after)).notes
+    assert len(wire.out(*pieces())) == 3
+
+
+def test_fragments_go_on_in_a_chain_that_comes_back_as_it_was(lab, wire):
+    park(wire)
+    delete(lab.switch, "parked")
+    assert not apply(lab.switch, line(lab, "tracker fw")).notes
     assert len(wire.out(*pieces())) == 3
 
 
