@@ -87,6 +87,7 @@ def apply(switch: Switch, chain: Chain, **options: Unpack[Options]) -> Change:
 
 def apply_all(switch: Switch, chains: Sequence[Chain], **options: Unpack[Options]) -> list[Change]:
     _refuse_repeats(chains)
+    switch.refuse_old()
     dry_run = options.get("dry_run")
     with only_writer(switch), tunnels.provided(switch, () if dry_run else chains):
         changes = dict(enumerate(_step(switch, chains, options)))

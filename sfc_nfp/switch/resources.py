@@ -97,7 +97,10 @@ def _store(
     before, after = (
         [z for swap in swaps for r in [swap[side]] if r for z in r.zones] for side in (0, 1)
     )
-    bridge.write(switch, found, entries, conntrack.timeout_operations(switch, found, before, after))
+    operations = conntrack.timeout_operations(switch, found, before, after)
+    bridge.write(switch, found, entries, operations)
+    # A zone's new row has no limit, and some releases pass over its timeouts.
+    conntrack.set_limits(switch, found, after if operations else ())
 
 
 def _free(switch: Switch, found: Bridge, pairs: Iterable[tuple[Holdings, Record | None]]) -> None:

@@ -180,6 +180,13 @@ def test_bad_input_changes_nothing(operator, tmp_path):
     assert "needs `ports`" in operator.refused("apply", path)
 
 
+def test_a_release_that_is_too_old_is_refused(operator, monkeypatch):
+    monkeypatch.setattr("sfc_nfp.switch.client.OLDEST_RELEASE", (99, 0))
+    with pytest.raises(SwitchError, match=r"Open vSwitch 99\.0 or later, and this is \d"):
+        apply(operator.switch, chainfile.load(operator.chain("one", "a kind: ips")))
+    assert operator.switch.total("flow") == 0
+
+
 def test_someone_elses_flows_are_left_alone(operator):
     operator.switch.ofctl("add-flow", "actions=NORMAL")
     assert "did not write" in operator.refused("apply", operator.chain("one", "a kind: ips"))
