@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from nfp_analyzer import formats
+from nfp_analyzer import formats, shared_sets
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Field
 from nfp_analyzer.function import Function, Interface, Mode, Sides
@@ -38,6 +38,12 @@ def function(
         kind, paths, sides=sides, mode=mode, variables=variables or {}, ipsets=sets
     )
     return Function(kind, HERE, kind, mode, behaviour.role, behaviour, sides=sides)
+
+
+def share_every_set(monkeypatch) -> None:
+    """Even one prefix that one rule names is then looked up as a shared set."""
+    monkeypatch.setattr(shared_sets, "LEAST_RANGES", 1)
+    monkeypatch.setattr(shared_sets, "LEAST_SAVING", 0)
 
 
 def outcome(chain: Function | Policy, packet: str | Packet, *, idle: bool = False) -> str:

@@ -50,6 +50,18 @@ def masks(field: Field, values: Values) -> list[Bits]:
     return [Bits(field, value, mask) for value, mask in sorted(found)]
 
 
+def mask_count(field: Field, values: Values) -> int:
+    """How many `masks` there are, without listing them."""
+    if field is Field.TCP_FLAGS:
+        return len(masks(field, values))
+    count = 0
+    for low, high in values:
+        # Prefixes grow up to the roundest number in reach, and shrink after it.
+        roundest = high + 1 & -(1 << (low ^ high + 1).bit_length() - 1)
+        count += (roundest - low).bit_count() + (high + 1 - roundest).bit_count()
+    return count
+
+
 def cover(space: Space, sets: Sequence[Headers], limit: int) -> Cover:
     """Tell `sets` apart; a header in several belongs to the first.
 

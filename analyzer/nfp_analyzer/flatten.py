@@ -28,6 +28,7 @@ from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Field
 from nfp_analyzer.match import Match, both, one_of
 from nfp_analyzer.outcomes import is_exact
+from nfp_analyzer.shared_sets import SharedSets, shared_sets
 
 MAX_ENTRIES = 60_000
 """Each takes one of a flow table's priorities."""
@@ -71,6 +72,7 @@ class FlatTable:
 
     table: Table
     entries: tuple[Entry, ...]
+    shared: SharedSets
 
     @property
     def translates(self) -> bool:
@@ -91,7 +93,7 @@ def flatten(table: Table, *, verdicts_only: bool = False, logs: bool = False) ->
     entries = walk.entries
     while verdicts_only and entries and _changes_nothing(entries[-1]):
         entries.pop()
-    return FlatTable(table, tuple(entries))
+    return FlatTable(table, tuple(entries), shared_sets(each.match for each in entries))
 
 
 def _changes_nothing(last: Entry) -> bool:

@@ -1,8 +1,10 @@
 """Matches as rules write them: a set of values for each field that is constrained."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network
+from operator import itemgetter
 from typing import TypeAlias
 
 from nfp_analyzer.fields import Field
@@ -24,6 +26,24 @@ Packet: TypeAlias = Mapping[Field, int]
 """One packet. A field that is absent is 0."""
 
 
+_LONG = 64
+
+
+class _LongValues(tuple[Range, ...]):
+    """A tuple works its hash out anew for every look-up, and many rules may name one set."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def _values(parts: list[Range]) -> Values:
+    return tuple(parts) if len(parts) < _LONG else _LongValues(parts)
+
+
 def ranges(parts: Iterable[Range]) -> Values:
     """The union of any ranges."""
     merged: list[Range] = []
@@ -32,7 +52,7 @@ def ranges(parts: Iterable[Range]) -> Values:
             merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
         else:
             merged.append((low, high))
-    return tuple(merged)
+    return _values(merged)
 
 
 def one_of(*values: int) -> Values:
@@ -51,10 +71,16 @@ def masked(field: Field, value: int, mask: int) -> Values:
 def complement(field: Field, values: Values) -> Values:
     starts = (0, *(high + 1 for _, high in values))
     ends = (*(low - 1 for low, _ in values), field.top)
-    return tuple((low, high) for low, high in zip(starts, ends, strict=True) if low <= high)
+    return _values([(low, high) for low, high in zip(starts, ends, strict=True) if low <= high])
 
 
 def overlap(first: Values, second: Values) -> Values:
+    if first is second:
+        return first
+    if len(first) >= _LONG and len(second) == 1:
+        return _clipped(first, *second[0])
+    if len(second) >= _LONG and len(first) == 1:
+        return _clipped(second, *first[0])
     shared: list[Range] = []
     i = j = 0
     while i < len(first) and j < len(second):
@@ -65,7 +91,18 @@ def overlap(first: Values, second: Values) -> Values:
             i += 1
         else:
             j += 1
-    return tuple(shared)
+    return _values(shared)
+
+
+def _clipped(values: Values, low: int, high: int) -> Values:
+    if low <= values[0][0] and values[-1][1] <= high:
+        return values
+    start = bisect_left(values, low, key=itemgetter(1))
+    kept = list(values[start : bisect_right(values, (high + 1,))])
+    if kept:
+        kept[0] = max(kept[0][0], low), kept[0][1]
+        kept[-1] = kept[-1][0], min(kept[-1][1], high)
+    return _values(kept)
 
 
 def contains(values: Values, value: int) -> bool:

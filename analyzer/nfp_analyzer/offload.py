@@ -26,7 +26,7 @@ from nfp_analyzer.behaviour import (
     SetMark,
     Translate,
 )
-from nfp_analyzer.cover import TooComplexError, cover, masks
+from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.effects import inspects, tracks
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import DESTINATION, SOURCE, TCP_FLAG, Direction, Family, Field, State
@@ -36,6 +36,7 @@ from nfp_analyzer.match import Match, one_of
 from nfp_analyzer.outcomes import Fate, Outcomes
 from nfp_analyzer.plan import Move, Offload
 from nfp_analyzer.routing import can_be_imitated
+from nfp_analyzer.shared_sets import TOO_MANY_FLOWS, FlowBudget
 from nfp_analyzer.space import Headers, Space
 
 # nat_packet_ipv6() adjusts a TCP or UDP checksum in the ICMPv6 error itself. That corrupts the MTU
@@ -46,8 +47,6 @@ COULD_COLLIDE = (
     "again; `apply --force` moves the NAT at that risk"
 )
 ETHERNET_MTU = 1500
-MAX_FLOWS = 1_000_000
-"""A set's members are written out in each rule that names it, or that a jump on it leads to."""
 _MAX_UNHELD_CUBES = 4096
 _UNDECIDED = (Fate.OBSERVED, Fate.UNFORESEEN, Fate.OPAQUE, Fate.ANSWERED)
 _TRANSLATED = (Fate.SOURCE_TRANSLATED, Fate.DESTINATION_TRANSLATED)
@@ -167,17 +166,11 @@ def switch_rules(function: Function, behaviour: Behaviour) -> Offload:
 
 
 def _refuse_too_many_flows(tables: Sequence[FlatTable]) -> None:
-    """Counts only what sets take, which is the least that the rules need."""
-    flows, sizes = 0, dict[int, int]()
-    for entry in (entry for flat in tables for entry in flat.entries):
-        for field, values in entry.match.items():
-            if len(values) > 1:
-                if id(values) not in sizes:
-                    sizes[id(values)] = len(masks(field, values))
-                flows += sizes[id(values)]
-        if flows > MAX_FLOWS:
-            cause = f"the sets in its rules need over {MAX_FLOWS:,} flows"
-            raise NotOffloadedError(cause, entry.rule.origin)
+    budget = FlowBudget()
+    for flat in tables:
+        position = budget.overdrawn_at(flat.shared, (each.match for each in flat.entries))
+        if position is not None:
+            raise NotOffloadedError(TOO_MANY_FLOWS, flat.entries[position].rule.origin)
 
 
 def _as_flattened(outcomes: Outcomes, doubts: Sequence[Entry]) -> Outcomes:

@@ -5,7 +5,7 @@ A test of the mark is taken both ways too, but the switch can make it, so it is 
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -26,7 +26,11 @@ from nfp_analyzer.behaviour import (
     Translate,
 )
 from nfp_analyzer.fields import Family, Field
+from nfp_analyzer.shared_sets import FieldSet, long_sets
 from nfp_analyzer.space import Headers, Space, pairwise
+
+_RANGES_A_RULE = 8
+"""About as many as take the time of one rule."""
 
 
 class Fate(Enum):
@@ -61,6 +65,44 @@ class _Run(NamedTuple):
 def _add(meets: dict[Hashable, Headers], end: Hashable, headers: Headers) -> None:
     if headers.satisfiable():
         meets[end] = meets[end] | headers if end in meets else headers
+
+
+def _regions(space: Space, table: Table) -> list[tuple[Headers, Table]]:
+    """Splits all headers by the long sets that many rules name. Each part has rules without them.
+
+    Otherwise every such rule would copy its set's diagram, as would every run of rules.
+    """
+    rules = [rule for chain in table.chains.values() for rule in chain]
+    named = long_sets(match for rule in rules for match in rule.matches)
+    copied = {each: (uses - 1) * len(each.values) for each, uses in named.items()}
+    regions: list[tuple[Headers, dict[FieldSet, bool]]] = [(space.all, {})]
+    for each in sorted(copied, key=lambda each: -copied[each]):
+        # Another part goes through all the rules again, and meets each set once more.
+        if copied[each] < len(regions) * (_RANGES_A_RULE * len(rules) + len(each.values)):
+            break
+        inside = space.within(*each)
+        regions = [
+            (part, {**answers, each: holds})
+            for region, answers in regions
+            for holds, part in ((True, region & inside), (False, region & ~inside))
+            if part.satisfiable()
+        ]
+    return [(region, _settled(table, answers)) for region, answers in regions]
+
+
+def _settled(table: Table, answers: Mapping[FieldSet, bool]) -> Table:
+    def settled(rule: Rule) -> Rule:
+        matches = tuple(
+            {f: values for f, values in match.items() if (f, values) not in answers}
+            for match in rule.matches
+            if all(answers.get(FieldSet(*each), True) for each in match.items())
+        )
+        return replace(rule, matches=matches)
+
+    if not answers:
+        return table
+    chains = {name: tuple(map(settled, chain)) for name, chain in table.chains.items()}
+    return replace(table, chains=chains)
 
 
 def is_exact(translation: Translate) -> bool:
@@ -130,10 +172,13 @@ class Outcomes:
         if id(table) in self._tables:
             return self._tables[id(table)]
         space = self.space
-        chain = partial(self._chain, table, {})
         seen = space.all if table.family is None else space.having(Field.FAMILY, table.family)
-        whole = _Run(seen, {}).then(chain(table.entry)).then(self._rule(table.policy, chain))
-        ends = dict(whole.meets)
+        ends: dict[Hashable, Headers] = {}
+        for region, settled in _regions(space, table):
+            chain = partial(self._chain, settled, {})
+            run = chain(table.entry).then(self._rule(table.policy, chain))
+            for end, headers in _Run(seen & region, {}).then(run).meets.items():
+                _add(ends, end, headers)
         self._tables[id(table)] = _Run(ends.pop(Accept(), space.none) | ~seen, ends)
         return self._tables[id(table)]
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 from functools import partial
 
 from nfp_analyzer.behaviour import Count, Drop, Log, Police, SetMark, Translate
+from nfp_analyzer.cover import mask_count
 from nfp_analyzer.fields import Direction, Family, Field
 from nfp_analyzer.flatten import Entry, FlatTable, Raise, Result, Undecided
 from nfp_analyzer.match import Match
 from nfp_analyzer.notation import joined
 from nfp_analyzer.plan import Hop
-from sfc_nfp.openflow import log, matches, policers
+from sfc_nfp.openflow import log, matches, policers, sets
 from sfc_nfp.openflow.pipeline import (
     DNAT,
     HOP,
@@ -31,6 +32,8 @@ from sfc_nfp.openflow.site import Site, timed_flow
 _TOP = 65_000
 _COPYING = 0xFFFF
 """In RULE_TABLE, the flows that copy the fields which take no mask."""
+_SETS = 1 << 16
+"""In RULE_TABLE, times a shared set's number from 1, plus its table's: the set's members."""
 
 
 def run(site: Site, *, early: bool, first: bool) -> str:
@@ -45,7 +48,8 @@ def run(site: Site, *, early: bool, first: bool) -> str:
         actions += [VERDICT.set(Verdict.UNDECIDED), Table.LEASE.go]
     for number, flat in enumerate(site.offload.tables):
         if flat.table.before_routing == early and (first or not flat.table.translates):
-            actions += [RULE_TABLE.set(number), _lower_flags(flat), Table.RULES.go]
+            fresh = _lower_flags(flat), sets.forget(flat.shared)
+            actions += [RULE_TABLE.set(number), *fresh, Table.RULES.go]
     return joined(*actions)
 
 
@@ -71,15 +75,35 @@ def write(site: Site) -> None:
     waypoints = policers.waypoints(site.offload)
     for number, flat in enumerate(site.offload.tables):
         searched = joined(RULE_TABLE.has(number), VERDICT.has(Verdict.ACCEPT))
+        look_up = _write_sets(site, flat, number)
         for position, entry in enumerate(flat.entries):
+            rest, in_sets = sets.split(flat.shared, entry.match)
+            if in_sets:
+                entry = replace(entry, match=rest)
+                if look_up:
+                    pending = joined(_hops(site, {}), searched, sets.PENDING)
+                    site.add_keyless(Table.RULES, _TOP - position, pending, look_up)
+                    look_up = ""
             down = RETURNED.has(0, entry.down) if entry.down else ""
-            key = joined(_hops(site, entry.match), searched, down)
+            key = joined(_hops(site, entry.match), searched, down, in_sets)
             add = partial(_entry, site, _TOP - position)
             passed = waypoints.get((number, position))
             add(joined(key, passed.fails if passed else ""), entry, _actions(site, flat, entry))
             if passed and not policers.asks_a_module(entry):
                 again = replace(entry, result=_quietly(entry.result))
                 add(joined(key, passed.holds), again, _actions(site, flat, again), counts=False)
+
+
+def _write_sets(site: Site, flat: FlatTable, table: int) -> str:
+    """Returns the actions that look a packet up in them, and search the table again."""
+    actions = [sets.BEGIN]
+    for number, each in enumerate(flat.shared.sets):
+        searched, found = (number + 1) * _SETS + table, sets.found(number)
+        key = joined(_hops(site, {}), RULE_TABLE.has(searched))
+        for member in sets.members(each):
+            site.add_keyless(Table.RULES, 0, f"{key},{member}", found)
+        actions += [RULE_TABLE.set(searched), Table.RULES.go]
+    return joined(*actions, RULE_TABLE.set(table), Table.RULES.go)
 
 
 def _quietly(result: Result) -> Result:
@@ -91,10 +115,13 @@ def _quietly(result: Result) -> Result:
 
 def flow_count(hop: Hop) -> int:
     """About how many flows `write` makes."""
-    entries = (
-        entry for flat in (hop.offload.tables if hop.offload else ()) for entry in flat.entries
-    )
-    return sum(1 for entry in entries for _ in matches.flows("", entry.match, "", _TOP, [""]))
+    count = 0
+    for flat in hop.offload.tables if hop.offload else ():
+        count += sum(mask_count(*each) for each in flat.shared.sets)
+        for entry in flat.entries:
+            rest, _ = sets.split(flat.shared, entry.match)
+            count += sum(1 for _ in matches.flows("", rest, "", _TOP, [""]))
+    return count
 
 
 def _hops(site: Site, match: Match) -> str:

@@ -13,10 +13,12 @@ from enum import IntEnum
 
 from nfp_analyzer import traffic
 from nfp_analyzer.behaviour import Behaviour, Translate
+from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import PORT_PROTOCOLS, Family, Field, Protocol, State
 from nfp_analyzer.layers import layered
 from nfp_analyzer.match import Match, both, one_of
 from nfp_analyzer.notation import address_text, joined, protocol_text, spell_matches
+from nfp_analyzer.shared_sets import TOO_MANY_FLOWS, FlowBudget, shared_sets
 from sfc_nfp.openflow import matches
 from sfc_nfp.openflow.pipeline import DNAT, PACKET_MARK, SNAT, STATE, Register
 from sfc_nfp.openflow.subroutines import Subroutines, Way, flow
@@ -73,7 +75,10 @@ class _Program:
             for line in layer
         ]
         self.families = sorted(behaviour.families)
-        self.rules = rules = Subroutines(tables)
+        shared = shared_sets(tested)
+        if FlowBudget().overdrawn_at(shared, tested) is not None:
+            raise InputError(TOO_MANY_FLOWS, Origin(tables[0].table.policy.origin.file))
+        self.rules = rules = Subroutines(tables, shared)
         self.ends = {translation.source for _, translation in rules.translations}
         self.flows: list[str] = []
 

@@ -10,11 +10,12 @@ from nfp_analyzer.fields import Direction, Family, Field
 from nfp_analyzer.layers import MAX_DEPTH, ROOT, Blur, Call, Guard, Layered, Leave, Mark, Unsettled
 from nfp_analyzer.match import one_of
 from nfp_analyzer.notation import joined
+from nfp_analyzer.shared_sets import SharedSets
 from nfp_analyzer.walk import End
-from sfc_nfp.openflow import matches
+from sfc_nfp.openflow import matches, sets
 from sfc_nfp.openflow.pipeline import DNAT, PACKET_MARK, SNAT, Register
 
-_FIRST_TABLE = 100
+_SETS_TABLE, _FIRST_TABLE = 99, 100
 _LAYER = Register("reg1")
 _WAYS = Register("reg2")
 _BLURRED = Register("reg7")
@@ -59,23 +60,27 @@ def _search(depth: int, layer: int) -> str:
 
 
 class Subroutines:
-    def __init__(self, tables: Sequence[Layered]) -> None:
+    def __init__(self, tables: Sequence[Layered], shared: SharedSets) -> None:
         self.flows: list[str] = []
         self.translations: dict[tuple[Family, Translate], int] = {}
         self._layers, self._conjunctions = count(_HAND_BACK + 1), count(1)
         self._shared: dict[str, None] = {}
+        self._sets, self._look_up = shared, sets.BEGIN
+        for number, each in enumerate(shared.sets):
+            key, found = _LAYER.has(number), sets.found(number)
+            self.flows += (flow(_SETS_TABLE, 0, f"{key},{m}", found) for m in sets.members(each))
+            self._look_up += f",{_LAYER.set(number)},resubmit(,{_SETS_TABLE})"
         self._calls = [(each.table, self._write(each)) for each in tables]
         self.flows += self._shared
 
     def run(self, *, early: bool, first: bool) -> str:
         """Actions for the tables before routing, or after it. Only a `first` packet meets NAT."""
-        return joined(
-            *(
-                call
-                for table, call in self._calls
-                if table.before_routing == early and (first or not table.translates)
-            )
-        )
+        calls = [
+            call
+            for table, call in self._calls
+            if table.before_routing == early and (first or not table.translates)
+        ]
+        return joined(sets.forget(self._sets) * bool(calls), *calls)
 
     def _write(self, layered: Layered) -> str:
         calls: dict[str, str] = {}
@@ -101,8 +106,15 @@ class Subroutines:
         self, depth: int, number: int, lines: Sequence[Line], actions: dict[Hashable, str]
     ) -> Iterator[str]:
         searched = joined(_LAYER.has(number), _LIVE)
-        for position, (match, result, guard) in enumerate(lines):
-            key = joined(searched, _ENTERING.get(match.get(Field.DIRECTION, ()), ""), _has(guard))
+        looked_up = False
+        for position, (whole, result, guard) in enumerate(lines):
+            match, in_sets = sets.split(self._sets, whole)
+            if in_sets and not looked_up:
+                looked_up, again = True, joined(self._look_up, _search(depth, number))
+                pending = joined(searched, sets.PENDING)
+                yield flow(_FIRST_TABLE + depth, len(lines) - position, pending, again)
+            entering = _ENTERING.get(match.get(Field.DIRECTION, ()), "")
+            key = joined(searched, entering, _has(guard), in_sets)
             head = f"table={_FIRST_TABLE + depth},priority={len(lines) - position}"
             for text, action in matches.flows(
                 key, match, actions[result], next(self._conjunctions)

@@ -8,13 +8,18 @@ import pytest
 from nfp_analyzer.plan import Move
 from random_rules import Dialect, random_rules
 from sfc_nfp.lab.verify.report import verify
+from traced import share_every_set
 
 FIRST = int(os.environ.get("SFC_NFP_SEED", "0"))
 SEEDS = int(os.environ.get("SFC_NFP_SEEDS", "3"))
 
 
-@pytest.mark.parametrize("seed", range(FIRST, FIRST + SEEDS))
-def test_random_rules(seed, write_chain, start_lab):
+@pytest.mark.parametrize(
+    ("seed", "shared"), [*((seed, False) for seed in range(FIRST, FIRST + SEEDS)), (FIRST, True)]
+)
+def test_random_rules(seed, shared, write_chain, start_lab, monkeypatch):
+    if shared:
+        share_every_set(monkeypatch)
     rng = Random(seed)
     mode, version, tables = [
         ("routed", 4, ("raw", "mangle", "nat", "filter")),

@@ -10,6 +10,7 @@ import socket
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import product
 from random import Random
 
 import pytest
@@ -28,7 +29,7 @@ from random_rules import Dialect, boundary_packets, random_rules
 from sfc_nfp.lab.namespace import Namespace
 from sfc_nfp.lab.vswitch import Cable, SwitchOptions, vswitch
 from sfc_nfp.openflow import standalone
-from traced import HERE, frame, function, write_pcap
+from traced import HERE, frame, function, share_every_set, write_pcap
 
 PACKETS = int(os.environ.get("SFC_NFP_THREE_WAY_PACKETS", 8000))
 SETS = 32
@@ -165,9 +166,17 @@ def with_coins(rng, text):
     )
 
 
-@pytest.mark.parametrize("direction", Direction)
-@pytest.mark.parametrize("version", [4, 6])
-def test_random_rule_sets(router, compiled, tmp_path, version, direction):
+@pytest.mark.parametrize(
+    ("version", "direction", "shared"),
+    [
+        *product([4, 6], Direction, [False]),
+        (4, Direction.FORWARD, True),
+        (6, Direction.REVERSE, True),
+    ],
+)
+def test_random_rule_sets(router, compiled, tmp_path, monkeypatch, version, direction, shared):
+    if shared:
+        share_every_set(monkeypatch)
     near, far = (NETWORKS[side][version == 6] for side in (direction, direction.opposite))
     seen, count = Counter(), -(-PACKETS // SETS)
     for seed in range(SETS // 4):
