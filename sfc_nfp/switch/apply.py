@@ -240,6 +240,8 @@ def _updates(
         )
         program = emit(plan, bindings, allocation)
         new = describe(chain, plan, bindings, allocation, program)
+        if old and not force:
+            handover.refuse_lost_replies(switch, found, chain.policy, old, new)
         left, if_unused = found.leftovers.get(new.name), new.name in planner.if_unused
         yield Update(chain, plan, program, old, new, no_plugin, leftovers=left, if_unused=if_unused)
 

@@ -1,11 +1,16 @@
 """Plans a chain around its open connections, which stay with whoever holds their state."""
 
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from ipaddress import ip_address
 
 from nfp_analyzer import planner
+from nfp_analyzer.errors import InputError
+from nfp_analyzer.fields import Direction, Family, Field, Protocol
+from nfp_analyzer.match import Match, both, one_of
 from nfp_analyzer.plan import Host, Plan, Policy
 from nfp_analyzer.space import Space
 from sfc_nfp.openflow.pipeline import zone
@@ -16,6 +21,9 @@ from sfc_nfp.switch.record import Record
 
 HAND_BACK_SECONDS = 0.3
 _POLL = 0.02
+_SERVER = re.compile(
+    r"(?m)^(tcp|udp),.*reply=\(src=([^,]+),[^,]+,sport=(\d+)(?!\d|.*state=(?:TIME_WAIT|CLOSED))"
+)
 _plans: dict[str, tuple[Policy, dict[tuple[Host, bool], Plan]]] = {}
 """For the last policy of each name, so that a restarted switch gets its program at once."""
 
@@ -67,6 +75,40 @@ class Planner:
                 running(policy), host, explain=self.explain, space=self._space
             )
         return plans[key]
+
+
+def refuse_lost_replies(
+    switch: Switch, found: Bridge, policy: Policy, old: Record, new: Record
+) -> None:
+    """Replies that a chain no longer takes in would go past it, with their server's own address."""
+    before, after = _replies(old), _replies(new)
+    for function in policy.functions if before != after else ():
+        number = zone(new.id, new.functions[function.name].slot)
+        balances = function.native and function.role == "load-balancer"
+        if not (balances and any(each.number == number for each in old.zones)):
+            continue
+        servers = set(_SERVER.findall(conntrack.listing(switch, found, number)))
+        for protocol, host, port in sorted(servers):
+            address = ip_address(host)
+            family = Family.of(address.version)
+            reply: Match = {
+                Field.FAMILY: one_of(family),
+                Field.NW_PROTO: one_of(Protocol[protocol.upper()]),
+                family.source: one_of(int(address)),
+                Field.TP_SRC: one_of(int(port)),
+            }
+            if both([reply], before) and not both([reply], after):
+                raise InputError(
+                    f"{function.name} has connections to {host} port {port}, whose replies would "
+                    "go past the chain; list that server with `weight: 0` until they have ended, "
+                    "or use --force",
+                    function.origin,
+                )
+
+
+def _replies(record: Record) -> list[Match]:
+    ends = (each for each in record.entries if each.direction is Direction.REVERSE)
+    return [match for each in ends for match in each.claim.own]
 
 
 def running(policy: Policy) -> Policy:
