@@ -18,6 +18,7 @@ from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.lifetime import lifetime, scratch_folder
 from sfc_nfp.lab.namespace import LabError
 from sfc_nfp.lab.wiring import CLIENT, END_DEVICE, SERVER
+from sfc_nfp.openflow.pipeline import Table
 from sfc_nfp.supervisor import presence
 from sfc_nfp.switch.status import status
 
@@ -119,9 +120,17 @@ class Scene:
         self.tally(0)
 
     def until_flowing(self) -> None:
-        """A new order may keep fragments out for half a minute, so they are not waited for."""
+        """Fragments are not waited for while a new order keeps them out."""
         since, whole = time.time(), {each for each in self.allowed if each.size < _FRAME}
         until(lambda: {*self.traffic.flowing(since)} >= whole, "traffic does not flow")
+        until(
+            lambda: {*self.traffic.flowing(since)} >= self.allowed or self._fenced(),
+            "fragments do not flow",
+        )
+
+    def _fenced(self) -> bool:
+        visits = self.lab.switch.ofctl("dump-flows", "--no-stats", f"table={Table.VISIT.value}")
+        return any("hard_timeout" in flow and "frag" in flow for flow in visits.splitlines())
 
     def tally(self, patience: float) -> Tally:
         tally = self.traffic.tally(patience)

@@ -7,7 +7,7 @@ import multiprocessing
 import socket
 import struct
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -51,6 +51,8 @@ class Tally:
     """When each forbidden, unmarked or damaged packet arrived."""
     astray: set[str] = field(default_factory=set)
     """What those were."""
+    delivered: Counter[Stream] = field(default_factory=Counter)
+    """Datagrams, of each allowed stream."""
     lost: list[float] = field(default_factory=list)
     """When each allowed packet was sent that did not arrive."""
     broken: list[float] = field(default_factory=list)
@@ -84,6 +86,7 @@ class _Flow:
                     tally.bypassed.append(now)
                     tally.astray.add(f"{len(data)} bytes to {self.stream.port}, DSCP {tos[0] >> 2}")
                 if whole and self.away.pop(_PACKET.unpack_from(data)[0], 0):
+                    tally.delivered[self.stream] += 1
                     self.end_silence(tally, now)
 
     def end_silence(self, tally: Tally, now: float) -> None:
