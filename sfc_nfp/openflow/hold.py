@@ -23,6 +23,7 @@ from sfc_nfp.openflow.program import Flow
 from sfc_nfp.plugin import apps
 
 _PRIORITY = 100
+_ANSWERS = "arp", "icmp6,icmp_type=136"
 
 
 class Closure(NamedTuple):
@@ -33,6 +34,8 @@ class Closure(NamedTuple):
     """By direction, the ports at which it is classified again as it leaves. Empty if it is not."""
     start: int = START
     """A graph has a closure for each pair of its ends."""
+    resolves: bool = False
+    """Until `resolved`, a router's neighbours can still answer it."""
 
 
 def _group(chain: int) -> int:
@@ -42,10 +45,13 @@ def _group(chain: int) -> int:
 def _flows(
     closure: Closure, hold: apps.Hold | None, ring: int, early: bool
 ) -> Iterator[tuple[Table, int, str, str]]:
-    chain, _, ends, slot = closure
+    chain, _, ends, slot, resolves = closure
     for direction in Direction:
         start = hop_id(chain, slot, direction)
         arriving = joined(HOP.has(start), GATE.has(0))
+        for answer in _ANSWERS * (resolves and not early):
+            past = joined(GATE.set(1), Table.ONWARD.go)
+            yield Table.ONWARD, _PRIORITY + 1, joined(arriving, answer), past
         if hold is None:
             yield from [(Table.ONWARD, _PRIORITY, arriving, "")] * (not early)
             continue
@@ -88,6 +94,10 @@ def closing(
 
 def _entry(chain: int) -> str:
     return f"table={Table.ONWARD.value},cookie={transient_cookie(chain, START):#x}/-1"
+
+
+def resolved(chain: int) -> list[str]:
+    return [f"flow delete {_entry(chain)},{answer}" for answer in _ANSWERS]
 
 
 def opening(chain: int) -> str:

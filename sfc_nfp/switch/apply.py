@@ -16,7 +16,7 @@ from nfp_analyzer.function import Mode
 from nfp_analyzer.passes import NoPluginError
 from nfp_analyzer.plan import Host, Plan
 from sfc_nfp.chain import Chain
-from sfc_nfp.openflow import apps
+from sfc_nfp.openflow import apps, hold
 from sfc_nfp.openflow.emit import emit
 from sfc_nfp.openflow.ends import End, shared_flows
 from sfc_nfp.openflow.pipeline import SHARED, Table
@@ -339,6 +339,10 @@ def _empty(switch: Switch, found: Bridge, update: Update, force: bool) -> None:
             "or use --force if it is empty",
             update.chain.origin,
         )
+    if update.resolves:
+        drain.flush(switch, found, update.old)
+        switch.bundle(hold.resolved(update.old.id))
+        switch.settle()
     silent = drain.flush(switch, found, update.old)
     staying = {port for each in update.new.functions.values() for port in each.ports}
     if not force and (stuck := [port for port in silent if port in staying]):

@@ -125,6 +125,11 @@ class Update:
             if after[port].ahead - before[port].ahead and before[port].behind - after[port].behind
         }
 
+    @property
+    def resolves(self) -> bool:
+        """A packet that waits in a router for its next hop must get out before the change."""
+        return self.old is not None and self.old.routed and (self.rewired or bool(self.overtaken()))
+
     def closures(self) -> Iterator[Closure]:
         """What waits in a hold has been classified by the old program, and goes on in the new."""
         assert self.old, "only a running chain is held"
@@ -136,7 +141,7 @@ class Update:
             ends: tuple[int, ...] = ()
             if new and [each.claim for each in old] != [each.claim for each in new]:
                 ends = self.new.numbers[new[0].port], self.new.numbers[new[-1].port]
-            yield Closure(self.new.id, self.plan.host.plugin and stay, ends, start)
+            yield Closure(self.new.id, self.plan.host.plugin and stay, ends, start, self.resolves)
 
     def _rules_changed(self) -> set[int]:
         """The slots of the offloaded functions whose rules' flows differ."""
