@@ -72,9 +72,14 @@ else
     dependencies: [dpdk, dependency('dl')],
     gnu_symbol_visibility: 'hidden',
   )
-  # `nodelete`: DPDK unloads its plug-ins at exit, while the worker thread still runs.
   shared_library(
     'sfc_nfp',
+    'src/entry.c',
+    dependencies: [dpdk.partial_dependency(compile_args: true, includes: true), dependency('dl')],
+  )
+  # `nodelete`: DPDK unloads its plug-ins at exit, while the worker thread still runs.
+  shared_library(
+    'sfc_nfp_host',
     'src/attach.c',
     'src/intake.c',
     'src/rings.c',
