@@ -31,7 +31,8 @@ enum {
 static struct lane {
     struct rte_ring *ring;
     rte_spinlock_t taking; /* from the ring or the annex. Nobody waits for it. */
-    uint32_t first, count;
+    uint32_t first;
+    _Atomic uint32_t count;
     struct rte_mbuf *annex[ANNEX_SIZE];
 } lanes[MAX_RINGS];
 
@@ -77,18 +78,37 @@ static struct rte_mbuf *take_from_annex(struct lane *lane)
     return lane->annex[lane->first++ % ANNEX_SIZE];
 }
 
-static unsigned take(struct lane *lane, bool outbox_long, struct rte_mbuf **burst)
+static unsigned take(struct lane *lane, struct rte_mbuf **burst)
 {
     if (!rte_spinlock_trylock(&lane->taking))
         return 0;
     unsigned got = 0;
-    if (!outbox_long || lane->count >= LONG_ANNEX) {
-        while (lane->count && got < HOST_BURST)
-            burst[got++] = take_from_annex(lane);
-        got += rte_ring_dequeue_burst(lane->ring, (void **)burst + got, HOST_BURST - got, NULL);
-    }
+    while (lane->count && got < HOST_BURST)
+        burst[got++] = take_from_annex(lane);
+    got += rte_ring_dequeue_burst(lane->ring, (void **)burst + got, HOST_BURST - got, NULL);
     rte_spinlock_unlock(&lane->taking);
     return got;
+}
+
+/* Hands the host a burst from each of those lanes. Gives the ones that may have more. */
+static uint32_t serve(struct host *host, uint32_t chosen, uint64_t now)
+{
+    for (uint32_t left = chosen; left; left &= left - 1) {
+        struct rte_mbuf *burst[HOST_BURST];
+        unsigned got = take(&lanes[rte_bsf32(left)], burst);
+        host_receive(host, burst, got, now);
+        if (got < HOST_BURST)
+            chosen &= ~(1U << rte_bsf32(left));
+    }
+    return chosen;
+}
+
+static uint32_t crowded_among(uint32_t chosen)
+{
+    uint32_t crowded = 0;
+    for (; chosen; chosen &= chosen - 1)
+        crowded |= (uint32_t)(lanes[rte_bsf32(chosen)].count >= LONG_ANNEX) << rte_bsf32(chosen);
+    return crowded;
 }
 
 bool rings_start(uint16_t port, unsigned count)
@@ -118,14 +138,12 @@ void rings_poll(struct host *host, struct rte_mbuf **received, unsigned count, u
     if (host->control->extra_queues)
         return;
     for (unsigned round = 0; waiting && round < ROUNDS_PER_POLL; round++) {
-        bool outbox_long = outbox_length(&host->outbox) >= LONG_OUTBOX;
-        for (uint32_t left = waiting; left; left &= left - 1) {
-            struct rte_mbuf *burst[HOST_BURST];
-            unsigned got = take(&lanes[rte_bsf32(left)], outbox_long, burst);
-            host_receive(host, burst, got, now);
-            if (got < HOST_BURST)
-                waiting &= ~(1U << rte_bsf32(left));
-        }
+        uint32_t crowded = crowded_among(waiting);
+        if (!crowded && outbox_length(&host->outbox) >= LONG_OUTBOX)
+            return;
+        /* A crowded lane keeps the outbox long, so the others must not wait for that to end. */
+        waiting = serve(host, waiting & ~crowded, now);
+        waiting |= serve(host, crowded, now);
     }
 }
 

@@ -16,6 +16,9 @@ foreach app : ['window', 'join', 'reassembly', 'hold', 'segment']
   test(app, program, timeout: 300)
 endforeach
 
+rings = executable('test-rings', 'test_rings.c', '../src/rings.c', link_with: twins, dependencies: checked)
+test('rings', rings, timeout: 300)
+
 fuzzed = static_library('fuzzed', apps, c_args: '-fsanitize=fuzzer-no-link', dependencies: checked)
 # Each one's FUZZ, and its runs. A count, unlike a time, checks as much on a busy machine.
 targets = {
