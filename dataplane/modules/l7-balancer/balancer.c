@@ -13,12 +13,6 @@ enum {
     LARGEST_ADVANCE = 1 << 19, /* of the client's acknowledgements, but for rare leaps */
 };
 
-struct client_key {
-    struct end end;
-    uint16_t ipv6;
-    uint32_t padding;
-};
-
 static struct client_key client_of(const struct packet *packet, enum side side)
 {
     return (struct client_key){.end = end_of(packet, side), .ipv6 = packet->ipv6};
@@ -203,6 +197,8 @@ static void from_client(struct step *step)
 static void from_server(struct step *step)
 {
     uint8_t phase = step->connection->phase;
+    if (phase == SPLICED && unlikely(later_is_stale(step)))
+        return;
     if (likely(phase == SPLICED))
         splice_from_server(step);
     else if (phase != CONNECTING)
@@ -314,16 +310,6 @@ static bool accepts(const void *state, const void *rule, size_t size)
     return service_sound(rule, size);
 }
 
-static size_t pull(void *state, uint64_t now, uint64_t *cursor, uint8_t piece[MODULE_CHUNK])
-{
-    return table_pull(&((struct balancer *)state)->connections, now, cursor, piece, MODULE_CHUNK);
-}
-
-static bool push(void *state, uint64_t now, const uint8_t *piece, size_t size)
-{
-    return table_push(&((struct balancer *)state)->connections, now, piece, size);
-}
-
 const struct module sfc_nfp_module = {
     .version = MODULE_VERSION,
     .counters = "greeted opened refused unavailable server_failed aborted stray cut table_full "
@@ -332,6 +318,6 @@ const struct module sfc_nfp_module = {
     .accepts = accepts,
     .process = process,
     .tick = tick,
-    .pull = pull,
-    .push = push,
+    .pull = saved_pull,
+    .push = saved_push,
 };

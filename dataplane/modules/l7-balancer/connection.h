@@ -4,6 +4,8 @@
  * The server's connection comes from the client's own address and port, and numbers the client's
  * bytes as the client does. A header that is added makes up for itself by an earlier SYN. So only
  * the server's sequence numbers and timestamps differ across the splice, each by a constant.
+ * A later connection may have the same two ends as the one before it, so its numbers for the
+ * client's bytes *leap* ahead. Then no late segment of the one, nor its reset, fits the other.
  *
  * Invariant: the client is not told that the end of its request has arrived until the server has
  * all that is held. Whatever is lost before then, the client sends again, and that makes the
@@ -19,7 +21,7 @@
 #include "service.h"
 #include "table.h"
 
-enum { OWN_SCALE = 7, NS_PER_MS = 1000000 };
+enum { OWN_SCALE = 7, NS_PER_MS = 1000000, LEAP = 4 * REQUEST_SIZE + 1 };
 
 enum phase { READING, CONNECTING, SPLICED, HANDED_OVER, REFUSED, ABORTED };
 
@@ -37,7 +39,7 @@ enum counter {
     COUNT_UNREADABLE,
 };
 
-/* A push may put any bytes here. */
+/* A push may put any bytes here. Saved state has this layout: saved.c says how it may change. */
 struct connection {
     _Alignas(8) uint32_t first,
         cookie;                  /* the sequence numbers of the two SYNs on the client's side */
@@ -52,9 +54,16 @@ struct connection {
     uint8_t finished, reset; /* a bit for each direction */
     uint8_t kept;
     /* In the client's numbers: the present server's first byte, the end of what it has sent, and
-     * the end of the latest request. The last two hold only while it is kept. */
+     * the end of the latest request. Unless it is kept, they stay as they were at the opening. */
     uint32_t base, replied, asked;
     struct http_reply reply;
+    uint32_t leap; /* added to the client's */
+};
+
+struct client_key {
+    struct end end;
+    uint16_t ipv6;
+    uint32_t padding;
 };
 
 struct balancer {
@@ -98,6 +107,12 @@ static inline uint16_t own_mss(const struct step *step)
     return step->service->mss - (step->tcp.visit->packet.ipv6 ? IPV6_SIZE - IPV4_SIZE : 0);
 }
 
+/* What the server's segment acknowledges, in the client's numbers. */
+static inline uint32_t acknowledged(const struct step *step)
+{
+    return step->tcp.ack - step->connection->leap;
+}
+
 static inline void release_request(struct step *step)
 {
     if (step->request)
@@ -125,6 +140,12 @@ void splice_error(const struct step *step, const struct packet *quote);
 void later_from_client(struct step *step);
 /* False if the server's segment must not go on. */
 bool later_follow_reply(const struct step *step);
+/* Kept or not: whether the server's segment is from an earlier connection between the same ends. */
+bool later_is_stale(const struct step *step);
+
+/* saved.c: the module's `pull` and `push`. */
+size_t saved_pull(void *state, uint64_t now, uint64_t *cursor, uint8_t piece[MODULE_CHUNK]);
+bool saved_push(void *state, uint64_t now, const uint8_t *piece, size_t size);
 
 static inline uint16_t scaled(uint32_t window, uint32_t from, uint32_t to)
 {

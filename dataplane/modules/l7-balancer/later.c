@@ -29,6 +29,15 @@ bool later_follow_reply(const struct step *step)
     return true;
 }
 
+bool later_is_stale(const struct step *step)
+{
+    const struct connection *connection = step->connection;
+    uint32_t least = connection->asked - LEAP / 2;
+    /* A long upload leaves that number too far behind to compare with. */
+    return connection->leap && connection->seq - least < 1U << 30 && step->tcp.flags & TCP_ACK &&
+           before(acknowledged(step), least);
+}
+
 static bool suits_server(const struct step *step)
 {
     const struct tcp *tcp = &step->tcp;
@@ -45,7 +54,8 @@ static void leave_server(const struct step *step)
     uint8_t mac[MAC_SIZE];
     memcpy(mac, step->tcp.visit->frame, MAC_SIZE);
     splice_address_server(step, DESTINATION);
-    struct draft reset = {.seq = step->connection->asked, .flags = TCP_RST};
+    struct draft reset = {.seq = step->connection->asked + step->connection->leap,
+                          .flags = TCP_RST};
     tcp_send(step->turn, &step->tcp, FORWARD, reset, 0);
     set_end(packet, DESTINATION, own_end(step));
     memcpy(step->tcp.visit->frame, mac, MAC_SIZE);
@@ -59,6 +69,7 @@ static void route_anew(struct step *step)
         return;
     }
     leave_server(step);
+    step->connection->leap += LEAP;
     opening_begin(step, request);
     opening_from_client(step);
 }

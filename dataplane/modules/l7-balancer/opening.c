@@ -49,7 +49,7 @@ static void send_syn(const struct step *step)
     const struct connection *connection = step->connection;
     struct held_request *request = step->request;
     struct draft syn = {
-        .seq = request->start - 1,
+        .seq = request->start - 1 + connection->leap,
         .flags = TCP_SYN,
         .window = scaled(request->window, connection->client.scale, 0),
         .offer = connection->client,
@@ -100,7 +100,7 @@ static void hand_over(struct step *step)
     connection->phase = HANDED_OVER;
     connection->end = *own_end(step);
     connection->server = connection->client;
-    connection->stamp_shift = 0;
+    connection->seq_shift = connection->stamp_shift = connection->leap = 0;
     request->sent = request->arrived = request->start;
     request->edge = request_end(request);
     splice_send_held(step);
@@ -128,12 +128,12 @@ static void route(struct step *step)
     if (!(step->service->flags & (KEEPS_ALIVE | HAS_KEY)) &&
         http_is_lone_get(&request->head, request->length)) {
         step->connection->kept = true;
-        step->connection->asked = request_end(request);
     } else if (!(step->service->flags & KEEPS_ALIVE)) {
         http_ask_to_close(&request->head, request->bytes, request->length);
         request->start -= CLOSE_SIZE;
         request->length += CLOSE_SIZE;
     }
+    step->connection->asked = request_end(request);
     step->connection->phase = CONNECTING;
     send_syn(step);
 }
@@ -245,12 +245,13 @@ void opening_from_server(struct step *step)
 {
     const struct tcp *tcp = &step->tcp;
     struct held_request *request = step->request;
-    bool answers =
-        tcp->flags & TCP_ACK && tcp->flags & (TCP_SYN | TCP_RST) && tcp->ack == request->start;
+    bool answers = tcp->flags & TCP_ACK && tcp->flags & (TCP_SYN | TCP_RST) &&
+                   acknowledged(step) == request->start;
     if (!answers) {
-        /* It still has an earlier connection from this port. The reset may hit the new one too. */
+        /* It still has an earlier connection from this port. The reset may hit the new one too,
+         * unless that has leapt. */
         tcp_reset(step->turn, tcp);
-        request->syns = 0;
+        request->syns = request->syns && later_is_stale(step);
     } else if (tcp->flags & TCP_RST) {
         try_another(step);
     } else if (request->syns) {

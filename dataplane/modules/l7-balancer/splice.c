@@ -24,7 +24,7 @@ void splice_send_held(struct step *step)
     uint32_t done = RTE_MIN(request->sent - request->start, request->length);
     uint32_t room = before(request->sent, request->edge) ? request->edge - request->sent : 1;
     struct draft draft = {
-        .seq = request->start + done,
+        .seq = request->start + done + connection->leap,
         .ack = request->ack - connection->seq_shift,
         .flags = TCP_ACK | TCP_PSH,
         .window = window_for_server(connection, request->window),
@@ -40,7 +40,7 @@ void splice_send_held(struct step *step)
         step->queued = connection;
     }
     tcp_send(step->turn, &step->tcp, FORWARD, draft, mss);
-    request->sent = draft.seq + draft.length;
+    request->sent = request->start + done + draft.length;
 }
 
 static void send_held_again(struct step *step)
@@ -52,6 +52,12 @@ static void send_held_again(struct step *step)
 static void shift(uint8_t *field, uint32_t by)
 {
     put32(field, get32(field) + by);
+}
+
+static void shift_blocks(uint8_t *blocks, uint32_t by)
+{
+    for (uint32_t at = 2; at < blocks[1]; at += 4)
+        shift(blocks + at, by);
 }
 
 /* Of two acknowledgements in one burst, the later says all that the earlier did. Repeats and those
@@ -124,6 +130,7 @@ void splice_from_client(struct step *step, uint32_t withheld)
     }
     uint16_t sum = covered_sum(packet, tcp->visit->header);
     splice_address_server(step, DESTINATION);
+    shift(packet->l4 + TCP_SEQ_AT, connection->leap);
     if (tcp->flags & TCP_ACK)
         shift(packet->l4 + TCP_ACK_AT, -connection->seq_shift);
     put16(packet->l4 + TCP_WINDOW_AT, window_for_server(connection, tcp->window));
@@ -132,8 +139,7 @@ void splice_from_client(struct step *step, uint32_t withheld)
     else if (tcp->stamps)
         tcp_remove_option(tcp->stamps);
     if (tcp->blocks && connection->server.sack)
-        for (uint32_t at = 2; at < tcp->blocks[1]; at += 4)
-            shift(tcp->blocks + at, -connection->seq_shift);
+        shift_blocks(tcp->blocks, -connection->seq_shift);
     else if (tcp->blocks)
         tcp_remove_option(tcp->blocks);
     reseal(packet, tcp->visit->header, sum);
@@ -147,13 +153,14 @@ static bool follow(struct step *step)
     struct held_request *request = step->request;
     if (!(tcp->flags & TCP_ACK) || !tcp_intact(tcp))
         return tcp->flags & TCP_RST;
-    if (!before(tcp->ack, request_end(request))) {
+    uint32_t ack = acknowledged(step);
+    if (!before(ack, request_end(request))) {
         release_request(step);
         return true;
     }
-    if (!before(tcp->ack, request->arrived)) {
-        request->arrived = tcp->ack;
-        request->edge = tcp->ack + ((uint32_t)tcp->window << (step->connection->server.scale & 15));
+    if (!before(ack, request->arrived)) {
+        request->arrived = ack;
+        request->edge = ack + ((uint32_t)tcp->window << (step->connection->server.scale & 15));
         if (before(request->sent, request->arrived))
             request->sent = request->arrived;
         if (before(request->sent, request->edge) && request->sent != request_end(request) &&
@@ -183,6 +190,10 @@ void splice_from_server(struct step *step)
         put32(packet->l4 + TCP_ACK_AT, step->request->told);
         if (tcp->blocks)
             tcp_remove_option(tcp->blocks);
+    } else if (tcp->flags & TCP_ACK) {
+        put32(packet->l4 + TCP_ACK_AT, acknowledged(step));
+        if (tcp->blocks)
+            shift_blocks(tcp->blocks, -connection->leap);
     }
     if (connection->client.scales)
         put16(packet->l4 + TCP_WINDOW_AT, scaled(tcp->window, connection->server.scale, OWN_SCALE));
@@ -221,6 +232,7 @@ void splice_error(const struct step *step, const struct packet *quote)
             heed_mtu(error, &connection->server);
         set_address(error, SOURCE, own_end(step)->address);
         set_end(quote, DESTINATION, own_end(step));
+        shift(quote->l4 + TCP_SEQ_AT, -connection->leap);
     }
     reseal(error, error->l4_length, sum);
     visit->verdict = VERDICT_PASS;

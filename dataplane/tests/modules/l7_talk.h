@@ -12,8 +12,6 @@ static struct talk {
     uint32_t ends[TALK_REQUESTS + 1]; /* of the replies, after a 0 */
     uint32_t server_of[TALK_REQUESTS], asked, answered, moves;
     bool pipelines, small;
-    /* The network repeated a reset so late that it hit the next connection to that server. */
-    bool overtaken, broken;
 } talk;
 
 /* Bodies look like the ends of replies, so that nothing but their framing tells the real one. */
@@ -93,8 +91,9 @@ static void talk_to_server(const struct wire *wire)
     CHECK(index < TALK_SERVERS && wire->to_mac == wire->to);
     struct peer *server = &talk.servers[index];
     if (wire->flags & TCP_RST) {
-        if (server->offer.flags && wire->seq == server->heard.seq + 1 + server->received) {
-            talk.overtaken |= !server->open;
+        /* As in Linux, any reset within the window ends a handshake. */
+        uint32_t ahead = wire->seq - server->heard.seq - 1 - server->received;
+        if (server->offer.flags && ahead <= (server->open ? 0 : server->offer.window)) {
             server->offer.flags = 0;
             server->open = server->answers = false;
         }
@@ -121,7 +120,7 @@ static void talk_to_client(const struct wire *wire)
 {
     struct peer *client = &talk.client;
     if (wire->flags & TCP_RST) {
-        talk.broken |= wire->seq == client->heard.seq + 1 + client->received;
+        CHECK(wire->seq != client->heard.seq + 1 + client->received);
     } else if (wire->flags & TCP_SYN) {
         open_client(client, wire);
     } else if (belongs(client, wire) && !(wire->stamped && before(wire->stamp, client->recent))) {
@@ -146,7 +145,7 @@ static void conversation(void)
     ask_next();
     make_offer(&talk.client, syn_from(1234, chance(50)));
     unsigned timeouts = 0;
-    while (talk.client.received < talk.ends[TALK_REQUESTS] && !talk.broken) {
+    while (talk.client.received < talk.ends[TALK_REQUESTS]) {
         if (!queued(&wires[0]) && !queued(&wires[1])) {
             CHECK(++timeouts < 3000);
             now += 5 * (uint64_t)MS;
@@ -157,7 +156,6 @@ static void conversation(void)
         carry_some(talk_to_server, talk_to_client);
     }
     CHECK(!memcmp(talk.client.in, talk.replies, talk.client.received));
-    CHECK(!talk.broken || (talk.overtaken && loss));
     if (!loss && !talk.pipelines && talk.small && talk.client.size > 1000) {
         CHECK(!timeouts && module_counters()[COUNT_OPENED] == talk.moves);
         CHECK(module_counters()[COUNT_REUSED] == TALK_REQUESTS - talk.moves);

@@ -454,24 +454,90 @@ static void stale_segments(void)
     CHECK(expect(FORWARD, TCP_RST).seq == next.seq);
     struct wire syn = expect(FORWARD, TCP_SYN), answer = answer_to(&syn, TCP_SYN | TCP_ACK);
     send_wire(REVERSE, &reply);
-    expect(FORWARD, TCP_RST);
-    send_wire(REVERSE, &answer);
-    expect_nothing();
-
-    now += SECOND / 5;
-    send_wire(FORWARD, &next);
-    expect(FORWARD, TCP_SYN);
+    CHECK(expect(FORWARD, TCP_RST).seq == next.seq && before(next.seq, syn.seq));
     send_wire(FORWARD, &old);
+    /* Linux takes a first number from a clock, so a fast reply may have got past it. */
+    answer.seq = reply.seq - 1;
     send_wire(REVERSE, &answer);
-    CHECK(expect(FORWARD, TCP_ACK).ack == answer.seq + 1);
+    arrived = expect(FORWARD, TCP_ACK);
+    CHECK(arrived.seq == syn.seq + 1 && arrived.ack == answer.seq + 1);
+    answer = answer_to(&arrived, TCP_ACK);
+    for (int round = 0; round < 2; round++) {
+        send_wire(REVERSE, &reply);
+        expect_nothing();
+        answer.block[0] = answer.ack + 5;
+        answer.block[1] = answer.ack + 9;
+        send_wire(REVERSE, &answer);
+        struct wire passed = expect(REVERSE, TCP_ACK);
+        CHECK(passed.ack == next.seq + next.length && passed.block[0] == passed.ack + 5);
+    }
+
+    /* Its body goes once round the sequence numbers. */
+    next.seq += next.length;
+    next.length = 0;
+    for (int part = 0; part < 32; part++) {
+        next.seq += 1U << 27;
+        send_wire(FORWARD, &next);
+        arrived = expect(FORWARD, TCP_ACK);
+        answer = answer_to(&arrived, TCP_ACK);
+        send_wire(REVERSE, &answer);
+        CHECK(expect(REVERSE, TCP_ACK).ack == next.seq);
+    }
+    check_error(REVERSE, &arrived, &next);
     finish();
+}
+
+static void resume_from(const char *hex)
+{
+    uint8_t piece[MODULE_CHUNK];
+    size_t size = strlen(hex) / 2;
+    for (size_t at = 0; at < size; at++)
+        piece[at] = (uint8_t)strtoul((char[]){hex[2 * at], hex[2 * at + 1], 0}, NULL, 16);
+    start_balancer(16, 0);
+    CHECK(!sfc_nfp_module.push(module_state(), now, piece, size - 1));
+    CHECK(!sfc_nfp_module.push(module_state(), now, piece, size - 8));
+    CHECK(sfc_nfp_module.push(module_state(), now, piece, size) && entries() == 2);
+    size = sfc_nfp_module.pull(module_state(), now, &(uint64_t){0}, piece);
+    stop_apps();
+    start_balancer(16, 0);
+    CHECK(sfc_nfp_module.push(module_state(), now, piece, size) && entries() == 2);
+    struct wire more = syn_from(1, false);
+    more.flags = TCP_ACK;
+    more.seq = 1 + strlen(GET);
+    more.ack = 3177594871U;
+    send_wire(FORWARD, &more);
+    struct wire arrived = expect(FORWARD, TCP_ACK), reply = answer_to(&arrived, TCP_ACK);
+    CHECK(arrived.to == 2 && arrived.seq == more.seq && arrived.ack == 5001);
+    send_wire(REVERSE, &reply);
+    reply = expect(REVERSE, TCP_ACK);
+    CHECK(reply.from == VIRTUAL && reply.seq == more.ack && reply.ack == more.seq);
+    finish();
+}
+
+/* What builds with each earlier layout pulled after `connect_to_server`, from ports 1 and 2. */
+static void earlier_layouts(void)
+{
+    resume_from("0000cab28b00000000000000ff0f0000f63f66bd01000000f73f66bd000000006e2c66bd00000000"
+                "b4050000000018020000000000000002000000000000000000000000401f00000000000200000002"
+                "000000b0fd7f00000000000700000000000000000000000001000000000000000000cab28b000000"
+                "00000000ff0f0000f630f75301000000f730f753000000006e1df75300000000b405000000001802"
+                "0000000000000001000000000000000000000000401f00000000000100000002000000b0fd7f0000"
+                "000000070000000000000000000000000200000000000000");
+    resume_from("0000cab28b0000000000000000000000f630f75301000000f730f753000000006e1df75300000000"
+                "b4050000000018020000000000000001000000000000000000000000401f00000000000100000002"
+                "00000001f730f753f730f7531c000000000000000000000000000000000000000000000700000000"
+                "000000000000000002000000000000000000cab28b0000000000000000000000f63f66bd01000000"
+                "f73f66bd000000006e2c66bd00000000b40500000000180200000000000000020000000000000000"
+                "00000000401f0000000000020000000200000001f73f66bdf73f66bd1c0000000000000000000000"
+                "0000000000000000000000070000000000000000000000000100000000000000");
 }
 
 static void scenario(void)
 {
-    static void (*const parts[])(void) = {
-        routes,      cookies,      failures,    lifetimes,     handing_over, errors_and_strangers,
-        merged_acks, what_is_kept, odd_replies, stale_segments};
+    static void (*const parts[])(void) = {routes,         cookies,        failures,
+                                          lifetimes,      handing_over,   errors_and_strangers,
+                                          merged_acks,    what_is_kept,   odd_replies,
+                                          stale_segments, earlier_layouts};
     if (seed <= 2 * RTE_DIM(parts))
         parts[seed % RTE_DIM(parts)]();
     exchange();
