@@ -10,7 +10,7 @@ from nfp_analyzer.effects import assumed_footprint, rule_footprint
 from nfp_analyzer.fields import Direction, Field, Protocol
 from nfp_analyzer.footprint import ORIGINATING
 from nfp_analyzer.function import Function
-from nfp_analyzer.graph import Edge, Link
+from nfp_analyzer.graph import UNCLASSIFIED, Edge, Link
 from nfp_analyzer.match import Match, both, complement, one_of, without
 from nfp_analyzer.plan import Policy
 from nfp_analyzer.routing import own_addresses
@@ -35,7 +35,9 @@ class Carried(NamedTuple):
     usual: Matches = _ALL
     """What the filters send there while no function renames a connection."""
     possible: Matches = _ALL
-    """Nothing else is ever there."""
+    """No other traffic of the policy's is ever there."""
+    unowned: Matches = ()
+    """What only passes straight. It gets the replies that no link's `possible` has asked for."""
 
 
 def carried(policy: Policy) -> dict[Link, Carried]:
@@ -56,6 +58,8 @@ def carried(policy: Policy) -> dict[Link, Carried]:
             edges = graph.outlets[outlet]
             for position, edge in enumerate(edges):
                 part = Carried(*(_taken(each, edge, edges[:position]) for each in leaving))
+                if edge.text == UNCLASSIFIED:
+                    part = Carried((), (), (), part.possible)
                 found[edge.link] = _union([found[edge.link], part]) if edge.link in found else part
     return found
 

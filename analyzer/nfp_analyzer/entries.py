@@ -13,7 +13,8 @@ def entries(policy: Policy, whole: Claims) -> dict[str, Entry]:
     graph = policy.graph
     if graph is None:
         return {}
-    lone = [each for each in graph.ends if each.opposite is None]
+    # ARP does not reach these by passing straight, so it must enter.
+    lone = [e for e in graph.ends if not e.opposite or graph.end[e.opposite].opposite != e.name]
 
     def entry(end: End) -> Entry:
         reached = graph.beyond([end.name], end.direction)

@@ -16,6 +16,8 @@ INGRESS, EGRESS = "ingress", "egress"
 DROP, BLOCK = "drop", "block"
 SINKS = (DROP, BLOCK)
 """Targets in the switch itself. BLOCK drops the rest of the packet's connection too."""
+UNCLASSIFIED = "unclassified"
+"""The text of a merged graph's edge for what enters and turns out to be no owner's."""
 
 
 class Outlet(NamedTuple):
@@ -109,6 +111,8 @@ class Junction:
     """Not only ICMP errors are recalled."""
     refused: Mapping[Link, Cover] = field(default_factory=dict)
     """What may not come in by a link, since the replies to it would leave by another."""
+    unnoted: Mapping[Link, Cover] = field(default_factory=dict)
+    """What is not remembered as it comes in by a link, since the replies may be another owner's."""
     flooded: tuple[Link, ...] = ()
     """Those that get ARP and neighbour discovery."""
     strands: str = ""

@@ -89,12 +89,18 @@ def _merge(
     addressed = reduce(or_, own) & ~_in_several(space, own)
     settled = space.replies(~doubtful | addressed) | space.matching(OPENING)
     claims = claimants(list(possible), found)
-    claimed = [space.matching(matches) & possible[link] for link, matches in claims]
+    carries = {link: each | space.matching(found[link].unowned) for link, each in possible.items()}
+    claimed = [space.matching(matches) & carries[link] for link, matches in claims]
     sets = _by_link(space, [link for link, _ in claims], _apart(space, claimed)).values()
     turned = [space.replies(each) & settled for each in sets]
     recalled = space.replies(doubtful)
     junction = _junction(space, graph, name, Direction.REVERSE, edges, turned, recalled)
-    return replace(junction, strands=_strands(space, name, space.replies(doubtful & ~addressed)))
+    guarded = possible if graph.holdings and junction.recalled else {}
+    return replace(
+        junction,
+        unnoted={link: _listed(space, [~each]) for link, each in guarded.items()},
+        strands=_strands(space, name, space.replies(doubtful & ~addressed)),
+    )
 
 
 def _strands(space: Space, name: str, unsettled: Headers) -> str:

@@ -17,7 +17,7 @@ from nfp_analyzer.claims import claims
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.fields import Direction
 from nfp_analyzer.function import Function
-from nfp_analyzer.graph import DROP, Edge, End, Graph, Holding, Outlet, Sender
+from nfp_analyzer.graph import DROP, UNCLASSIFIED, Edge, End, Graph, Holding, Outlet, Sender
 from nfp_analyzer.interleaving import interleaved
 from nfp_analyzer.match import both, without
 from nfp_analyzer.overlaps import overlaps
@@ -71,7 +71,6 @@ def merge(name: str, pipelets: Sequence[Policy]) -> Policy:
         if outlet.node in dropped:
             merged.append(_guard(outlet, its, dropped[outlet.node]))
         merged += _from_end(its) if outlet.node in ends else _from_function(outlet, its)
-    # Last, so that any pipelet has the better claim to a reply.
     merged += (edge for end in ends.values() for edge in _straight(end, uses[Outlet(end.name)]))
     policy = Policy(
         name,
@@ -227,7 +226,7 @@ def _from_end(uses: Sequence[_Use]) -> Iterator[Edge]:
 def _straight(end: End, uses: Sequence[_Use]) -> Iterator[Edge]:
     """A fragment or a reply may enter that turns out to be no pipelet's."""
     if end.opposite and uses and all(use.traffic != ({},) for use in uses):
-        yield Edge(Outlet(end.name), end.opposite, uses[0].edges[0].origin, text="unclassified")
+        yield Edge(Outlet(end.name), end.opposite, uses[0].edges[0].origin, text=UNCLASSIFIED)
 
 
 def _from_function(outlet: Outlet, uses: Sequence[_Use]) -> Iterable[Edge]:

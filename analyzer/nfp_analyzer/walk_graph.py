@@ -72,6 +72,8 @@ class GraphWalk:
                 addressed = [link for link in able if fit(replies(found[link].own), packet)]
                 settled = len(addressed) == 1 or fit(OPENING, packet) is not False
                 ways = {id(each): each for each in fitting}.values() if settled else []
+            if not able:
+                ways = [*_first(((edges[k], replies(found[k].unowned)) for k in edges), packet)]
         for edge in ways or [None]:
             admitted = edge and fit(replies(self._taken(edge)), packet)
             yield from [edge] * (admitted is not False) + [None] * (

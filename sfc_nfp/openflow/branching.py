@@ -283,8 +283,10 @@ class Branching:
             if junction.doubtful:
                 associations.note(site, self._junction_site(junction))
             admit = joined(way * bool(note), note, Table.EXIT.go)
-            outcomes = {0: ("", Counter.UNROUTED), None: (admit, Counter.NONE)}
-            site.add_cover(Table.ADMITTED, junction.refused.get(link, ()), outcomes)
+            apart, outcome = junction.refused.get(link, ()), ("", Counter.UNROUTED)
+            if link in junction.unnoted:
+                apart, outcome = junction.unnoted[link], (Table.EXIT.go, Counter.NONE)
+            site.add_cover(Table.ADMITTED, apart, {0: outcome, None: (admit, Counter.NONE)})
             if app := self._gather(site, junction, link, Table.ADMITTED, count):
                 site.add(Table.EXIT, 30, Fact.PROXY.holds, site.send(app.resume_onward))
                 site.receive(app.onward, Table.EXIT.go)
