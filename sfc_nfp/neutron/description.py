@@ -186,7 +186,7 @@ class PortChain:
 
 
 class State(StrEnum):
-    """From best to worst. Only the server uses PENDING and UNKNOWN."""
+    """From best to worst. Only the server uses UNKNOWN."""
 
     ACTIVE = "ACTIVE"
     DEGRADED = "DEGRADED"

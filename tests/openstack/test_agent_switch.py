@@ -23,7 +23,7 @@ from plain_host import (
 from nfp_analyzer import planner
 from sfc_nfp.lab.lifetime import scratch_folder
 from sfc_nfp.lab.openstack.cloud import eventually
-from sfc_nfp.neutron.agent import analyses, ports
+from sfc_nfp.neutron.agent import analyses, ports, prepared
 from sfc_nfp.neutron.description import Graph, Profile, State
 from sfc_nfp.openflow import probe
 from sfc_nfp.plugin.apps import MARKER_ETH_TYPE
@@ -316,6 +316,23 @@ def test_a_new_chain_does_not_wait_for_all_the_links_of_old_ones_to_go(host, mon
         return sum(old.id[:8] in name for name in host.integration.ports.read().rows)
 
     assert [left() for _ in range(4)] == [6, 4, 2, 0]
+
+
+def test_long_rules_are_in_force_before_their_findings_are_known(host, monkeypatch):
+    files = {"r": "# padding\n" * (prepared.LONG_RULES // 9) + RULED.files["r"]}
+    wall = host.group(profile=replace(RULED, files=files))
+    described = chain(host.client, [wall], "udp", host.server)
+    finish, explained = threading.Event(), analyses._explained
+    monkeypatch.setattr(analyses, "_explained", lambda o: finish.wait(PATIENCE) and explained(o))
+    try:
+        [report] = host.run(described)
+        assert (report.state, report.plan) == (State.PENDING, None)
+        assert host.send(host.client, between(host.client, host.server))
+        assert host.send(host.client, between(host.client, host.server, to=23)) == {}
+    finally:
+        finish.set()
+    assert eventually(lambda: host.run(described)[0].plan, "the plan", PATIENCE)["classes"]
+    assert host.run(described)[0].state is not State.PENDING
 
 
 def test_the_ports_are_followed_over_a_break_with_the_database(host):

@@ -6,12 +6,18 @@ from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from typing import Any
 
+from oslo_log import log
+
+from nfp_analyzer.errors import InputError
 from nfp_analyzer.plan import Host
 from sfc_nfp.neutron.agent import share, traffic
-from sfc_nfp.neutron.agent.prepared import Order, Prepared, blocked, prepare
+from sfc_nfp.neutron.agent.prepared import Order, Prepared, blocked, explain, prepare
 from sfc_nfp.neutron.description import PortChain
 from sfc_nfp.remote import confine
+
+LOG = log.getLogger(__name__)
 
 SECONDS, MEMORY_MIB = 60, 2048
 _WORKERS = 2
@@ -36,6 +42,9 @@ class Analyses:
         self._jobs: dict[str, tuple[list[Order], Future[list[Prepared]]]] = {}
         """Each project has one at a time."""
         self._ready: dict[_Terms, Prepared] = {}
+        self._plans: dict[_Terms, Future[Mapping[str, Any] | None]] = {}
+        """Of those that are ready without one."""
+        self._explainer = ThreadPoolExecutor(1, "sfc-nfp-findings")
         self._retries: dict[str, float] = {}
         """By revision. A limit of time may have been passed only because the host was busy."""
         self._waiting: confine.Child | None = None
@@ -74,9 +83,26 @@ class Analyses:
             self._jobs[project] = given, job
         if slight:
             self._ready |= zip(map(_terms, slight), prepare(slight, self._name), strict=True)
+        self._explain(orders)
         if not self._waiting and time.monotonic() > self._busy_at + _IDLE_SECONDS:
             self._waiting = confine.Child(prepare.__module__)
         return {each.id: each for each in self._ready.values()}
+
+    def plans(self) -> dict[str, Mapping[str, Any] | None]:
+        """By revision, those that have come after their chains. None where that has failed."""
+        return {terms[0]: job.result() for terms, job in self._plans.items() if job.done()}
+
+    def _explain(self, orders: Mapping[_Terms, Order]) -> None:
+        """Projects take turns."""
+        for terms in self._plans.keys() - orders.keys():
+            self._plans.pop(terms).cancel()
+        busy = {orders[t].chain.project_id for t, job in self._plans.items() if not job.done()}
+        for terms, each in self._ready.items():
+            project = orders[terms].chain.project_id
+            if each.anchored and not each.plan and terms not in self._plans and project not in busy:
+                busy.add(project)
+                self._plans[terms] = job = self._explainer.submit(_explained, orders[terms])
+                job.add_done_callback(lambda _: self._wake())
 
     def _orders(self, described: Mapping[str, PortChain], plugin: bool) -> Iterator[Order]:
         host, shadows = replace(self._host, plugin=plugin), Counter[str]()
@@ -96,6 +122,14 @@ class Analyses:
                 return [each for order in orders for each in self._confined([order])]
             self._retries[orders[0].chain.revision] = time.monotonic() + _RETRY_SECONDS
             return [blocked(orders[0].chain, str(error))]
+
+
+def _explained(order: Order) -> Mapping[str, Any] | None:
+    try:
+        return confine.call(explain, order, seconds=SECONDS, memory=MEMORY_MIB)
+    except (InputError, OSError) as error:
+        LOG.warning("port chain %s: its plan cannot be shown: %s", order.chain.id, error)
+        return None
 
 
 def _terms(order: Order) -> _Terms:

@@ -31,6 +31,7 @@ _CLASH = (
     "some of its traffic is dropped as it leaves a function, since its headers fit "
     "another port chain or the other direction"
 )
+_UNEXPLAINED = "it runs, and its rules are being searched for findings"
 _STRAYS = (
     "sends packets that fit none of its port chains, or several, and they are dropped; "
     "if a function translates, give its group a profile with its rules or a ppg_n_tuple_mapping"
@@ -217,6 +218,14 @@ class Chains:
         hooks = self._integration.hooks
         strays = {*self._strays.ports()} if hooks.telling_apart else set()
         states = {i: self._state(e, strays) for i, e in self._steered.items() if not e.provisional}
+        plans = self._analyses.plans()
+        for identity, report in [*states.items()]:
+            if report.plan or not self._steered[identity].anchored:
+                continue
+            if report.revision in plans:
+                states[identity] = replace(report, plan=plans[report.revision])
+            elif report.state is not State.ERROR:
+                states[identity] = replace(report, state=State.PENDING, reason=_UNEXPLAINED)
         for identity, each in self._waiting.items():
             if handover := self._programs.handover(each):
                 states[identity] = Report(identity, each.revision, State.PENDING, handover=handover)

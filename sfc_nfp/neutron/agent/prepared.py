@@ -20,6 +20,8 @@ from sfc_nfp.neutron.description import PortChain
 LOG = logging.getLogger(__name__)
 
 MAX_HOOKS = 50_000
+LONG_RULES = 1 << 18
+"""Characters. With more, the search for findings would keep the traffic waiting."""
 
 
 class Order(NamedTuple):
@@ -41,6 +43,7 @@ class Prepared:
     running: Plan | None = None
     """That chain's plan, made here so that the agent's own process need not make it."""
     plan: Mapping[str, Any] | None = None
+    """For its tenant. If its rules are long, this is left to `explain`."""
     sizing: Mapping[str, Any] | None = None
     provisional: bool = False
     """It only keeps the chain's hooks until the chain is ready, so nothing is reported of it."""
@@ -107,12 +110,26 @@ def _prepared(order: Order, name: str, space: Space) -> Prepared:
     if layout.anchor.host != name:
         return Prepared(steered)
     given = share.of(chain, host, space, watched=order.watched, zones=order.zones)
-    shown = replace(given.chain.policy, classifier=chain.policy.classifier)
+    files = (each.profile.files for each in described.groups if each.profile)
+    long = sum(len(text) for its in files for text in its.values()) > LONG_RULES
     return Prepared(
         replace(steered, anchored=True, plugged=given.plugged),
         "; ".join(given.cuts),
         given.chain,
         given.plan,
-        document(planner.plan(shown, host, space=space)),
+        None if long else _shown(chain, given, host, space),
         sizing.of(chain),
     )
+
+
+def explain(order: Order) -> Mapping[str, Any]:
+    """The plan of a chain that has been prepared without it. This parses tenants' rules too."""
+    layout, space = Layout.of(order.chain), Space()
+    chain = translation.load(layout.chain, layout.document())
+    given = share.of(chain, order.host, space, watched=order.watched, zones=order.zones)
+    return _shown(chain, given, order.host, space)
+
+
+def _shown(chain: Chain, given: share.Share, host: Host, space: Space) -> Mapping[str, Any]:
+    policy = replace(given.chain.policy, classifier=chain.policy.classifier)
+    return document(planner.plan(policy, host, space=space))
