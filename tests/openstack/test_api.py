@@ -305,6 +305,14 @@ def test_a_reader_reads_and_changes_nothing(cloud, tenancy, make, made):
         assert [each["id"] for each in reader.list(collection)] == [identity]
         with refused(403, "disallowed by policy"):
             reader.update(collection, identity, **change)
+    for collection in (CHAINS, GROUPS, PAIRS, CLASSIFIERS):
+        assert reader.show(collection, made[collection])
+        with refused(403, "disallowed by policy"):
+            reader.update(collection, made[collection], name="x")
+        with refused(403, "disallowed by policy"):
+            reader.delete(collection, made[collection])
+    with refused(403, "disallowed by policy"):
+        reader.create(GROUPS)
 
 
 def test_a_list_refuses_a_filter_that_it_would_ignore(api):

@@ -1,13 +1,16 @@
 """networking-sfc's two service plug-ins, with our resources, and refusals that reach the user."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from networking_sfc.db.flowclassifier_db import FlowClassifier
 from networking_sfc.services.flowclassifier import plugin as stock_classifier
+from neutron import policy
 from neutron.api import extensions as neutron_extensions
 from neutron_lib import exceptions
 from neutron_lib import rpc as neutron_rpc
 from neutron_lib.callbacks import events, registry, resources
+from neutron_lib.context import Context
 from neutron_lib.db import api as db_api
 from oslo_config import cfg
 
@@ -19,6 +22,7 @@ from sfc_nfp.neutron.server.plans import Plans
 from sfc_nfp.neutron.server.profiles import Profiles
 from sfc_nfp.odl.client import Client
 
+_Plugin = TypeVar("_Plugin")
 _DESCRIBED = (
     *("mac_address", "fixed_ips", "device_owner", "port_security_enabled"),
     *("binding:host_id", "binding:vif_type", "allowed_address_pairs"),
@@ -32,6 +36,25 @@ def _only_driver(manager: Any, group: str) -> Any:
     return manager.drivers["nfp"].obj
 
 
+def _for_members(*nouns: str) -> Callable[[_Plugin], _Plugin]:
+    """The stock policy lets a reader delete a chain, and so lead traffic past its functions."""
+
+    def guarded(stock: Callable[..., Any]) -> Callable[..., Any]:
+        def change(self: object, context: Context, *more: Any, **keys: Any) -> Any:
+            policy.enforce(context, "update_sfc_resource", {"project_id": context.project_id})
+            return stock(self, context, *more, **keys)
+
+        return change
+
+    def decorate(plugin: _Plugin) -> _Plugin:
+        for name in (f"{verb}_{n}" for n in nouns for verb in ("create", "update", "delete")):
+            setattr(plugin, name, guarded(getattr(plugin, name)))
+        return plugin
+
+    return decorate
+
+
+@_for_members("flow_classifier")
 class FlowClassifierPlugin(stock_classifier.FlowClassifierPlugin):
     get_flow_classifiers = listing(
         stock_classifier.FlowClassifierPlugin.get_flow_classifiers, FlowClassifier.l7_parameters
@@ -43,6 +66,7 @@ class FlowClassifierPlugin(stock_classifier.FlowClassifierPlugin):
 
 
 @registry.has_registry_receivers
+@_for_members("port_pair", "port_pair_group", "port_chain", "service_graph")
 class SfcPlugin(Profiles, Plans, Mended):
     supported_extension_aliases = (*Mended.supported_extension_aliases, definition.ALIAS)
 

@@ -31,6 +31,12 @@ _RULES = (
         _PLANS,
         "Start or end a plan's trial, which runs a process on a compute host",
     ),
+    (
+        "update_sfc_resource",
+        _WRITE,
+        "/sfc/{collection}",
+        "Create, update or delete any of networking-sfc's resources, if its own rule allows it too",
+    ),
 )
 
 
