@@ -46,7 +46,8 @@ def connect(switch: Switch, to: str) -> None:
 
 def disconnect(switch: Switch) -> None:
     """The switch has closed the connection when this returns."""
-    bridge.configure(switch, [_removal(switch, _controllers(switch))])
+    if ours := _controllers(switch):
+        bridge.configure(switch, [_removal(switch, ours)])
 
 
 def _row(switch: Switch) -> bridge.Operation:

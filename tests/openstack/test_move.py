@@ -10,6 +10,7 @@ from sfc_nfp.lab.openstack.devstack import CHECKOUT
 from sfc_nfp.lab.openstack.edge import DENIED_PORT, OPEN_PORTS, TRANSLATED
 from sfc_nfp.lab.openstack.site import NFP, STOCK
 from sfc_nfp.lab.openstack.tenancy import Tenancy
+from sfc_nfp.odl import link
 
 
 def clean_up(cloud, step):
@@ -37,8 +38,11 @@ def test_a_stock_chain_moves_to_our_driver_and_back(cloud, tmp_path):
             built.appliances
         )
 
+        switch = cloud.hosts["compute1"].switch
+        link.connect(switch, "tcp:127.0.0.1:1")  # As `backend = odl` leaves it.
         cloud.use_driver(NFP)
         tenancy.wait_for_plan(chain)
+        assert not switch.vsctl("get-controller", switch.bridge)
         clean_up(cloud, 0)
         assert "group:" not in cloud.hosts["compute1"].integration.ofctl("dump-flows", "table=0")
         assert_steered(built)

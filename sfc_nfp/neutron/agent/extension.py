@@ -28,6 +28,7 @@ from sfc_nfp.neutron.agent.meters import Rates
 from sfc_nfp.neutron.agent.programs import Direct, Programs
 from sfc_nfp.neutron.agent.reports import Reports
 from sfc_nfp.neutron.description import PortChain
+from sfc_nfp.odl import link
 from sfc_nfp.supervisor.supervisor import Supervisor
 from sfc_nfp.switch.client import Switch
 
@@ -152,6 +153,7 @@ class Extension(l2_extension.L2AgentExtension):
             ) as following:
                 yield following
         else:
+            link.disconnect(switch)  # The host may have followed OpenDaylight before.
             with Supervisor(switch, self._settings) as supervisor:
                 yield Direct(supervisor, wake)
 
