@@ -94,7 +94,7 @@ def test_a_webhook_needs_a_certificate_that_the_host_trusts(tmp_path, monkeypatc
         with pytest.raises(InputError, match="certificate verify failed"):
             call()
         assert not heard
-        monkeypatch.setenv("SSL_CERT_FILE", str(made.switch_ca))
+        monkeypatch.setenv("SSL_CERT_FILE", certificates.authority(made))
         assert call() == b"" and heard
 
 

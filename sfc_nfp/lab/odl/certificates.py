@@ -1,4 +1,4 @@
-"""A private authority, with keys for OpenDaylight and for the lab's switches."""
+"""Keys for OpenDaylight and for the lab's switches, each from a private authority of its own."""
 
 import subprocess
 from dataclasses import replace
@@ -13,16 +13,32 @@ def secure(options: Options, folder: Path) -> Options:
     """With TLS on both ports, by keys that this makes in a new folder."""
     folder.mkdir(mode=0o700)
     addresses = dict.fromkeys((options.address, options.openflow_address))
-    signed = "-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"
     named = "-addext", f"subjectAltName={','.join(f'IP:{each}' for each in addresses)}"
-    for name, more in (("ca", ()), ("odl", (*signed, *named)), ("switch", signed)):
+    for name, more in (
+        ("ca", ()),
+        ("odl", (*_signed("ca"), *named)),
+        ("switches-ca", ()),
+        ("switch", _signed("switches-ca")),
+    ):
         key = "-newkey", "rsa:2048", "-noenc", "-keyout", f"{name}.key"
         made = "-subj", f"/CN={name}", "-out", f"{name}.pem", *more
         command = require("openssl"), "req", "-x509", *key, *made
         subprocess.run(command, cwd=folder, capture_output=True, check=True)
     return replace(
-        options, certificate=folder / "odl.pem", key=folder / "odl.key", switch_ca=folder / "ca.pem"
+        options,
+        certificate=folder / "odl.pem",
+        key=folder / "odl.key",
+        switch_ca=folder / "switches-ca.pem",
     )
+
+
+def _signed(by: str) -> tuple[str, ...]:
+    return "-CA", f"{by}.pem", "-CAkey", f"{by}.key", "-addext", "basicConstraints=CA:FALSE"
+
+
+def authority(options: Options) -> str:
+    """The file of the one that signed OpenDaylight's certificate, if `secure` has made that."""
+    return str(options.certificate.with_name("ca.pem")) if options.certificate else ""
 
 
 def give(switch: Switch, folder: Path) -> None:

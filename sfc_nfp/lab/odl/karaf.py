@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from http.client import HTTPConnection
 
 from sfc_nfp.lab.namespace import Daemon, Namespace
+from sfc_nfp.lab.odl import certificates
 from sfc_nfp.odl import server
 from sfc_nfp.odl.build import Progress, build
 from sfc_nfp.odl.client import Client
@@ -34,7 +35,7 @@ class Karaf:
         self.namespace, self.options = namespace, options
         self._launch = server.prepare(build(progress), options)
         self.password = server.password(options)
-        self._authority = str(options.switch_ca or options.certificate or "")
+        self._authority = certificates.authority(options)
         login = options.url, server.USER, self.password, self._authority
         self.client = Client(_Inside(*login, namespace=namespace))
         """For this process, from any namespace."""
