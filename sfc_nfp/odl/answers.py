@@ -1,7 +1,7 @@
 """What the planner says of a stored chain, in the JSON of the YANG model. Confine these calls."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nfp_analyzer import planner
@@ -57,6 +57,10 @@ def plan(text: str, host: Host, switch: str | None = None) -> model.Data:
         ],
     }
     return {"plan": shown, "sizing": _sizing(chain)}
+
+
+def plans(asked: Sequence[tuple[str, Host]], switch: str) -> list[model.Data]:
+    return [plan(text, host, switch) for text, host in asked]
 
 
 def trace(text: str, packet: str, idle: bool) -> model.Data:

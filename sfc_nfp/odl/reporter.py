@@ -25,6 +25,10 @@ _QUIET_SECONDS = 0.5
 _COUNT_SECONDS, _COUNT_SHARE = 2.0, 0.1
 _MOST_EVENTS = 1000
 """Kept while OpenDaylight is away. The oldest go first."""
+_BATCH_CHARACTERS = 1 << 15
+"""Short chains are planned together, since starting a process takes longer than each does."""
+
+_Asked = tuple[str, Host]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -66,7 +70,7 @@ class Reporter:
         self._sent: tuple[str, Mapping[str, Data]] = "", {}
         self._changed_at = self._count_at = 0.0
         self._counts: Mapping[str, _Count] = {}
-        self._plans: Mapping[str, tuple[tuple[str, Host | None], Data]] = {}
+        self._plans: Mapping[str, tuple[_Asked, Data]] = {}
         self._events: deque[Data] = deque(maxlen=_MOST_EVENTS)
         self._wake = threading.Event()
         supervisor.events.listeners.append(self._hear)
@@ -126,17 +130,23 @@ class Reporter:
         self._wake.set()
 
     def explain(self) -> None:
-        """Findings take long to search for, so a process of its own plans each chain again."""
+        """Findings take long to search for, so a process of its own plans the chains again."""
         outcomes = self._published[1]
         plans = {name: each for name, each in self._plans.items() if name in outcomes}
+        due, room = dict[str, _Asked](), _BATCH_CHARACTERS
         for name, outcome in outcomes.items() if not self._is_busy() else ():
-            asked = outcome.text, outcome.host
-            if outcome.host and (name not in plans or plans[name][0] != asked):
-                self._plans = {**plans, name: (asked, _plan(name, *asked, self._name))}
-                self._wake.set()
-                return
-        self._plans = plans
-        time.sleep(_TICK)
+            asked = outcome.host and (outcome.text, outcome.host)
+            if asked and (name not in plans or plans[name][0] != asked):
+                due[name] = asked
+                room -= len(outcome.text)
+                if room < 0:
+                    break
+        found = _plans(due, self._name) if due else []
+        self._plans = plans | {name: (due[name], e) for name, e in zip(due, found, strict=True)}
+        if due:
+            self._wake.set()
+        else:
+            time.sleep(_TICK)
 
     def _is_busy(self) -> bool:
         return self._changing.locked() or time.monotonic() < self._changed_at + _QUIET_SECONDS
@@ -170,14 +180,17 @@ class Reporter:
         return report | state
 
 
-def _plan(name: str, text: str, host: Host | None, switch: str) -> Data:
+def _plans(due: Mapping[str, _Asked], switch: str) -> list[Data]:
+    asked = [*due.values()]
     try:
         return confine.call(
-            answers.plan, text, host, switch, seconds=answers.SECONDS, memory=answers.MEMORY_MIB
+            answers.plans, asked, switch, seconds=answers.SECONDS, memory=answers.MEMORY_MIB
         )
     except InputError as error:
-        LOG.warning("%s: its plan cannot be shown: %s", name, error)
-        return {}
+        if len(due) > 1:
+            return [each for name in due for each in _plans({name: due[name]}, switch)]
+        LOG.warning("%s: its plan cannot be shown: %s", *due, error)
+        return [{}]
 
 
 def _counters(chain: Mapping[str, Any]) -> Data:
