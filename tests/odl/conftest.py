@@ -1,4 +1,4 @@
-"""One lab, one Karaf and one supervisor for all the tests, which run in the order of their file."""
+"""One lab, one Karaf and one supervisor for all the tests."""
 
 import pytest
 
@@ -42,6 +42,11 @@ COMMIT
     "ids.rules": 'alert tcp any any -> any 8000 (msg:"web"; content:"passwd"; sid:1;)\n',
     "ips.rules": 'drop udp any any -> any 5071 (msg:"forbidden"; sid:2;)\n',
 }
+
+
+def pytest_collection_modifyitems(items):
+    """The placement's test ends the shared Karaf."""
+    items.sort(key=lambda item: item.path.name == "test_odl_placement.py")
 
 
 @pytest.fixture(scope="session")

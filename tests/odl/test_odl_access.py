@@ -1,0 +1,26 @@
+"""Who can reach Karaf."""
+
+from observing import greeting
+
+
+def test_only_loopback_listens_and_no_default_password_works(odl):
+    namespace = odl.karaf.namespace
+    listening = namespace.run(
+        "ss", "--no-header", "--listening", "--numeric", "--tcp", "--udp", "-p"
+    )
+    places = [each.split()[4] for each in listening.splitlines() if '"java"' in each]
+    assert all("127.0.0.1" in each for each in places), places
+    assert sorted(int(each.rpartition(":")[2]) for each in places) == [2550, 6653, 8181, 8182]
+    for place in (
+        "8181/rests/data",
+        "8182/restconf/data",
+        "8181/jolokia/version",
+        "8181/auth/v1/users",
+    ):
+        for login in ((), ("-u", "admin:admin"), ("-u", "karaf:karaf")):
+            shown = "-so", "/dev/null", "-w", "%{http_code}"
+            assert namespace.run("curl", *shown, *login, f"http://127.0.0.1:{place}") == "401"
+
+
+def test_the_cluster_port_speaks_tls_and_hangs_up_on_a_stranger(odl):
+    assert greeting(odl, ("127.0.0.1", 2550)) == b""
