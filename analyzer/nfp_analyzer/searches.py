@@ -20,9 +20,11 @@ _SEARCHES_A_HOP = 16
 
 
 def fits(policy: Policy, offload: Offload) -> bool:
-    flags = [_flags(each) for each in offload.tables]
+    # The look-up of shared sets searches again, as a flag does.
+    flags = [_flags(each) + bool(each.shared.sets) for each in offload.tables]
     # A rule that logs searches twice.
     searches = sum(1 + 2 * each for each in flags) + _SEARCHES_A_HOP
+    searches += sum(len(each.shared.sets) for each in offload.tables)
 
     def within(hops: int) -> bool:
         # Tracking a packet recirculates it, and the nesting starts again.
