@@ -34,19 +34,23 @@ class TooComplexError(Exception):
 
 def masks(field: Field, values: Values) -> list[Bits]:
     """Masked values that together match exactly `values`."""
-    found: set[tuple[int, int]] = set()
+    found: list[tuple[int, int]] = []
+    top = field.top
     for low, high in values:
         while low <= high:
-            size = min(low & -low or field.top + 1, 1 << ((high - low + 1).bit_length() - 1))
-            found.add((low, field.top & -size))
+            size = min(low & -low or top + 1, 1 << ((high - low + 1).bit_length() - 1))
+            found.append((low, top & -size))
             low += size
     if field is Field.TCP_FLAGS:
         # Flag tests are masks to begin with, and rarely prefixes.
         for bit in (1 << shift for shift in range(8)):
-            found = {
-                (value & ~bit, mask & ~bit) if (value ^ bit, mask) in found else (value, mask)
-                for value, mask in found
-            }
+            had = set(found)
+            found = sorted(
+                {
+                    (value & ~bit, mask & ~bit) if (value ^ bit, mask) in had else (value, mask)
+                    for value, mask in had
+                }
+            )
     return [Bits(field, value, mask) for value, mask in sorted(found)]
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from ipaddress import IPv4Address, IPv6Address
+from ipaddress import IPv6Address
 from itertools import product
+from socket import inet_ntoa
 
 from nfp_analyzer.cover import MASKLESS, Bits, Cube, masks
 from nfp_analyzer.fields import WIDTH, Family, Field, Protocol
@@ -26,7 +27,7 @@ _PAST_THE_HEAD = tuple(field for field in Field if field not in PREREQUISITES)
 
 
 def address_text(family: Family, value: int) -> str:
-    return str(IPv4Address(value) if family is Family.IPV4 else IPv6Address(value))
+    return inet_ntoa(value.to_bytes(4)) if family is Family.IPV4 else str(IPv6Address(value))
 
 
 def _each_value(bits: Bits) -> list[int]:

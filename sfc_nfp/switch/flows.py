@@ -3,9 +3,9 @@
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 from sfc_nfp.openflow import pipeline
@@ -15,6 +15,8 @@ from sfc_nfp.switch.client import Switch, SwitchError
 
 _COOKIE = re.compile(r"cookie=(0x\w+)")
 _TABLE = re.compile(r"table=(\d+)[ ,]")
+_STATISTICS = re.compile(r" (?:duration|n_packets|n_bytes|idle_age|hard_age)=[\d.]+s?,")
+_is_rule = re.compile(rf" ?cookie=\w+, ?table={Table.RULES.value},").match
 _FEW_CHAINS = 4
 
 
@@ -26,9 +28,11 @@ class Difference:
     removed: Sequence[str] = ()
     programmed: bool = False
     """The switch had flows of this chain."""
+    cleared: Sequence[str] = ()
+    """Matches of flows that all go, and that `removed` does not list."""
 
     def __bool__(self) -> bool:
-        return bool(self.added or self.removed)
+        return bool(self.added or self.removed or self.cleared)
 
     def then(self, later: "Difference") -> "Difference":
         """The two, one after the other, as one."""
@@ -41,13 +45,18 @@ class Difference:
             net(self.added, later.removed) + net(later.added, self.removed),
             net(self.removed, later.added) + net(later.removed, self.added),
             self.programmed,
+            [*self.cleared, *later.cleared],
         )
 
     def commands(self, spared: Collection[str] = ()) -> list[str]:
         """For a bundle. A flow that only changes its actions goes on counting."""
         replaced = {_identity(flow) for flow in self.added} if self.removed else set()
         going = (f for f in self.removed if f not in spared and _identity(f) not in replaced)
-        return [*map(deletion, going), *(f"flow add {flow}" for flow in self.added)]
+        return [
+            *(f"flow delete {match}" for match in self.cleared),
+            *map(deletion, going),
+            *(f"flow add {flow}" for flow in self.added),
+        ]
 
 
 def _identity(flow: str) -> str:
@@ -63,25 +72,37 @@ def deletion(flow: str) -> str:
     return f"flow delete_strict {key(flow)}"
 
 
-def _cookie(flow: str) -> int:
+def _owner(flow: str) -> tuple[int, int]:
+    """Its chain and slot."""
     found = _COOKIE.search(flow)
-    return int(found[1], 16) if found else 0
+    return _read_owner(found[1] if found else "0")
+
+
+@lru_cache(maxsize=256)
+def _read_owner(cookie: str) -> tuple[int, int]:
+    return pipeline.read_cookie(int(cookie, 16))[:2]
 
 
 def place(flow: str) -> tuple[int, int]:
     """Its table and slot."""
     table = _TABLE.search(flow.partition("actions=")[0])
-    return int(table[1]) if table else Table.PORTS, pipeline.read_cookie(_cookie(flow))[1]
+    return int(table[1]) if table else Table.PORTS, _owner(flow)[1]
 
 
 def differences(switch: Switch, programs: Mapping[int, Iterable[Flow]]) -> dict[int, Difference]:
     """By chain id, like the programs."""
     few = len(programs) <= _FEW_CHAINS
     cookies = map(pipeline.written_cookies, programs if few else [None])
-    dumps = (switch.ofctl("dump-flows", "--no-stats", each) for each in cookies)
-    present = _by_chain(line for dump in dumps for line in dump.splitlines())
+    present = _by_chain(flow for each in cookies for flow in _dump(switch, each))
     wanted = {chain: list(map(str, flows)) for chain, flows in programs.items()}
     known = [chain for chain in wanted if chain in present]
+    cleared = defaultdict[int, list[str]](list)
+    for chain in known:
+        if wanted[chain]:
+            present[chain], wanted[chain] = _unlike(present[chain], wanted[chain])
+        elif any(map(_is_rule, present[chain])):
+            present[chain] = [flow for flow in present[chain] if not _is_rule(flow)]
+            cleared[chain].append(f"table={Table.RULES.value},{pipeline.written_cookies(chain)}")
     lines = []
     if known:
         with tempfile.TemporaryDirectory() as folder:
@@ -91,18 +112,39 @@ def differences(switch: Switch, programs: Mapping[int, Iterable[Flow]]) -> dict[
             lines = switch.diff_flows(old, new)
     added, removed = (_by_chain(line[1:] for line in lines if line[0] == sign) for sign in "+-")
     return {
-        chain: Difference(added[chain], removed[chain], True)
+        chain: Difference(added[chain], removed[chain], True, cleared[chain])
         if chain in present
         else Difference(flows)
         for chain, flows in wanted.items()
     }
 
 
+def _dump(switch: Switch, match: str) -> Iterator[str]:
+    """With `--no-stats`, ovs-ofctl would hold every flow before it printed one."""
+    lines = switch.ofctl("dump-flows", match).splitlines()
+    return (_STATISTICS.sub("", line) for line in lines if line.startswith(" cookie="))
+
+
+def _unlike(old: Sequence[str], new: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Without the rules' flows that are plainly in both. `diff-flows` takes 3 kB for each flow."""
+    going = {_plainly(flow): flow for flow in old}
+    coming = [flow for flow in new if going.pop(_plainly(flow), None) is None]
+    return list(going.values()), coming
+
+
+def _plainly(flow: str) -> str:
+    """The switch lists a match's terms in an order of its own, and a zero without `0x`."""
+    if not _is_rule(flow):
+        return flow
+    match, _, actions = flow.partition("actions=")
+    terms = match.replace("=0x0,", "=0,").replace("=0x0/", "=0/").replace(",", " ").split()
+    return " ".join([*sorted(terms), actions])
+
+
 def _by_chain(flows: Iterable[str]) -> defaultdict[int, list[str]]:
     grouped = defaultdict(list)
-    chain_of = cache(lambda cookie: pipeline.read_cookie(cookie)[0])
     for flow in flows:
-        grouped[chain_of(_cookie(flow))].append(flow)
+        grouped[_owner(flow)[0]].append(flow)
     return grouped
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from ipaddress import IPv4Address, summarize_address_range
 from itertools import product
 from pathlib import Path
@@ -49,6 +50,7 @@ _ENTRY_VALUES = (
     *("before", "after"),
 )
 _PROGRAM = re.compile(r"^(?:sudo\s+)?(?:/\S*/)?ipset\s+")
+_PREFIX = re.compile(r"[^/]+(/\d+)?")
 _UDPLITE = conditions.PROTOCOLS["udplite"]
 
 
@@ -66,17 +68,18 @@ class IpSet:
     """False for an exception, which is written `nomatch`."""
     members: dict[str, None] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def dimensions(self) -> list[str]:
         return self.kind.partition(":")[2].split(",")
 
 
 def commands(path: Path) -> Iterator[tuple[Origin, str]]:
     """The lines that `ipset restore` would act on."""
+    file = str(path)
     for number, raw in enumerate(read_text(path).split("\n"), 1):
         line = _PROGRAM.sub("", raw.strip())
         if line and line[0] != "#" and line != "COMMIT":
-            yield Origin(str(path), number), line
+            yield Origin(file, number), line
 
 
 def load(paths: Sequence[Path]) -> dict[str, IpSet]:
@@ -185,7 +188,7 @@ def _addresses(ipset: IpSet, text: str, dimension: str) -> list[Range]:
     else:
         family, values = parse_network(text)
         conditions.check_family(family, text, ipset.family)
-        if not re.fullmatch(r"[^/]+(/\d+)?", text):
+        if not _PREFIX.fullmatch(text):
             raise ValueError(f"{text!r} needs a prefix length, not a mask")
         ((low, high),) = values
     hosts = (1 << ipset.host_bits) - 1
