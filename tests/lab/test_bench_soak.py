@@ -10,3 +10,4 @@ def test_a_short_soak(monkeypatch):
     figures = result.figures
     assert (figures["bypassed"], figures["left_behind"]) == (0, 0), result.notes
     assert figures["events"] >= 12
+    assert figures["fragmented_delivered"] >= len(soak.WAYS)

@@ -10,7 +10,7 @@ import subprocess
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -35,12 +35,16 @@ _CLOSED_PORTS = range(5080, 5100)
 
 def run(rounds: int, seed: int, progress: Progress) -> Result:
     result = Result("soak", rounds, seed)
-    with staged(result, (*STREAMS, *_FRAGMENTED), RATE, CONNECTIONS, progress) as scene:
-        soak = _Soak(scene, progress)
-        soak.churn(rounds * ROUND_SECONDS)
-        left = soak.wind_up()
-        ours = soak.namespaces()
-    left += sorted(ours & _namespaces())
+    with ExitStack() as stack:
+        with staged(result, (*STREAMS, *_FRAGMENTED), RATE, CONNECTIONS, progress) as scene:
+            soak = _Soak(scene, progress)
+            soak.churn(rounds * ROUND_SECONDS)
+            left = soak.wind_up()
+            spaces = [each.path for each in (scene.lab.vswitch.namespace, *scene.lab.namespaces)]
+            ours = {str(each.readlink()) for each in spaces}
+            for each in spaces:
+                stack.enter_context(each.open())  # or another lab could be given its number
+        left += sorted(ours & _namespaces())
     result.figures["left_behind"] = len(left)
     result.notes += [f"Left behind: {each}" for each in left]
     return result
@@ -55,6 +59,7 @@ class _Soak:
         self._apply_seconds = 1.0
         self._done: Counter[str] = Counter()
         self._sent = 0
+        self._fragmented: list[int] = []
         self._connections: list[int] = []
 
     def churn(self, seconds: float) -> None:
@@ -74,7 +79,9 @@ class _Soak:
         }
         for _ in range(CONNECTIONS):
             self._scene.traffic.connect()
-        self._happen("apply", self._apply)
+        # Before any new order, which may keep fragments out for longer than a short run lasts.
+        for way in WAYS:
+            self._happen("apply", partial(self._apply, way))
         began, memory = time.monotonic(), list[dict[str, float]]()
         while not self._done.keys() >= restarts.keys() or time.monotonic() < began + seconds / 3:
             for name, event in self._shuffled(events | restarts):
@@ -96,6 +103,10 @@ class _Soak:
         events = ", ".join(f"{count:,} {name}" for name, count in self._done.most_common())
         self._scene.result.figures["events"] = self._done.total()
         self._scene.result.notes.append(f"{self._sent:,} datagrams. Events: {events}.")
+        self._scene.result.figures["fragmented_delivered"] = sum(self._fragmented)
+        self._scene.result.notes.append(
+            f"Fragmented datagrams arrived in {sum(map(bool, self._fragmented)):,} of the events."
+        )
         return list(self._holdings())
 
     def _holdings(self) -> Iterator[str]:
@@ -109,10 +120,6 @@ class _Soak:
         yield from switch.vsctl("br-get-external-id", switch.bridge).splitlines()
         with control.connect(switch) as plugin:
             yield from (f"the app at gate {each.base}" for each in plugin.instances())
-
-    def namespaces(self) -> set[str]:
-        spaces = self._lab.vswitch.namespace, *self._lab.namespaces
-        return {str(each.path.readlink()) for each in spaces}
 
     def _shuffled(
         self, events: dict[str, Callable[[], object]]
@@ -136,6 +143,7 @@ class _Soak:
             raise LabError(f"{error} in {where}; the supervisor said: {said}") from None
         tally = self._scene.tally(0)
         self._sent += tally.sent
+        self._fragmented.append(tally.delivered[_FRAGMENTED[0]])
         if tally.bypassed:
             note = f"{len(tally.bypassed):,} bypassed in event {self._done.total()}, {name}"
             self._scene.result.notes.append(f"{note}: {'; '.join(tally.astray)}")
@@ -149,8 +157,12 @@ class _Soak:
         order = self._rewrite()
         until(lambda: tuple(self._scene.functions()) == order, "the file was not reloaded")
 
-    def _apply(self) -> None:
-        self._rewrite()
+    def _apply(self, way: str | None = None) -> None:
+        """With a `way`, in the first order."""
+        if way:
+            self._scene.write_chain(way)
+        else:
+            self._rewrite()
         began = time.monotonic()
         self._command("apply", self._chain)
         self._apply_seconds = time.monotonic() - began
