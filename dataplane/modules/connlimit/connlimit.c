@@ -176,7 +176,7 @@ static void hear_server(struct stream *stream, struct visit *visit)
     struct tcp tcp;
     if (!tcp_parse(&tcp, visit) || (tcp.flags & (ACK | RST)) != ACK)
         return;
-    if (!stream->known)
+    if (!stream->known || tcp.flags & SYN)
         *stream = (struct stream){tcp.ack, tcp.ack, 0, LARGEST_SCALE, true};
     if (tcp.flags & SYN)
         stream->scale = tcp.terms.scale;

@@ -105,12 +105,24 @@ static void closed_only_as_the_server_would(bool ipv6)
     CHECK(!module_counters()[1]);
 }
 
+/* The client lost its connection without a word, and opens another from the same port. */
+static void opened_anew(bool ipv6)
+{
+    struct wire wire = {ipv6, .client = 9, .server = 7, .client_port = 1};
+    uint32_t first = draw(UINT32_MAX);
+    CHECK(open_up(wire) && !stopped(flagged(wire, SYN, first, 0), FORWARD));
+    CHECK(!stopped(flagged(wire, SYN | ACK, 90, first + 1), REVERSE));
+    CHECK(module_counters()[1] == 1 && !stopped(flagged(wire, RST, first + 1, 0), FORWARD));
+    CHECK(!module_counters()[1]);
+}
+
 static void scenario(void)
 {
     bool ipv6 = chance(50);
     trusts = false;
     start();
     closed_only_as_the_server_would(ipv6);
+    opened_anew(ipv6);
     stop_apps();
     trusts = chance(50);
     start();
