@@ -15,7 +15,7 @@ from sfc_nfp.kinds import Params, Spec, _service
 from sfc_nfp.kinds._service import End, Server
 from sfc_nfp.openflow import spread
 from sfc_nfp.openflow.offload import TRACKED_FRAGMENTS
-from sfc_nfp.openflow.pipeline import MARK, Counter, Fact, Table
+from sfc_nfp.openflow.pipeline import FURTHER_TAG, MARK, Counter, Fact, Table
 
 if TYPE_CHECKING:
     from sfc_nfp.openflow.place import Place
@@ -70,6 +70,8 @@ def write(place: "Place", settings: Settings) -> None:
             _requests(place, listener, servers)
         else:
             _replies(place, listener, servers)
+    # The switch cannot see whom they are for, and a server may strip both tags.
+    site.add(Table.KIND, 20, FURTHER_TAG, count=Counter.UNJUDGED)
     for table in (_TRACKED, _ERROR):
         site.add(table, 0, "", "ct_clear", place.onward)
     site.add(_TRACKED, 20, _OURS, count=Counter.UNJUDGED)
