@@ -52,8 +52,7 @@ def interleaved(one: Graph, other: Graph, functions: dict[str, Function]) -> Gra
         edges += islice(_in_turn(first, second, near, far, functions), MAX_EDGES + 1)
         if len(edges) > MAX_EDGES:
             raise InputError(f"its ways through both need more than {MAX_EDGES:,} edges")
-    # Its packets are among those for which each pipelet has given a rate.
-    return replace(one, edges=tuple(e._replace(rate=None) if e.rate else e for e in edges))
+    return replace(one, edges=tuple(edges))
 
 
 def _stretches(graph: Graph, cuts: Sequence[str]) -> list[list[Edge]]:

@@ -159,17 +159,24 @@ def _divided(
         if not (meet and (shared := both(old.traffic, new.traffic))):
             found.append(old)
             continue
-        owners = old.owners + new.owners
+        owners, left = old.owners + new.owners, without(old.traffic, shared)
+        rest = without(rest, old.traffic)
         try:
-            graph = interleaved(old.graph, new.graph, functions)
+            graph = interleaved(_part(old.graph, left), _part(new.graph, rest), functions)
         except InputError as error:
             cause = f"{' and '.join(owners)} both take {example(shared[0])}, and {error.cause}"
             raise InputError(f"{cause}; narrow a classifier", error.origin or origin) from None
-        found += [_Class(owners, shared, graph), old._replace(traffic=without(old.traffic, shared))]
-        rest = without(rest, old.traffic)
+        found += [_Class(owners, shared, graph), old._replace(traffic=left)]
         if len(found) > MAX_CLASSES or max(len(rest), len(found[-1].traffic)) > MAX_MATCHES:
             raise InputError(f"the classifier of {new.owners[0]} overlaps too many others", origin)
     return [each for each in (*found, new._replace(traffic=rest)) if each.traffic]
+
+
+def _part(graph: Graph, rest: Matches) -> Graph:
+    """For some of its traffic. Its rates count once: with the rest, if there is any."""
+    if not rest:
+        return graph
+    return replace(graph, edges=tuple(e._replace(rate=None) if e.rate else e for e in graph.edges))
 
 
 def _downstream(graph: Graph, changing: Mapping[str, Function]) -> Iterator[tuple[str, list[str]]]:
@@ -219,14 +226,15 @@ def _from_end(uses: Sequence[_Use]) -> Iterator[Edge]:
     """Each class has edges of its own here, and so its own counters."""
     for use in uses:
         last = use.edges[-1]
-        rest = [] if last.filter is None else [Edge(last.source, DROP, last.origin)]
+        rest = [] if last.filter is None else [Edge(last.source, DROP, last.origin, rate=0)]
         yield from _shared([use._replace(edges=[*use.edges, *rest])], use.traffic)
 
 
 def _straight(end: End, uses: Sequence[_Use]) -> Iterator[Edge]:
     """A fragment or a reply may enter that turns out to be no pipelet's."""
     if end.opposite and uses and all(use.traffic != ({},) for use in uses):
-        yield Edge(Outlet(end.name), end.opposite, uses[0].edges[0].origin, text=UNCLASSIFIED)
+        origin = uses[0].edges[0].origin
+        yield Edge(Outlet(end.name), end.opposite, origin, text=UNCLASSIFIED, rate=0)
 
 
 def _from_function(outlet: Outlet, uses: Sequence[_Use]) -> Iterable[Edge]:

@@ -15,6 +15,7 @@ from nfp_analyzer.pipelet import refuse_reserved_names
 from sfc_nfp.chain import Chain, Deployment, Ports
 from sfc_nfp.chainfile.document import Value
 from sfc_nfp.chainfile.functions import NAME_LENGTH
+from sfc_nfp.hosts import rates
 
 MAX_PIPELETS = 1024
 _WAYPOINT = Deployment(instances=())
@@ -53,9 +54,11 @@ def _merged(name: str, chains: Sequence[Chain], origin: Origin) -> Chain:
                 cause = f"{function.name} is another function in {first[0].origin}"
                 raise InputError(f"{cause}; describe it alike, or rename one", function.origin)
     ends = _Ends(functions)
-    policy = merge(name, [replace(each.policy, graph=ends.named(each)) for each in chains])
+    chains = [replace(e, policy=replace(e.policy, graph=ends.named(e))) for e in chains]
+    if all(map(rates.known, chains)):
+        chains = [*map(rates.spelled_out, chains)]
+    policy = merge(name, [each.policy for each in chains])
     near, far = (ends.ports.get(policy.shape.side(way)[0].name) for way in Direction)
-    rates = [each.arrival_rate for each in chains if each.arrival_rate]
     return Chain(
         origin,
         policy,
@@ -64,7 +67,7 @@ def _merged(name: str, chains: Sequence[Chain], origin: Origin) -> Chain:
             each.name: functions[each.name][1] if each.name in functions else _WAYPOINT
             for each in policy.functions
         },
-        sum(rates) or None,
+        sum(each.arrival_rate or 0 for each in chains) or None,
         ends=ends.ports,
     )
 

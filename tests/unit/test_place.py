@@ -233,3 +233,17 @@ def test_hosts_work_out_the_same_keys_and_the_picture_has_a_box_for_each(tmp_pat
     theirs = subprocess.check_output(words, env={**os.environ, "PYTHONHASHSEED": "7"})
     ours = chainfile.load(tmp_path / "host-a.yaml").tunnels
     assert len(ours) == 4 and json.loads(theirs) == sorted(each.key for each in ours.values())
+
+
+@pytest.mark.parametrize("order", ["big, small, audit", "audit, small, big"])
+@pytest.mark.parametrize("watched", ["ip,nw_src=10.3.0.0/16", "tcp,nw_src=10.1.0.0/16", "tcp"])
+def test_each_pipelet_of_a_merge_keeps_its_own_load(place, watched, order):
+    owners = {"big": ("ip,nw_src=10.1.0.0/16", 9000), "small": ("ip,nw_src=10.2.0.0/16", 900)}
+    for name, (classifier, rate) in (owners | {"audit": (watched, 90)}).items():
+        functions = [{"name": each, "kind": "ips"} for each in ("shared", f"{name}-own")]
+        keys = {"classifier": classifier, "arrival_rate": rate, "functions": functions}
+        Path(name).write_text(json.dumps({"name": name, **keys}))
+    report = place(f"{{name: all, pipelets: [{order}]}}", hosts("cores: 4", "cores: 4"))
+    loads = {each["function"]: each["rate"] for each in report["instances"]}
+    assert (loads["shared"], loads["small-own"], loads["audit-own"]) == (9990, 900, 90)
+    assert 9000 <= loads["big-own"] <= 9090
