@@ -111,8 +111,8 @@ class Junction:
     """Not only ICMP errors are recalled."""
     refused: Mapping[Link, Cover] = field(default_factory=dict)
     """What may not come in by a link, since the replies to it would leave by another."""
-    unnoted: Mapping[Link, Cover] = field(default_factory=dict)
-    """What is not remembered as it comes in by a link, since the replies may be another owner's."""
+    unnoted: Mapping[Link | None, Cover] = field(default_factory=dict)
+    """What may have another sender's entry, and so is not noted: by each link, or as it leaves."""
     flooded: tuple[Link, ...] = ()
     """Those that get ARP and neighbour discovery."""
     strands: str = ""

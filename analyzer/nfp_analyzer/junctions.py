@@ -95,10 +95,18 @@ def _merge(
     turned = [space.replies(each) & settled for each in sets]
     recalled = space.replies(doubtful)
     junction = _junction(space, graph, name, Direction.REVERSE, edges, turned, recalled)
-    guarded = possible if graph.holdings and junction.recalled else {}
+    # What is sent to a client on another link may come back, and has that connection's entry.
+    clients = doubtful & space.whatever(~doubtful, [Field.NW_SRC, Field.IPV6_SRC])
+    turning = space.replies(clients) & ~doubtful
+    unnoted: dict[Link | None, Headers] = {
+        link: turning & each | (~each if graph.holdings else space.none)
+        for link, each in (possible.items() if junction.recalled else ())
+    }
+    if turning.satisfiable():
+        unnoted[None] = space.replies(turning)
     return replace(
         junction,
-        unnoted={link: _listed(space, [~each]) for link, each in guarded.items()},
+        unnoted={link: _listed(space, [each]) for link, each in unnoted.items()},
         strands=_strands(space, name, space.replies(doubtful & ~addressed)),
     )
 

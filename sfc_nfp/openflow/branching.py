@@ -234,6 +234,11 @@ class Branching:
         site.add(Table.DISPATCH, 0, "", Table.RECALL.go)
 
         note = self._noting(site, junction)
+        if unnoted := junction.unnoted.get(None):
+            site.add_cover(
+                Table.ADMITTED, unnoted, {0: ("", Counter.NONE), None: (note, Counter.NONE)}
+            )
+            note = Table.ADMITTED.go
         recall = site.ct(then=Table.RECALLED, zone=self._zone)
         outcomes = {0: (recall, Counter.NONE), None: (Table.CHOOSE.go, Counter.NONE)}
         site.add_cover(Table.RECALL, junction.recalled, outcomes)

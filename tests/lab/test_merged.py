@@ -135,6 +135,16 @@ def test_what_the_egress_side_opens_goes_to_its_owner(ends):
     assert sources(arrived) == {"far": [SERVER] * 3}
 
 
+def test_an_owner_that_answers_another_does_not_choose_that_ones_way_back(lab, ends):
+    """The core sends each packet back in. The branch's link is also the clock's for suspects."""
+    flow = replace(udp(port=123), destination=BRANCH)
+    for each in (flow, flow.answer()):
+        assert [*ends.put("far", datagram(each))] == ["core"]
+        assert [*ends.put("core", datagram(each))] == ["far"]
+    met = [(e["owner"], e["function"]) for e in status(lab.switch)[0]["owners"] if e["in"]]
+    assert met == [("branch", "acl")] * 2 + [("clock", "sorter")] * 2
+
+
 def test_arp_reaches_the_ports_of_owners_that_have_no_router(lab):
     path = Path(lab.chain.origin.file).with_name("bridged")
     path.write_text("{name: all, pipelets: [guest, twin]}")
