@@ -14,7 +14,7 @@ from nfp_analyzer.match import Match, both, one_of
 from nfp_analyzer.plan import Host, Plan, Policy
 from nfp_analyzer.space import Space
 from sfc_nfp.openflow.pipeline import zone
-from sfc_nfp.switch import bridge, conntrack, drain
+from sfc_nfp.switch import bridge, conntrack, drain, splices
 from sfc_nfp.switch.bridge import Bridge
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.record import Record
@@ -83,11 +83,15 @@ def refuse_lost_replies(
     """Replies that a chain no longer takes in would go past it, with their server's own address."""
     before, after = _replies(old), _replies(new)
     for function in policy.functions if before != after else ():
-        number = zone(new.id, new.functions[function.name].slot)
-        balances = function.native and function.role == "load-balancer"
-        if not (balances and any(each.number == number for each in old.zones)):
+        if not (function.native and function.role == "load-balancer"):
             continue
-        servers = set(_SERVER.findall(conntrack.listing(switch, found, number)))
+        number = zone(new.id, new.functions[function.name].slot)
+        servers = set()
+        if any(use.code.module == splices.MODULE for use in function.native.uses):
+            ends = set(splices.servers(switch, old, function.name))
+            servers = {("tcp", str(ip_address(host)), str(port)) for host, port in ends}
+        elif any(each.number == number for each in old.zones):
+            servers = set(_SERVER.findall(conntrack.listing(switch, found, number)))
         for protocol, host, port in sorted(servers):
             address = ip_address(host)
             family = Family.of(address.version)

@@ -10,6 +10,7 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from nfp_analyzer.errors import InputError
 from nfp_analyzer.plan import Host
 from sfc_nfp import chainfile
 from sfc_nfp.lab import web
@@ -63,8 +64,8 @@ class Site:
     def start(self, *functions, **keys):
         self.lab.apply(self.chain(*functions, **keys))
 
-    def update(self, *functions):
-        apply(self.lab.switch, self.chain(*functions))
+    def update(self, *functions, **keys):
+        apply(self.lab.switch, self.chain(*functions, **keys))
 
     def curl(self, address, *paths, port=80, options=()):
         host = f"[{address}]" if address == V6 else address
@@ -199,6 +200,22 @@ def test_a_kept_connection_leaves_a_server_that_is_drained(site):
         assert [ask(kept), ask(kept)] == [A[0]] * 2
         site.update(l7(servers=servers(A, port=8080, weight=0) + servers(C)))
         assert ask(kept) == C[0]
+
+
+@pytest.mark.parametrize(
+    ("address", "classifier"), [(V4, f"tcp,nw_dst={V4}"), (V6, f"tcp6,ipv6_dst={V6}")]
+)
+def test_a_server_with_connections_stays_while_the_classifier_needs_it(site, address, classifier):
+    a, _, c = SERVERS[address]
+    site.start(l7(), classifier=classifier)
+    with site.dial(address, 80) as kept:
+        assert ask(kept) == a
+        with pytest.raises(InputError, match=f"connections to {a} port 8080"):
+            site.update(l7(servers=servers(C)), classifier=classifier)
+        site.update(l7(servers=servers(A, port=8080, weight=0) + servers(C)), classifier=classifier)
+        assert ask(kept) == c
+        site.update(l7(servers=servers(C)), classifier=classifier)
+        assert ask(kept) == c
 
 
 def test_a_server_that_refuses_is_passed_over(site):
