@@ -33,8 +33,8 @@ test: all-packages $(VENV)
 	$(MAKE) --jobs=3 --keep-going lab-tests openstack-tests other-tests later-lab-tests
 
 LATER := $(wildcard tests/lab/test_[s-z]*.py)
-# It polls without sleeping, so it comes last, when the machine is quietest.
-BUSY := tests/lab/test_bench_runs.py
+# They poll without sleeping, so they come last, when the machine is quietest.
+BUSY := tests/lab/test_bench_runs.py tests/lab/test_bench_apps.py
 
 lab-tests:
 	$(AS_ROOT) $(BIN)/$(PYTEST) $(filter-out $(LATER) $(BUSY),$(wildcard tests/lab/test_*.py)) $(BUSY)
