@@ -50,7 +50,7 @@ class Outcome(NamedTuple):
 
 def locate(switch: Switch, request: Request) -> tuple[int, list[Point]]:
     """The chain's id, and where the function's packets can be had."""
-    record = find(bridge.read(switch), switch, request.chain)
+    record = find(bridge.read(switch, lazily=True), switch, request.chain)
     if request.function not in record.functions:
         known = ", ".join(record.functions)
         raise SwitchError(f"chain {record.name} has no function {request.function}; it has {known}")

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from sfc_nfp.openflow import pipeline
@@ -132,8 +133,10 @@ def _cookies(chain: int) -> str:
 
 def _flows(switch: Switch, match: str) -> defaultdict[int, _Flows]:
     flows: defaultdict[int, _Flows] = defaultdict(_Flows)
-    for cookie, age, table, packets, timeout in _FLOW.findall(switch.ofctl("dump-flows", match)):
-        chain, slot, counter = pipeline.read_cookie(int(cookie, 16))
+    read_cookie = cache(lambda text: pipeline.read_cookie(int(text, 16)))
+    for found in _FLOW.finditer(switch.ofctl("dump-flows", match)):
+        cookie, age, table, packets, timeout = found.groups()
+        chain, slot, counter = read_cookie(cookie)
         its = flows[chain]
         its.count += 1
         its.packets[slot, counter] += int(packets)
