@@ -125,7 +125,8 @@ def _candidates(
         for each in interface.addresses
         if each.version == default.version and each.network.num_addresses > 2
     ]
-    named = (part for match in matches for part in match.get(field, ()))
+    sets = dict.fromkeys(match.get(field, ()) for match in matches)
+    named = (part for values in sets for part in values)
 
     def host_in(part: Range) -> Address:
         low, high = part
