@@ -47,6 +47,9 @@ def merged(cases: Iterable[Case]) -> Cases:
 def conjoin(first: Cases, second: Cases) -> Cases:
     if first == HOLDS:
         return second
+    if len(first) == 1 == len(second) and len(first[0].matches) == 1 == len(second[0].matches):
+        case = meet(first[0], second[0])
+        return (case,) if case else FAILS
     left, right = (sum(len(case.matches) for case in cases) for cases in (first, second))
     grows = len(second) > 1 and len(first) * len(second) > MAX_CASES
     if grows or left * right > MAX_MATCHES:

@@ -52,6 +52,7 @@ _FIELDS = {
     "icmp": _words("type code checksum id sequence gateway mtu"),
     "icmpv6": _words("type code checksum parameter-problem mtu id sequence max-delay taddr daddr"),
 }
+_USUAL_KEYS = {(head, name): Key(f"{head} {name}") for head in _FIELDS for name in _FIELDS[head]}
 _TUNNELS = _words("vxlan geneve gre gretap")
 _HEADS = _TUNNELS | _words(
     "ether vlan arp igmp udplite dccp ah esp comp hbh frag rt rt0 rt2 srh dst mh exthdr socket "
@@ -245,6 +246,9 @@ class Expressions:
         self._count()
         start = len(tokens.taken)
         head = tokens.take()
+        if known := _USUAL_KEYS.get((head, tokens.next)):
+            tokens.take()
+            return known
         if head == "ipsec" and tokens.accept("in", "out"):
             self._options("spnum")
             tokens.accept("ip", "ip6")

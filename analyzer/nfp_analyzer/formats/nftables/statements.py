@@ -27,6 +27,8 @@ _NAT_FLAGS = ("random", "fully-random", "persistent", "netmap")
 _OPAQUE = ("queue", "tproxy", "dup", "fwd", "synproxy", FOREIGN)
 _UNITS = ("packets", "bytes", "kbytes", "mbytes")
 _BITMASKS = (Key("tcp flags"), Key("ct state"), Key("ct status"))
+_WITH_COLONS = (Key("meta priority"), Key("meta hour"))
+_OPERATORS = frozenset({*_RELATIONS, *_RELATIONS.values()})
 
 
 class Statements:
@@ -80,18 +82,18 @@ class Statements:
             while tokens.accept(",") or (tokens.next == ":" and tokens.take()):
                 value = Binary("|", value, expressions.value())
             return Assign(left, value)
-        operator = tokens.accept(*_RELATIONS, *_RELATIONS.values())
+        operator = tokens.take() if tokens.next in _OPERATORS else ""
         operator = _RELATIONS.get(operator, operator)
         if tokens.next in VERDICTS:
             raise tokens.unexpected(f"a value for {left}")
         right = expressions.flags()
-        if left in _BITMASKS and isinstance(right, Binary) and right.operator == "/":
+        if isinstance(right, Binary) and right.operator == "/" and left in _BITMASKS:
             return Compare(Binary("&", left, right.right), operator or "==", right.left)
         if tokens.accept("/"):
             if left not in _BITMASKS:
                 return Compare(left, operator, Binary("/", right, expressions.value()))
             return Compare(Binary("&", left, expressions.flags()), operator or "==", right)
-        while left in (Key("meta priority"), Key("meta hour")) and tokens.accept(":"):
+        while tokens.next == ":" and left in _WITH_COLONS and tokens.take():
             right = Word(f"{right}:{expressions.value()}")
         return Compare(left, operator, right)
 

@@ -121,8 +121,8 @@ class Tokens:
 
     def spelled(self, start: int) -> str:
         """What was taken from that count on, on one line."""
-        words = (" " * each.spaced + each.text for each in self.taken[start:])
-        return re.sub(r"\s*\n\s*", " ", "".join(words)).strip()
+        words = "".join([" " * spaced + text for text, _, spaced in self.taken[start:]])
+        return (re.sub(r"\s*\n\s*", " ", words) if "\n" in words else words).strip()
 
     def error(self, cause: str) -> InputError:
         return InputError(cause, self.current.origin)
