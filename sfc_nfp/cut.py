@@ -72,8 +72,11 @@ def cut(chain: Chain, port_name: Callable[[str, Crossing], str]) -> dict[str, Ch
         name, _, far = crossing = Crossing(str(edge.link), near, hosts[edge.target])
         edges[near].append(edge._replace(target=name, tag=None))
         if name not in ends[near]:
-            cross(crossing, near, End(name, Direction.REVERSE, entry=_EVERYTHING))
-            start = End(name, Direction.FORWARD, entry=_EVERYTHING, carried=found[edge.link])
+            stop = End(
+                name, Direction.REVERSE, entry=_EVERYTHING, straight=graph.is_straight(edge.link)
+            )
+            cross(crossing, near, stop)
+            start = replace(stop, direction=Direction.FORWARD, carried=found[edge.link])
             cross(crossing, far, start)
             edges[far].append(Edge(Outlet(name), edge.target, edge.origin, tag=edge.tag))
 

@@ -93,6 +93,8 @@ class End:
     """Given where the graph is only a part of one, and so cannot tell."""
     carried: tuple[tuple[Match, ...], ...] = ()
     """What is known of the forward traffic that enters there: the fields of a `Carried`."""
+    straight: bool = False
+    """It stands for a link that goes straight across the whole graph."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -262,7 +264,7 @@ class Graph:
     def is_straight(self, link: Link) -> bool:
         """Whether it goes the way of the traffic outside the classifier."""
         near, far = self.end.get(link.source.node), self.end.get(link.target)
-        return bool(near and far and (near.opposite, far.opposite) == (far.name, near.name))
+        return bool(near and far and (near.opposite == far.name or near.straight or far.straight))
 
     def side(self, direction: Direction) -> list[End]:
         """The ends at which packets of that direction enter."""

@@ -300,6 +300,27 @@ def test_an_error_about_no_known_connection_meets_the_one_owner_that_it_may_have
     assert [link and link.source.node for link in links] == ["a", None, "ingress"]
 
 
+@pytest.mark.parametrize("far", ["here", "there"])
+def test_such_an_error_meets_its_owner_at_any_port_and_on_any_host(write, far):
+    ends = {"ingress": {"host": "here"}, "egress": {"host": far}}
+    pipelets = (
+        write(
+            f"p{k}",
+            {k: {"kind": "ids", "host": "here"}},
+            [f"ingress {k}", f"{k} egress"],
+            classifier=f"tcp,nw_src=10.{n}.0.0/16",
+            ports={"ingress": k, "egress": "out"},
+            ends=ends,
+        )
+        for n, k in enumerate("ab", 1)
+    )
+    parts = cut(merged(*pipelets), lambda _, crossing: crossing.name).values()
+    junctions = {e.name: e for part in parts for e in plan(part.policy, explain=False).junctions}
+    for name, owner in ("ingress", "a"), ("pb.ingress", "b"):
+        assert way_out(junctions[name], "icmp,icmp_type=3").target == owner
+    assert way_out(junctions["egress"], "icmp,icmp_type=3,nw_dst=10.2.0.1").source.node[0] == "b"
+
+
 def test_junctions_count_against_the_recirculations(load):
     names = [f"f{n}" for n in range(5)]
     edges = [f"{a} {b}: port 80" for a, b in pairwise(["ingress", *names, "egress"])]
