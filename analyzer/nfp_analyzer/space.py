@@ -7,11 +7,13 @@ from oxidd.bcdd import BCDDFunction, BCDDManager
 
 from nfp_analyzer.fields import WIDTH, Field
 from nfp_analyzer.match import Match, Packet, Range, Values, one_of
+from nfp_analyzer.match_index import members
 
 Headers: TypeAlias = BCDDFunction
 
 MAX_NODES = 1 << 24
 _CACHE_ENTRIES = 1 << 18
+_ORDER = {field: number for number, field in enumerate(Field)}
 _ENDS = (
     (Field.NW_SRC, Field.NW_DST),
     (Field.IPV6_SRC, Field.IPV6_DST),
@@ -40,6 +42,7 @@ class Space:
         self.all = self._manager.true()
         self.none = self._manager.false()
         self._known: dict[tuple[Field, Values], Headers] = {}
+        self._octets: dict[tuple[Field, int, int], Headers] = {}
         self._cubes: dict[frozenset[str], Headers] = {}
         flip = self.variables[Field.DIRECTION][0]
         exchange = [(flip, ~self._bits[flip])]
@@ -54,31 +57,41 @@ class Space:
     def within(self, field: Field, values: Values) -> Headers:
         key = (field, values)
         if key not in self._known:
-            self._known[key] = self.union([self._range(field, part) for part in values])
+            self._known[key] = self.union([self._range(field, part, self.all) for part in values])
         return self._known[key]
 
-    def _range(self, field: Field, part: Range) -> Headers:
+    def _range(self, field: Field, part: Range, rest: Headers) -> Headers:
+        """Those of `rest` that lie in it. If `rest` names only later fields, nothing is copied."""
         low, high = part
         variables = self.variables[field]
         differing = (low ^ high).bit_length()
-        above = below = self.all
         if (low | ~high) & ((1 << differing) - 1):
+            above = below = self.all
             for shift in range(differing):
                 bit = self._bits[variables[-1 - shift]]
                 above = bit & above if low >> shift & 1 else bit | above
                 below = ~bit | below if high >> shift & 1 else ~bit & below
-        result = above & below
-        for shift in range(differing, len(variables)):
-            bit = self._bits[variables[-1 - shift]]
-            result = bit & result if low >> shift & 1 else bit.imp_strict(result)
-        return result
+            rest = above & below & rest
+        # The bits that both ends share, an octet at a time.
+        shared = field.top >> differing << differing
+        for shift in range(differing & ~7, len(variables), 8):
+            octet = field, low & shared & 255 << shift, shared & 255 << shift
+            if octet not in self._octets:
+                self._octets[octet] = self.masked([octet])
+            rest = self._octets[octet] & rest
+        return rest
 
     def matching(self, matches: Iterable[Match]) -> Headers:
         boxes = []
         for match in matches:
             box = self.all
-            for field in sorted(match, key=lambda each: -self.variables[each][0]):
-                box = self.within(field, match[field]) & box
+            for field in sorted(match, key=_ORDER.__getitem__, reverse=True):
+                values = match[field]
+                # Few addresses come twice, so they are not worth remembering.
+                if len(values) == 1 and WIDTH[field] >= 32:
+                    box = self._range(field, values[0], box)
+                else:
+                    box = self.within(field, values) & box
             boxes.append(box)
         return self.union(boxes)
 
@@ -86,9 +99,9 @@ class Space:
         """The headers in which each field has its value under its mask."""
         headers = self.all
         for field, value, mask in cube:
-            for shift, index in enumerate(reversed(self.variables[field])):
-                if mask >> shift & 1:
-                    headers &= self._bits[index] if value >> shift & 1 else ~self._bits[index]
+            for shift in members(mask):
+                bit = self._bits[self.variables[field][-1 - shift]]
+                headers &= bit if value >> shift & 1 else ~bit
         return headers
 
     def union(self, sets: Sequence[Headers]) -> Headers:
