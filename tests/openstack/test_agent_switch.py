@@ -294,7 +294,8 @@ def test_chains_that_go_together_cost_the_next_one_a_single_change(host, monkeyp
     sent, bundle = [], Switch.bundle
     monkeypatch.setattr(Switch, "bundle", lambda s, c: sent.append((s.bridge, c)) or bundle(s, c))
     host.run(stays)
-    assert [name for name, _ in sent] == ["br-int", "br-nfp"]
+    # However many go: their entries close, and then their counts of fragments are read and go.
+    assert [name for name, _ in sent] == ["br-int", "br-nfp", "br-nfp"]
     assert not any(each.startswith("flow delete cookie") for each in sent[0][1])
     assert list(bridge.read(host.switch).records) == [stays.name]
     frame = between(host.client, host.server)
