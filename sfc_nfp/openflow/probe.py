@@ -13,7 +13,7 @@ TOKEN_PREFIX = b"\x06n"
 SOLICITOR = IPv6Address("fe80::6e66:70ff:fe70:726f")
 FRAME = "frame"
 STAND_IN = "169.254.110.112"
-"""Asked of a readdressed router's instances. On the way to each it becomes that one's address."""
+"""Asked of a readdressed router. On the way to each instance it becomes that one's address."""
 
 TOKENS = f"{TOKEN_PREFIX.hex(':')}:00:00:00:00/ff:ff:00:00:00:00"
 ANSWERS = (
@@ -28,7 +28,7 @@ _PRIORITY = 1000
 def questions(function: Function) -> tuple[str, str]:
     """For its ingress and its egress: FRAME, `ADDRESS`, `ADDRESS@VLAN`, or "" if there is none."""
     if function.mode is Mode.ROUTED:
-        other = STAND_IN * (function.readdressed and function.instances > 1)
+        other = STAND_IN * function.readdressed
         return _address(function.sides.ingress) or other, _address(function.sides.egress) or other
     return (FRAME, FRAME) if function.mode is Mode.BRIDGED else ("", "")
 

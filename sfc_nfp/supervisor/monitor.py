@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
+from sfc_nfp.openflow.probe import STAND_IN
 from sfc_nfp.supervisor import ports
 from sfc_nfp.supervisor.health import Health, Round
-from sfc_nfp.switch import bypass, instances
+from sfc_nfp.switch import bypass, instances, probe
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.probe import Prober, Target
 from sfc_nfp.switch.record import Record
@@ -69,6 +70,13 @@ class _Instance:
     told_down: bool
     """What the switch has."""
     answered: set[int] = field(default_factory=set)
+    once: bool = False
+    """It is asked only so that an update knows whether it can answer. Its link alone decides."""
+
+    @property
+    def excused(self) -> set[int]:
+        """The sides that are asked no more."""
+        return self.health.proven if self.once else set()
 
 
 class _Monitor:
@@ -129,7 +137,8 @@ class _Monitor:
         seconds = max(self._interval, len(view) / _PORTS_A_SECOND)
         for batch in batches or [[]]:
             for each in batch:
-                for side in each.target.sides:
+                each.answered |= each.excused
+                for side in set(each.target.sides) - each.excused:
                     self._asked[prober.send(each.target, side)] = each, side, time.monotonic()
             self._collect(prober, seconds / (len(batches) or 1))
         # The thread that answers this has dealt with every probe before it.
@@ -170,7 +179,7 @@ class _Monitor:
             each.answered = set()
 
     def _watch(self, watched: Mapping[str, Watch]) -> None:
-        stored = ports.proofs(self._switch)
+        stored = probe.proofs(self._switch)
         proofs = stored | self._proven(self._instances)
         kept = [e for e in self._instances if watched.get(e.chain) == self._watched[e.chain]]
         known = {(e.chain, e.ports, e.target): e for e in self._instances}
@@ -212,6 +221,7 @@ class _Monitor:
                     down,
                 )
                 each.function, each.told_down = name, down
+                each.once = len(function.instances) == 1 and set(target.questions) == {STAND_IN}
                 yield each
 
     @staticmethod
@@ -220,7 +230,7 @@ class _Monitor:
 
     def _keep_proofs(self) -> None:
         if new := self._proven(self._instances) - self._proofs:
-            ports.store_proofs(self._switch, dict(new))
+            probe.store_proofs(self._switch, dict(new))
             self._proofs |= new
 
     def _steer(self) -> None:
@@ -265,7 +275,7 @@ class _Monitor:
         verdicts = tuple(
             Verdict(
                 *(each.chain, each.function, each.ports[0], each.told_down),
-                probed=bool(each.health.proven),
+                probed=bool(each.health.proven) and not each.once,
                 bypassed=(each.chain, each.function) in self._bypassed,
             )
             for each in self._instances

@@ -1,8 +1,6 @@
 """What the health monitor asks the switch about ports."""
 
-import json
 import struct
-from collections.abc import Iterable, Mapping
 
 from sfc_nfp.plugin.apps import PORT
 from sfc_nfp.plugin.channel import Channel
@@ -15,7 +13,6 @@ _PORT = struct.Struct("!I12x16sII")
 _STATISTICS = struct.Struct("!4xI8xQ")
 _DOWN = 1
 _NAME_BYTES = 15
-_PROOF = "external_ids:sfc-nfp-answered"
 
 
 class Ports(Channel):
@@ -66,18 +63,3 @@ class Ports(Channel):
 
     def _names(self) -> dict[int, bytes]:
         return {number: name for number, (name, _) in self._links.items()}
-
-
-def proofs(switch: Switch) -> set[tuple[str, str]]:
-    """Each port that has answered a probe, with the question. They last as long as the port."""
-    words = "--format=json", "--columns=name,external_ids", "find", "Interface", f'{_PROOF}!=""'
-    key = _PROOF.partition(":")[2]
-    return {(name, dict(ids[1])[key]) for name, ids in json.loads(switch.vsctl(*words))["data"]}
-
-
-def store_proofs(switch: Switch, questions: Mapping[str, str]) -> None:
-    def command(port: str) -> Iterable[str]:
-        entry = f"{_PROOF}={json.dumps(questions[port])}"
-        return "--", "--if-exists", "set", "Interface", port, entry
-
-    switch.vsctl("--no-wait", *(word for port in questions for word in command(port)))

@@ -23,11 +23,11 @@ from sfc_nfp.sizing import demand
 from sfc_nfp.supervisor.events import Events
 from sfc_nfp.supervisor.gauge import Gauge
 from sfc_nfp.supervisor.launchers import Request, launcher, ports_in
-from sfc_nfp.supervisor.ports import proofs
 from sfc_nfp.switch import bridge, instances, launched
 from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.instances import State
 from sfc_nfp.switch.launched import Launched, Phase
+from sfc_nfp.switch.probe import proofs
 from sfc_nfp.switch.record import Record
 
 _STEP_SECONDS = 0.5

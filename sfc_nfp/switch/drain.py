@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
 
 from sfc_nfp.openflow import hold
 from sfc_nfp.openflow.apps import window_of
@@ -97,15 +98,20 @@ def flush(switch: Switch, found: Bridge, record: Record) -> list[str]:
     """
     if not used(switch, record):
         return []
-    targets, windows = {}, []
+    targets, windows, probed = {}, [], set()
+    proofs = cache(partial(probe.proofs, switch))
     for name, function, each in _working(switch, found, record):
         if each.ports[0] != each.ports[1]:
             near, far = (found.ports[port].number for port in each.ports)
-            targets[probe.Target((near, far), function.questions)] = each.name
+            targets[target := probe.Target((near, far), function.questions)] = each.name
+            asked = zip(each.ports, function.questions, strict=True)
+            # Nobody has declared that it answers for the stand-in, so it must have done so once.
+            if all(q and (q != STAND_IN or (port, q) in proofs()) for port, q in asked):
+                probed.add(target)
         # A join is not asked: it keeps a packet that a branch has dropped until that times out.
         if window := record.apps.get(window_of(name, each.id)):
             windows.append(window.base)
-    answering = probed = {t for t in targets if all(t.questions) and STAND_IN not in t.questions}
+    answering = probed
     time.sleep(UNPROBED * (len(probed) < len(targets)))
     # Each round moves a packet on by a function, and one that is refused comes back through them.
     for _ in range(2 * len(record.functions)):

@@ -5,10 +5,11 @@ to every listener, and each prober knows only its own. Tokens are random, so tha
 answer for another, which may be another tenant's.
 """
 
+import json
 import os
 import struct
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -24,6 +25,7 @@ _SENDERS = (b"\x02nfpr\x00", b"\x02nfpr\x01")
 _ARP, _VLAN, _IPV6, _ICMPV6 = 0x0806, 0x8100, 0x86DD, 58
 _SHORTEST_FRAME = 60
 _RETRY = 0.02
+_PROOF = "external_ids:sfc-nfp-answered"
 
 
 class Target(NamedTuple):
@@ -100,6 +102,21 @@ def passes(switch: Switch, targets: Iterable[Target], timeout: float) -> set[Tar
     except OSError as error:
         raise SwitchError(f"cannot probe through {switch.bridge}: {error}") from error
     return {target for target, left in rounds.items() if not left}
+
+
+def proofs(switch: Switch) -> set[tuple[str, str]]:
+    """Each port that has answered a probe, with the question. They last as long as the port."""
+    words = "--format=json", "--columns=name,external_ids", "find", "Interface", f'{_PROOF}!=""'
+    key = _PROOF.partition(":")[2]
+    return {(name, dict(ids[1])[key]) for name, ids in json.loads(switch.vsctl(*words))["data"]}
+
+
+def store_proofs(switch: Switch, questions: Mapping[str, str]) -> None:
+    def command(port: str) -> Iterable[str]:
+        entry = f"{_PROOF}={json.dumps(questions[port])}"
+        return "--", "--if-exists", "set", "Interface", port, entry
+
+    switch.vsctl("--no-wait", *(word for port in questions for word in command(port)))
 
 
 @lru_cache(maxsize=4096)

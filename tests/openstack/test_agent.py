@@ -17,6 +17,7 @@ from sfc_nfp.lab.openstack.cloud import eventually
 from sfc_nfp.lab.openstack.edge import CLIENT, DENIED_PORT, OPEN_PORTS, SID, SIGNATURE, TRANSLATED
 from sfc_nfp.lab.openstack.tenancy import Tenancy
 from sfc_nfp.neutron.agent.meters import Limited
+from sfc_nfp.switch.probe import proofs
 from sfc_nfp.switch.status import status
 
 OPEN = OPEN_PORTS[0]
@@ -274,6 +275,22 @@ def test_no_restart_or_update_lets_a_packet_past(cloud, edge, made, groups, fold
         cloud.restart("switch@compute1")
         assert passes(edge, OPEN + 3) == TRANSLATED
     assert forbidden.sent and forbidden.sources == []
+
+
+def test_a_new_order_waits_for_a_stalled_router_that_has_no_profile(cloud, edge, made, groups):
+    chain = chain_of(edge, made, groups[:2])
+    plan_of(edge, chain)
+    passes(edge)
+    switch, fw = cloud.hosts["compute1"].switch, edge.appliances["fw"].instance.namespace
+    eventually(lambda: len(proofs(switch)) == 4, "both routers to answer", PATIENCE)
+    order = [each["id"] for each in groups[1::-1]]
+    with ExitStack() as stalled:
+        stalled.callback(fw.sysctl, {"ipv4/conf/all/arp_ignore": 0})
+        fw.sysctl({"ipv4/conf/all/arp_ignore": 8})
+        edge.tenancy.project.neutron.update("sfc/port_chains", chain["id"], port_pair_groups=order)
+        assert "does not answer" in plan_of(edge, chain, "ERROR")["reason"]
+    plan_of(edge, chain)
+    assert passes(edge, OPEN + 4) == TRANSLATED
 
 
 def test_security_groups_hold_at_both_ends(cloud, edge, made, groups):

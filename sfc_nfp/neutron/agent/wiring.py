@@ -149,7 +149,7 @@ class Wiring:
         for match, wrap in correlation.wrapping(self.layout, link, readdress):
             yield Hook(Table.DELIVER, 2, joined(key, match), joined(wrap, output))
         own = [each.ip for each in port.interfaces if each.version == 4]
-        if own and readdress and link.group and len(link.group.pairs) > 1:
+        if own and readdress:
             asking = joined(key, f"arp,arp_tpa={probe.STAND_IN}")
             yield Hook(Table.DELIVER, 2, asking, joined(f"set_field:{own[0]}->arp_tpa", output))
 
