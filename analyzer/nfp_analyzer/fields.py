@@ -2,6 +2,8 @@
 
 from enum import IntEnum, StrEnum
 
+ETHERNET_MTU = 1500
+
 
 class Field(StrEnum):
     """Listed in BDD variable order: a field comes after those that it has as prerequisites."""

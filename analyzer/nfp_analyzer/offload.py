@@ -29,7 +29,16 @@ from nfp_analyzer.behaviour import (
 from nfp_analyzer.cover import TooComplexError, cover
 from nfp_analyzer.effects import inspects, tracks
 from nfp_analyzer.errors import InputError, Origin
-from nfp_analyzer.fields import DESTINATION, SOURCE, TCP_FLAG, Direction, Family, Field, State
+from nfp_analyzer.fields import (
+    DESTINATION,
+    ETHERNET_MTU,
+    SOURCE,
+    TCP_FLAG,
+    Direction,
+    Family,
+    Field,
+    State,
+)
 from nfp_analyzer.flatten import Entry, FlatTable, Undecided, flatten
 from nfp_analyzer.function import Function, Mode
 from nfp_analyzer.match import Match, one_of
@@ -46,7 +55,6 @@ COULD_COLLIDE = (
     "the switch does not know which ports its open connections have, and could give them out "
     "again; `apply --force` moves the NAT at that risk"
 )
-ETHERNET_MTU = 1500
 _MAX_UNHELD_CUBES = 4096
 _UNDECIDED = (Fate.OBSERVED, Fate.UNFORESEEN, Fate.OPAQUE, Fate.ANSWERED)
 _TRANSLATED = (Fate.SOURCE_TRANSLATED, Fate.DESTINATION_TRANSLATED)

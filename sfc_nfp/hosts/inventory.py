@@ -8,12 +8,12 @@ from pathlib import Path
 
 from nfp_analyzer import source
 from nfp_analyzer.errors import InputError, Origin
+from nfp_analyzer.fields import ETHERNET_MTU
 from sfc_nfp.chainfile import document
 from sfc_nfp.chainfile.document import Value
 
 MAX_HOSTS = 1024
 NAME_LENGTH = 63
-DEFAULT_MTU = 1500
 _TUNNEL_BYTES = 50 + 24
 """VXLAN over IPv4, and what Ethernet adds on the wire."""
 
@@ -60,7 +60,7 @@ def load(path: Path) -> Inventory:
 
 
 def read_mtu(keys: Mapping[str, Value]) -> int:
-    return keys["mtu"].integer(1280, 9600) if "mtu" in keys else DEFAULT_MTU
+    return keys["mtu"].integer(1280, 9600) if "mtu" in keys else ETHERNET_MTU
 
 
 def read_address(value: Value) -> str:

@@ -6,13 +6,14 @@ from dataclasses import replace
 from itertools import permutations
 
 from nfp_analyzer.errors import InputError
+from nfp_analyzer.fields import ETHERNET_MTU
 from nfp_analyzer.plan import Host, Plan, Policy
 from sfc_nfp.chain import Chain, Placement
 from sfc_nfp.hosts import parts
 from sfc_nfp.lab import network
 from sfc_nfp.lab.lab import Lab
 from sfc_nfp.lab.namespace import Namespace
-from sfc_nfp.lab.vswitch import ETHERNET_MTU, UNDERLAY_BRIDGE, Cable, VSwitch, vswitch
+from sfc_nfp.lab.vswitch import UNDERLAY_BRIDGE, Cable, VSwitch, vswitch
 from sfc_nfp.switch.apply import Change, apply
 
 MAX_HOSTS = 4

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from nfp_analyzer.errors import InputError
+from nfp_analyzer.fields import ETHERNET_MTU
 from sfc_nfp.lab import guest
 from sfc_nfp.lab.fanout import ignore_fanout
 from sfc_nfp.lab.lifetime import lifetime, scratch_folder
@@ -20,7 +21,6 @@ from sfc_nfp.switch.sockets import listens
 
 BRIDGE = "br-nfp"
 UNDERLAY_BRIDGE = "br-phy"
-ETHERNET_MTU = 1500
 DPDK_FOLDER = "/usr/lib/openvswitch-switch-dpdk"
 _RING_FRAMES = 2048
 _BUFFERS_A_PORT = 26_000

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nfp_analyzer.fields import Direction
+from nfp_analyzer.fields import ETHERNET_MTU, Direction
 from nfp_analyzer.notation import joined
 from sfc_nfp.chain import Conntrack
 from sfc_nfp.openflow.pipeline import Table
@@ -16,7 +16,7 @@ ABSENT = 0xFEFF
 
 class Port(NamedTuple):
     number: int
-    mtu: int = 1500
+    mtu: int = ETHERNET_MTU
 
 
 class Pair(NamedTuple):

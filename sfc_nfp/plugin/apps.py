@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, TypeAlias
 
-from nfp_analyzer.fields import PAYLOAD, Direction, Field
+from nfp_analyzer.fields import ETHERNET_MTU, PAYLOAD, Direction, Field
 from sfc_nfp.plugin.script import Step, digest
 
 PORT = "nfp-ring"
@@ -176,7 +176,7 @@ class Join(_App):
 
     branches: tuple[Branch, ...]
     """In the order in which this direction of the serial chain meets them; one may write."""
-    mtu: int = 1500
+    mtu: int = ETHERNET_MTU
     """The smallest that any branch forwards whole."""
     timeout_us: int = 1_000_000
 
@@ -228,7 +228,7 @@ class Reassembly(_App):
     )
 
     max_datagrams: int = 1024
-    mtu: int = 1500
+    mtu: int = ETHERNET_MTU
     """Of the function's way out."""
     ipv4_timeout_us: int = 30_000_000
     ipv6_timeout_us: int = 60_000_000

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nfp_analyzer.errors import InputError
+from nfp_analyzer.fields import ETHERNET_MTU
 from sfc_nfp.plugin import control, leave
 from sfc_nfp.plugin.apps import PORT
 from sfc_nfp.plugin.build import LIBRARY
@@ -57,7 +58,7 @@ def eal_arguments(library: Path | None, existing: str = "") -> str:
     return shlex.join([*words, "-d", str(library)] if library else words)
 
 
-def port_commands(bridge: str, mtu: int = 1500, *, tso: bool = False) -> list[str]:
+def port_commands(bridge: str, mtu: int = ETHERNET_MTU, *, tso: bool = False) -> list[str]:
     """Arguments for ovs-vsctl. `mtu` is the largest of the ports that chains use."""
     if not 68 <= mtu <= _LARGEST_RING_MTU - _TAG_ROOM:
         raise InputError(f"the ring port carries MTUs from 68 to {_LARGEST_RING_MTU - _TAG_ROOM}")
@@ -88,7 +89,9 @@ def commands_for(switch: Switch, library: Path, mtu: int | None = None) -> list[
     if mtu is None:
         others = set(switch.vsctl("list-ifaces", switch.bridge).split()) - {PORT}
         sizes = _rows(switch, "Interface", "name,mtu")
-        mtu = max([1500, *(size for name, size in sizes if name in others and type(size) is int)])
+        mtu = max(
+            [ETHERNET_MTU, *(size for name, size in sizes if name in others and type(size) is int)]
+        )
     # A switch keeps TSO on until it restarts, whatever the setting has become.
     tso = control.tso_enabled(switch) or port_takes_tso(switch)
     return _loading(switch, library) + port_commands(switch.bridge, mtu, tso=tso)

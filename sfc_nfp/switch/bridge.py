@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
 
+from nfp_analyzer.fields import ETHERNET_MTU
 from sfc_nfp.openflow.program import Port
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.record import KEY_PREFIX, LEFTOVER_PREFIX, Holdings, Record, decode
@@ -135,7 +136,7 @@ class _Names(KeysView[str]):
 
 
 def _port(interface: Mapping[str, Any]) -> Port | None:
-    mtu = _number(interface["mtu"]) or _number(interface["mtu_request"]) or 1500
+    mtu = _number(interface["mtu"]) or _number(interface["mtu_request"]) or ETHERNET_MTU
     return Port(interface["ofport"], mtu) if _number(interface["ofport"]) > 0 else None
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from nfp_analyzer.fields import ETHERNET_MTU
 from sfc_nfp.neutron.agent import ports
 from sfc_nfp.neutron.agent.analyses import Analyses
 from sfc_nfp.neutron.agent.hooks import Steering
@@ -26,7 +27,6 @@ HEAD_START = 1.0
 LINGER = 10.0
 """Seconds for which links outlast their revision, since the anchor may still run it."""
 _FIRST_RETRY, _LAST_RETRY = 5.0, 60.0
-_ETHERNET_MTU = 1500
 _CLASH = (
     "some of its traffic is dropped as it leaves a function, since its headers fit "
     "another port chain or the other direction"
@@ -178,7 +178,7 @@ class Chains:
         """Each patch with its MTU, and whether the tunnel is."""
         every = [*self._steered.values(), *self._with_links(coming)]
         patches = {
-            link.name: (link.port or layout.outlet or layout.anchor).network.mtu or _ETHERNET_MTU
+            link.name: (link.port or layout.outlet or layout.anchor).network.mtu or ETHERNET_MTU
             for layout in (each.layout for each in every if each.anchored)
             for link in layout.links
         }
