@@ -40,7 +40,7 @@ class Port:
     addresses: tuple[str, ...] = ()
     """With their subnets' prefix lengths."""
     host: str | None = None
-    """None while it is not bound to an Open vSwitch agent."""
+    """None unless it is bound to an Open vSwitch agent, or is being bound to one."""
     tunnel_ip: str | None = None
     """Of its host."""
     port_security: bool = True

@@ -46,7 +46,7 @@ class Server:
         connection.create_consumer(AGENT_TOPIC, [_Hints(self._hinted)], fanout=True)
 
     def pull(self) -> dict[str, PortChain]:
-        """Every chain that has a port on this host, by id, with its files."""
+        """Every chain with a port on this host or on its way here, by id, with its files."""
         self._held = None
         described = self._call("get_port_chains", host=self._host, version=VERSION)
         chains = msgspec.convert(described, list[PortChain])

@@ -28,18 +28,16 @@ class Arrivals:
         self._pulls = 0
 
     def arrive(self, port: str, number: int) -> None:
-        """When this returns, the port has its hooks, or else all that it sends is dropped."""
+        """From now until the port has its hooks, the IP packets that it sends are dropped."""
         with self._changed:
             if self._known.get(port) == number:
                 return
-            self._awaited[port] = self._pulls
+            patience = 0 if self._held else PATIENCE
+            self._awaited[port], self._held[port] = self._pulls, number
             self._hint()
-            if not self._changed.wait_for(
-                lambda: port not in self._awaited, 0 if self._held else PATIENCE
-            ):
+            self.restore()
+            if not self._changed.wait_for(lambda: port not in self._awaited, patience):
                 LOG.warning("port %s cannot send until its port chains are known", port)
-                self._held[port] = number
-                self.restore()
             self._known[port] = number
 
     def leave(self, port: str) -> None:

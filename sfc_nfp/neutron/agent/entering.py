@@ -96,7 +96,7 @@ def _guards(key: str, port: Port, *, wired: bool) -> Iterator[Hook]:
         yield Hook(Table.ENTERING, 1000, joined(key, match), Table.RESUME.go)
     # No classifier can see behind a second tag, and a receiver takes off those that name VLAN 0.
     yield from (Hook(Table.ENTERING, _GUARD, joined(key, each)) for each in FURTHER_TAG)
-    # Until it has its security groups, only the dead VLAN stops it, and a chain would get round it.
+    # Until it is wired, only the dead VLAN stops it, and a chain would get round that.
     for family in () if wired else IP:
         yield Hook(Table.ENTERING, _GUARD, joined(key, f"{CALLER}={Table.TRANSIENT:d}", family))
 

@@ -97,7 +97,7 @@ class Extension(l2_extension.L2AgentExtension):
         self._integration.follow()  # It will give out the VLANs of ports that left meanwhile.
 
     def handle_port(self, context: object, data: Mapping[str, Any]) -> None:
-        """The agent lets a new port send only after this."""
+        """The agent has just given the port its VLAN, so it can send already."""
         self._integration.wire(data["port_id"])
         self._arrivals.arrive(data["port_id"], data["vif_port"].ofport)
 

@@ -17,6 +17,7 @@ from neutron.db.models import agent, allowed_address_pair, segment
 from neutron.db.port_security import models as portsecurity
 from neutron.plugins.ml2 import models as ml2
 from neutron_lib import constants
+from neutron_lib.api.definitions import portbindings
 from oslo_config import cfg
 from sqlalchemy.orm import Session
 
@@ -77,9 +78,27 @@ def chains_with_ports(session: Session, port_ids: Any) -> set[str]:
 
 
 def chains_on(session: Session, host: str) -> list[PortChain]:
-    bound = sa.select(ml2.PortBinding.port_id).where(ml2.PortBinding.host == host)
-    described = chains(session, graph_mates(session, chains_with_ports(session, bound)))
-    return [each for each in described if host in each.hosts]
+    """With those of a port that migrates to or from it, which can send there unbound.
+
+    The host has no link for such a port, so its hooks drop what would have gone past the chain.
+    """
+    binding = ml2.PortBinding
+    named = (binding.host == host) | binding.profile.contains(json.dumps(host), autoescape=True)
+    near = chains_with_ports(session, sa.select(binding.port_id).where(named))
+    described = chains(session, graph_mates(session, near))
+    away = {port.id for each in described if host not in each.hosts for port in each.ports()}
+    moving = {row.port_id for row in rows(session, binding.port_id, away) if _moves(row, host)}
+    return [
+        each
+        for each in described
+        if host in each.hosts or any(port.id in moving for port in each.ports())
+    ]
+
+
+def _moves(binding: Any, host: str) -> bool:
+    if binding.status == constants.INACTIVE:
+        return bool(binding.host == host)
+    return bool(json.loads(binding.profile or "{}").get("migrating_to") == host)
 
 
 def hosts(session: Session, chain_ids: Ids) -> set[str]:
@@ -252,7 +271,8 @@ def ports(session: Session, ids: Ids) -> dict[str, Port]:
     secured, network = portsecurity.PortSecurityBinding, models_v2.Network
     query = (
         sa.select(port.id, port.mac_address, port.device_owner, port.network_id, network.mtu)
-        .add_columns(level.host, level.driver, level.segment_id, secured.port_security_enabled)
+        .add_columns(binding.host, binding.vif_type, level.driver, level.segment_id)
+        .add_columns(secured.port_security_enabled)
         .join(network, network.id == port.network_id)
         .outerjoin(secured, secured.port_id == port.id)
         .outerjoin(binding, (binding.port_id == port.id) & (binding.status == constants.ACTIVE))
@@ -274,7 +294,9 @@ def ports(session: Session, ids: Ids) -> dict[str, Port]:
     allowed = _by("port_id", rows(session, allowed_address_pair.AllowedAddressPair.port_id, ids))
 
     def described(row: Any) -> Port:
-        host = row.host if row.driver == support.MECHANISM_DRIVER else None
+        # For any change of its binding, ML2 commits it as unbound first. It sends all the while.
+        rebinding = row.vif_type == portbindings.VIF_TYPE_UNBOUND and row.host in tunnel_ips
+        host = row.host if rebinding or row.driver == support.MECHANISM_DRIVER else None
         return Port(
             id=row.id,
             mac=row.mac_address,
