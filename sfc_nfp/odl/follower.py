@@ -64,8 +64,13 @@ class Follower:
         """`changing` is held while the switch is changed or counted, and during `applied`."""
         self.name = settings.odl_switch or socket.gethostname()
         self._direct, self._settings, self._restconf = switch, settings, client.restconf
+        self._connection = ""
         self._switch = Relayed(
-            switch.rundir, switch.bridge, switch.timeout, restconf=client.restconf
+            switch.rundir,
+            switch.bridge,
+            switch.timeout,
+            restconf=client.restconf,
+            connection=lambda: self._connection,
         )
         self.supervisor = Supervisor(self._switch, settings)
         self._changing, self._tell = changing or threading.Lock(), applied
@@ -120,6 +125,7 @@ class Follower:
         except InputError:
             self._orders = self._orders and replace(self._orders, connected=False)
             raise
+        self._connection = said.get("connection", "")
         if not said["connected"] and not self._stopped.is_set():
             port, tls = said["openflow_port"], said["openflow_tls"]
             given = self._settings.odl_controller

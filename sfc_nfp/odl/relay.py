@@ -20,6 +20,8 @@ _failures: ContextVar[list[str] | None] = ContextVar("failures", default=None)
 @dataclass(frozen=True)
 class Relayed(Switch):
     restconf: Restconf = field(kw_only=True)
+    connection: Callable[[], str] | None = field(default=None, kw_only=True)
+    """OpenDaylight's name for the bridge's connection. A request that is late misses it."""
 
     def ofctl(self, command: str, *args: str, stdin: str | None = None) -> str:
         if command == "bundle" and stdin:
@@ -57,6 +59,8 @@ class Relayed(Switch):
             return
         messages = base64.b64encode(encoder.encode("\n".join(lines), self.timeout)).decode()
         given = {"datapath_id": link.datapath_id(self), "messages": messages}
+        if self.connection:
+            given["connection"] = self.connection()
         restconf = replace(self.restconf, timeout=_PATIENCE + len(lines) / _FLOWS_A_SECOND)
         try:
             said = restconf.call("sfc-nfp-supervisor:deliver", given)

@@ -7,8 +7,8 @@ import pytest
 from observing import passes, program, state, until, variant
 
 from nfp_analyzer.plan import Move
-from sfc_nfp.lab.odl.managed import PATIENCE, stored
-from sfc_nfp.odl import relay
+from sfc_nfp.lab.odl.managed import PATIENCE, SWITCH, stored
+from sfc_nfp.odl import link, relay
 from sfc_nfp.odl.relay import Relayed
 from sfc_nfp.odl.restconf import Restconf
 from sfc_nfp.openflow import pipeline
@@ -30,6 +30,26 @@ def test_a_bundle_with_no_answer_loses_its_connection(odl, monkeypatch):
     assert controller() != before
     until(lambda: direct.vsctl("get-controller", direct.bridge))
     odl.until("edge", state("ACTIVE"))
+
+
+def test_a_late_bundle_is_not_committed_on_the_next_connection(odl):
+    direct, restconf = odl.lab.switch, odl.client.restconf
+    who = {"switch": SWITCH, "datapath_id": link.datapath_id(direct)}
+    relayed = partial(Relayed, direct.rundir, direct.bridge, restconf=restconf)
+
+    def connection():
+        return restconf.call("sfc-nfp-supervisor:fetch", who).get("connection", "")
+
+    until(connection)
+    old = connection()
+    link.disconnect(direct)
+    until(lambda: connection() not in ("", old))
+    with pytest.raises(SwitchError, match="has lost the connection"):
+        relayed(connection=lambda: old).bundle(["flow add table=200,actions=drop"])
+    assert direct.total("flow", "table=200") == 0
+    relayed(connection=connection).bundle(["flow add table=200,actions=drop"])
+    assert direct.total("flow", "table=200") == 1
+    direct.bundle(["flow delete table=200"])
 
 
 def test_a_refused_bundle_is_an_error_and_the_old_program_runs_on(odl):

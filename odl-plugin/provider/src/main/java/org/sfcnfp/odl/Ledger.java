@@ -13,6 +13,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.UUID;
 import java.util.concurrent.Callable;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executors;
@@ -31,6 +32,7 @@ final class Ledger implements MastershipChangeService, AutoCloseable {
     private final ListeningScheduledExecutorService thread =
         MoreExecutors.listeningDecorator(Executors.newSingleThreadScheduledExecutor());
     private final Set<String> committed = ConcurrentHashMap.newKeySet();
+    private final Map<String, String> connections = new ConcurrentHashMap<>();
     private final List<Waiting> waiting = new ArrayList<>();
     private final Fleet fleet = new Fleet();
     private final Display display;
@@ -90,13 +92,20 @@ final class Ledger implements MastershipChangeService, AutoCloseable {
         });
     }
 
+    /** Empty without one. It ends before the node's RPCs can reach the next, so it skips the thread. */
+    String connection(final String node) {
+        return connections.getOrDefault(node, "");
+    }
+
     @Override
     public void onBecomeOwner(final DeviceInfo device) {
+        connections.put(device.getNodeId().getValue(), UUID.randomUUID().toString());
         change(() -> fleet.connect(device.getNodeId().getValue(), true));
     }
 
     @Override
     public void onLoseOwnership(final DeviceInfo device) {
+        connections.remove(device.getNodeId().getValue());
         change(() -> fleet.connect(device.getNodeId().getValue(), false));
     }
 

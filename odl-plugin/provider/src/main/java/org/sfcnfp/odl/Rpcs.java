@@ -49,6 +49,7 @@ final class Rpcs implements AutoCloseable {
             rpc(Model.supervisor("report"), ledger::report),
             rpc(Model.supervisor("fetch"), input -> Futures.transform(ledger.fetch(input), orders -> {
                 orders.asMap().putAll(openflow.asMap());
+                orders.addProperty("connection", ledger.connection(Ledger.node(input)));
                 return orders;
             }, threads)));
     }
@@ -70,7 +71,10 @@ final class Rpcs implements AutoCloseable {
 
     private JsonObject deliver(final JsonObject input) throws IOException, InterruptedException {
         final var messages = Base64.getDecoder().decode(Json.text(input, "messages"));
-        final var refusal = courier.deliver(Ledger.node(input), messages);
+        final var node = Ledger.node(input);
+        final var meant = input.has("connection") ? Json.text(input, "connection") : ledger.connection(node);
+        final var refusal = courier.deliver(node, messages,
+            () -> !meant.isEmpty() && meant.equals(ledger.connection(node)));
         return Json.leaves("refusal", refusal.map(Base64.getEncoder()::encodeToString).orElse(""));
     }
 

@@ -12,6 +12,7 @@ import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.BooleanSupplier;
 import org.opendaylight.mdsal.binding.api.RpcService;
 import org.opendaylight.openflowjava.protocol.spi.connection.SwitchConnectionProvider;
 import org.opendaylight.yang.gen.v1.urn.opendaylight.experimenter.message.service.rev151020.SendExperimenter;
@@ -45,8 +46,13 @@ public final class Courier {
             reply -> open.forEach(each -> each.hearReply(reply)));
     }
 
-    /** The switch's error message, or nothing once it has confirmed the commit. */
-    public Optional<byte[]> deliver(final String node, final byte[] encoded)
+    /**
+     * The switch's error message, or nothing once it has confirmed the commit.
+     *
+     * <p>openflowplugin sends each message on whichever connection the node has by then. On a later
+     * one than was meant, a commit would apply an outdated bundle, or only the end of this one.
+     */
+    public Optional<byte[]> deliver(final String node, final byte[] encoded, final BooleanSupplier sameConnection)
             throws IOException, InterruptedException {
         final var messages = Frame.split(encoded);
         final var to = new NodeRef(DataObjectIdentifier.builder(Nodes.class)
@@ -62,6 +68,10 @@ public final class Courier {
                     sent(to, List.of(new Frame.Control(id, Frame.DISCARD)));
                     return Optional.of(refusal(bundle, node + " did not take the whole bundle"));
                 }
+            }
+            if (!sameConnection.getAsBoolean()) {
+                sent(to, List.of(new Frame.Control(id, Frame.DISCARD)));
+                throw new IOException(node + " has lost the connection that the bundle was for");
             }
             sent(to, List.of(new Frame.Control(id, Frame.COMMIT)));
             return bundle.committed() ? Optional.empty()
