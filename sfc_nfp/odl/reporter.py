@@ -96,6 +96,8 @@ class Reporter:
         changed = [each for name, each in now.items() if each != sent.get(name)]
         events = [self._events.popleft() for _ in range(len(self._events))]
         report = {"session": session, "present": [*now]}
+        # A report with no answer may have been taken, so the next one says everything.
+        self._sent = "", {}
         try:
             self._call("report", report | {"chains": changed, "events": events})
         except Refused as error:
