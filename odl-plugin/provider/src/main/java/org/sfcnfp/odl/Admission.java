@@ -4,6 +4,7 @@ import com.google.common.util.concurrent.FluentFuture;
 import com.google.common.util.concurrent.Futures;
 import com.google.common.util.concurrent.ListenableFuture;
 import com.google.common.util.concurrent.SettableFuture;
+import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Collection;
 import java.util.HashMap;
@@ -52,7 +53,7 @@ final class Admission implements DOMDataTreeCommitCohort, DOMDataTreeChangeListe
         long size = 0;
         for (var candidate : candidates) {
             for (var entry : Model.touched(candidate.getRootNode())) {
-                size += entry.dataAfter() == null ? 0 : characters(entry.dataAfter());
+                size += entry.dataAfter() == null ? 0 : bytes(entry.dataAfter());
                 if (size > MOST_MIB << 20) {
                     return refused(ErrorTag.TOO_BIG, "the chains of one write hold more than " + MOST_MIB + " MiB");
                 }
@@ -99,10 +100,11 @@ final class Admission implements DOMDataTreeCommitCohort, DOMDataTreeChangeListe
         ledger.find(found);
     }
 
-    private static long characters(final NormalizedNode node) {
+    /** In UTF-8, as the journal writes a short text. A long one takes it at most twice that. */
+    private static long bytes(final NormalizedNode node) {
         return node.body() instanceof Collection<?> children
-            ? children.stream().mapToLong(each -> each instanceof NormalizedNode child ? characters(child) : 1).sum()
-            : node.body().toString().length();
+            ? children.stream().mapToLong(each -> each instanceof NormalizedNode child ? bytes(child) : 1).sum()
+            : node.body().toString().getBytes(StandardCharsets.UTF_8).length;
     }
 
     private static FluentFuture<PostCanCommitStep> refused(final ErrorTag tag, final String cause) {
