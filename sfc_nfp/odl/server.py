@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from sfc_nfp.odl.restconf import bracketed
 USER = "admin"
 LOOPBACK = "127.0.0.1"
 _SHORTEST_PASSWORD = 12
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
 _JAVA_OPTIONS = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:+ExitOnOutOfMemoryError"
 """It mostly waits, so a quick start counts for more than the optimising compiler."""
 
@@ -146,8 +148,7 @@ def _configure(distribution: Distribution, options: Options, etc: Path, secret: 
             "org.ops4j.pax.web.ssl.key.password": seal,
         }
     if options.switch_ca:
-        store = "-keystore", trusted, "-storetype", "PKCS12", "-storepass:env", "SEAL"
-        _tool(seal, keytool, "-importcert", "-noprompt", "-file", options.switch_ca, *store)
+        _trust(keytool, options.switch_ca, trusted, seal)
         provider |= {"keystore": keys, "truststore": trusted, "password": seal}
     _append(etc / "org.ops4j.pax.web.cfg", web, mode="w")
     _append(etc / "org.sfcnfp.odl.cfg", provider, mode="w")
@@ -156,6 +157,17 @@ def _configure(distribution: Distribution, options: Options, etc: Path, secret: 
         path = etc / "org.apache.karaf.features.cfg"
         more = ", ".join(options.features)
         path.write_text(path.read_text().replace("featuresBoot = ", f"featuresBoot = {more}, "))
+
+
+def _trust(keytool: Path, authorities: Path, trusted: Path, seal: str) -> None:
+    """One at a time, since keytool takes only the first certificate of a file."""
+    whole, one = authorities.read_bytes(), trusted.with_suffix(".pem")
+    store = "-keystore", trusted, "-storetype", "PKCS12", "-storepass:env", "SEAL"
+    for number, each in enumerate(_CERTIFICATE.findall(whole) or [whole]):
+        one.write_bytes(each + b"\n")
+        entry = "-alias", str(number), "-file", one
+        _tool(seal, keytool, "-importcert", "-noprompt", *entry, *store)
+    one.unlink()
 
 
 def _close_cluster_port(keytool: Path, etc: Path, seal: str) -> None:

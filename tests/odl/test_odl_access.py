@@ -1,6 +1,12 @@
 """Who can reach Karaf."""
 
+import subprocess
+
 from observing import greeting
+
+from sfc_nfp.lab.odl import certificates
+from sfc_nfp.odl import server
+from sfc_nfp.odl.build import build
 
 
 def test_only_loopback_listens_and_no_default_password_works(odl):
@@ -24,3 +30,13 @@ def test_only_loopback_listens_and_no_default_password_works(odl):
 
 def test_the_cluster_port_speaks_tls_and_hangs_up_on_a_stranger(odl):
     assert greeting(odl, ("127.0.0.1", 2550)) == b""
+
+
+def test_every_authority_in_the_switches_file_is_trusted(tmp_path):
+    keys, both, store = tmp_path / "keys", tmp_path / "both.pem", tmp_path / "trusted.p12"
+    certificates.secure(server.Options(tmp_path), keys)
+    both.write_text((keys / "ca.pem").read_text() + (keys / "switches-ca.pem").read_text())
+    keytool = build(lambda _: None).java_home / "bin/keytool"
+    server._trust(keytool, both, store, "sealed")
+    listed = subprocess.check_output([keytool, "-list", "-keystore", store, "-storepass", "sealed"])
+    assert listed.count(b"trustedCertEntry") == 2
