@@ -90,12 +90,13 @@ def test_a_host_gets_no_chain_for_being_named_otherwise_in_a_profile(session):
     assert catalogue.chains_on(session, "c") == []
 
 
-def test_a_source_keeps_its_hooks_while_it_is_bound_again(session):
+@pytest.mark.parametrize("state", ["unbound", "binding_failed"])
+def test_a_source_keeps_its_hooks_while_it_is_bound_again(session, state):
     session.execute(sa.delete(PortBindingLevel.__table__).filter_by(port_id=SOURCE))
-    rebind(session, vif_type="unbound")
+    rebind(session, vif_type=state)
     assert fate(session, "a") == "steered"
-    for lasting in ({"vif_type": "binding_failed"}, {"vif_type": "unbound", "host": ""}):
-        rebind(session, **lasting)
+    for host in ("one with no agent", ""):
+        rebind(session, host=host)
         assert catalogue.ports(session, [SOURCE])[SOURCE].host is None
 
 

@@ -40,6 +40,7 @@ Ids = Collection[str]
 
 _Classifier = flowclassifier_db.FlowClassifier
 _Steers, _Visits = sfc_db.ChainClassifierAssoc, sfc_db.ChainGroupAssoc
+_NOT_BOUND = portbindings.VIF_TYPE_UNBOUND, portbindings.VIF_TYPE_BINDING_FAILED
 
 
 def chain_name(chain_id: str) -> str:
@@ -87,7 +88,7 @@ def chains_on(session: Session, host: str) -> list[PortChain]:
     near = chains_with_ports(session, sa.select(binding.port_id).where(named))
     described = chains(session, graph_mates(session, near))
     away = {port.id for each in described if host not in each.hosts for port in each.ports()}
-    moving = {row.port_id for row in rows(session, binding.port_id, away) if _moves(row, host)}
+    moving = {row.port_id for row in rows(session, binding.port_id, away) if _names(row, host)}
     return [
         each
         for each in described
@@ -95,10 +96,8 @@ def chains_on(session: Session, host: str) -> list[PortChain]:
     ]
 
 
-def _moves(binding: Any, host: str) -> bool:
-    if binding.status == constants.INACTIVE:
-        return bool(binding.host == host)
-    return bool(json.loads(binding.profile or "{}").get("migrating_to") == host)
+def _names(binding: Any, host: str) -> bool:
+    return host in (binding.host, json.loads(binding.profile or "{}").get("migrating_to"))
 
 
 def hosts(session: Session, chain_ids: Ids) -> set[str]:
@@ -294,8 +293,9 @@ def ports(session: Session, ids: Ids) -> dict[str, Port]:
     allowed = _by("port_id", rows(session, allowed_address_pair.AllowedAddressPair.port_id, ids))
 
     def described(row: Any) -> Port:
-        # For any change of its binding, ML2 commits it as unbound first. It sends all the while.
-        rebinding = row.vif_type == portbindings.VIF_TYPE_UNBOUND and row.host in tunnel_ips
+        # For any change of its binding, ML2 commits it as unbound first. It sends all the while,
+        # and if the new binding fails, until Neutron's agent has heard of that.
+        rebinding = row.vif_type in _NOT_BOUND and row.host in tunnel_ips
         host = row.host if rebinding or row.driver == support.MECHANISM_DRIVER else None
         return Port(
             id=row.id,
