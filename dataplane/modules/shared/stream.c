@@ -44,13 +44,17 @@ struct half {
 
 enum worth { FINISHED, EMPTY, RESET, CARRYING, WORTHS };
 
+/* What became of an end's latest SYN. A repeated one is overtaken by that end's next ACK, or the
+ * other end could answer it at any time and so cut its own stream in two. */
+enum syn { ANSWERED, UNANSWERED, REPEATED, OVERTAKEN };
+
 struct connection {
     TAILQ_ENTRY(connection) link;
     struct connection **entry;
     struct half halves[2];
-    uint32_t opening; /* the number after the latest SYN */
-    uint8_t opener, worth;
-    bool unanswered, doubted;
+    uint32_t openings[2]; /* the number after each end's latest SYN */
+    uint8_t syns[2], worth;
+    bool doubted;
 };
 
 struct streams {
@@ -143,7 +147,8 @@ static struct connection *evict(struct streams *streams)
 static void clear(struct connection *connection)
 {
     connection->halves[FORWARD] = connection->halves[REVERSE] = (struct half){0};
-    connection->unanswered = connection->doubted = false;
+    connection->syns[FORWARD] = connection->syns[REVERSE] = ANSWERED;
+    connection->doubted = false;
 }
 
 static struct connection *add(struct streams *streams, const struct connection_key *key)
@@ -237,6 +242,8 @@ static void put_in_order(struct half *half, uint64_t from, uint64_t to)
 {
     half->credit -= (int64_t)(to - from);
     half->blind |= half->credit < -LARGEST_DEBT;
+    /* No window is so large. Further on, the receiver's place would seem to lie ahead. */
+    half->blind |= half->confirmed && to - half->taken > LARGEST_WINDOW;
     half->next = to;
 }
 
@@ -296,13 +303,33 @@ static void take_ack(struct streams *streams, struct half *half, uint32_t number
     }
 }
 
-/* False if the SYN's payload has no place in the stream. */
-static bool take_syn(struct streams *streams, struct connection *connection, struct segment segment,
-                     enum direction direction)
+/* The answer says where the opener's stream goes on. Its own start is only its sender's word. */
+static void take_answer(struct streams *streams, struct connection *connection,
+                        struct segment segment, enum direction direction)
 {
     struct half *own = &connection->halves[direction], *peer = &connection->halves[!direction];
+    uint64_t ack = position(peer, segment.ack);
+    bool repeated = own->id && segment.sequence + 1 == (uint32_t)own->start;
+    bool same =
+        repeated || ack == peer->start || connection->openings[!direction] == (uint32_t)peer->start;
+    if (ack < peer->taken || ack > peer->next || (!same && peer->confirmed))
+        begin(streams, peer, segment.ack);
+    else
+        peer->blind |= !same; /* It fits an earlier SYN with data as well as the latest. */
+    if (!repeated || own->taken > own->start)
+        begin(streams, own, segment.sequence + 1);
+    own->confirmed = connection->doubted = false;
+    connection->syns[FORWARD] = connection->syns[REVERSE] = ANSWERED;
+}
+
+/* False if the SYN's payload has no place in the stream. */
+static bool take_syn(struct streams *streams, struct connection *connection, struct segment segment,
+                     enum direction direction, struct stream_view *view)
+{
+    const struct half *own = &connection->halves[direction];
     uint32_t first = segment.sequence + 1;
     bool other = own->id && (first != (uint32_t)own->start || own->taken > own->start);
+    enum syn asked = connection->syns[!direction];
     if (opens(segment.flags)) {
         bool ended = connection->worth == RESET || own->fin;
         if (connection->worth == FINISHED || (other && ended && !streams->two_way)) {
@@ -310,17 +337,14 @@ static bool take_syn(struct streams *streams, struct connection *connection, str
             rank(streams, connection, EMPTY);
             other = false;
         }
-        connection->opening = first;
-        connection->opener = direction;
-        connection->unanswered = true;
-    } else if (connection->unanswered && direction != connection->opener) {
-        uint64_t ack = position(peer, segment.ack);
-        bool same = ack == peer->start || connection->opening == (uint32_t)peer->start;
-        if (!same || ack < peer->taken || ack > peer->next)
-            begin(streams, peer, segment.ack);
-        if (other)
-            begin(streams, own, first);
-        connection->unanswered = connection->doubted = other = false;
+        connection->syns[direction] =
+            connection->openings[direction] == first ? REPEATED : UNANSWERED;
+        connection->openings[direction] = first;
+    } else if (asked == UNANSWERED || asked == REPEATED) {
+        take_answer(streams, connection, segment, direction);
+        other = false;
+    } else if (asked == OVERTAKEN && first != (uint32_t)own->start) {
+        view->fault = STREAM_CONFLICT;
     }
     return !other;
 }
@@ -365,6 +389,9 @@ void streams_follow(struct streams *streams, const struct visit *visit, enum dir
     uint32_t length = visit_payload_length(visit),
              first = segment.sequence + !!(segment.flags & SYN);
     *view = (struct stream_view){.streams = streams, .payload = visit_payload(visit)};
+    /* With or without a payload, since the pointer may lie in a later segment. */
+    if ((segment.flags & (URG | RST)) == URG)
+        view->fault = STREAM_URGENT;
     struct connection *connection = connection_for(streams, visit, direction, view);
     if (!connection)
         return;
@@ -373,22 +400,23 @@ void streams_follow(struct streams *streams, const struct visit *visit, enum dir
         rank(streams, connection, worth_of(connection, visit));
         return;
     }
-    bool placed = !(segment.flags & SYN) || take_syn(streams, connection, segment, direction);
+    bool placed = !(segment.flags & SYN) || take_syn(streams, connection, segment, direction, view);
+    if ((segment.flags & (SYN | ACK)) == ACK && connection->syns[direction] == REPEATED)
+        connection->syns[direction] = OVERTAKEN;
     if (!own->id)
         begin(streams, own, first);
     if (segment.flags & ACK && peer->id) {
         take_ack(streams, peer, segment.ack);
         streams->two_way = true;
     }
-    view->id = own->id;
+    /* A SYN that may open another connection must not share the fate of this one. */
+    view->id = placed || length || !opens(segment.flags) ? own->id : 0;
     view->slot = (uint32_t)(connection - streams->pool) * 2 + direction;
     struct span span = {position(own, first), position(own, first) + length};
-    if (length) {
-        view->fault = !placed                                     ? STREAM_CONFLICT
-                      : !packet_l4_checksum_right(&visit->packet) ? STREAM_CHECKSUM
-                      : segment.flags & URG                       ? STREAM_URGENT
-                                                                  : STREAM_SOUND;
-    }
+    if (length && !placed)
+        view->fault = STREAM_CONFLICT;
+    else if (length && !packet_l4_checksum_right(&visit->packet))
+        view->fault = STREAM_CHECKSUM;
     if (length && !view->fault) {
         view->segment = span;
         view->fault = take_payload(streams, own, view);

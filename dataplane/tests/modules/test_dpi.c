@@ -224,6 +224,90 @@ static void one_ack_for_more_than_the_buffer(void)
     CHECK(!strcmp(reason, "pattern"));
 }
 
+static bool send_bytes(uint8_t flags, uint32_t sequence, uint32_t ack, const char *bytes,
+                       enum direction direction)
+{
+    struct wire carrying = flagged(wire, flags, sequence, ack);
+    carrying.payload = bytes;
+    carrying.length = (uint32_t)strlen(bytes);
+    return passes(wire_frame(carrying, direction), direction, false);
+}
+
+/* The pointer may lie beyond its segment, and the receiver then takes a later byte out. */
+static void urgent_pointer_without_data(enum opening how)
+{
+    begin_stream(how, 40);
+    CHECK(!send_flags(ACK | URG, first, 51, FORWARD) && !strcmp(reason, "urgent"));
+    CHECK(send_bytes(ACK, first, 51, "hello", FORWARD));
+}
+
+static void ports_of_a_stopped_stream(void)
+{
+    begin_stream(HANDSHAKE, 40);
+    CHECK(!send_bytes(ACK, first, 51, "attack", FORWARD));
+    CHECK(send_flags(SYN, first + 9999, 0, FORWARD));
+    CHECK(!send_bytes(ACK, first + 6, 51, "hello", FORWARD));
+    CHECK(send_flags(SYN | ACK, 7000, first + 10000, REVERSE));
+    CHECK(send_bytes(ACK, first + 10000, 7001, "hello", FORWARD));
+}
+
+/* The server takes the first SYN's data. Its answer, or a repeat of it, follows a forged SYN. */
+static void second_syn_after_data(bool answered)
+{
+    begin_stream(PICKED_UP, 40);
+    CHECK(send_bytes(SYN, first - 1, 0, "att", FORWARD));
+    CHECK(!answered || send_flags(SYN | ACK, 50, first + 3, REVERSE));
+    send_flags(SYN, first + 9999, 0, FORWARD);
+    CHECK(send_flags(SYN | ACK, 50, first + 3, REVERSE));
+    CHECK(!send_bytes(ACK, first + 3, 51, "ack", FORWARD));
+}
+
+/* On ports that are used again, it starts behind what the old stream had acknowledged. */
+static void server_that_hides_its_answer(uint8_t forged)
+{
+    begin_stream(HANDSHAKE, 40);
+    CHECK(send_flags(RST, 51, 0, REVERSE));
+    first += 10000;
+    CHECK(send_flags(SYN, first - 1, 0, FORWARD));
+    send_flags(forged, 50, first, REVERSE);
+    CHECK(send_flags(SYN | ACK, 10, first, REVERSE));
+    CHECK(send_flags(ACK, first, 11, FORWARD));
+    CHECK(!send_bytes(ACK, 11, first, "attack", REVERSE) && !strcmp(reason, "pattern"));
+}
+
+/* The client's second SYN crosses the answer to its first, and leaves the server one to spare. */
+static void repeated_syn(uint32_t spare, bool decoy)
+{
+    begin_stream(PICKED_UP, 40);
+    CHECK(send_flags(SYN, first - 1, 0, FORWARD));
+    CHECK(!decoy || send_flags(SYN | ACK, 50, first + 9999, REVERSE));
+    CHECK(send_flags(SYN | ACK, 50, first, REVERSE));
+    CHECK(send_flags(SYN, first - 1, 0, FORWARD) && send_flags(ACK, first, 51, FORWARD));
+    CHECK(send_bytes(ACK, 51, first, "att", REVERSE) && send_flags(ACK, first, 54, FORWARD));
+    bool passed = send_flags(SYN | ACK, spare, first, REVERSE);
+    CHECK(!send_bytes(ACK, 54, first, "ack", REVERSE) && !strcmp(reason, "pattern"));
+    CHECK(passed == (spare == 50));
+}
+
+/* The receiver's place then seems to lie ahead of the stream. The readers are spared the decoys. */
+static void decoys_for_half_the_numbers(void)
+{
+    enum { SIZE = 60000 };
+    begin_stream(HANDSHAKE, 320);
+    CHECK(send_bytes(ACK, first, 51, "att", FORWARD) && send_flags(ACK, 51, first + 3, REVERSE));
+    struct frame frame = segment(0, NULL, SIZE);
+    struct visit visit = {0};
+    struct stream_view view;
+    CHECK(parse(&visit.packet, frame));
+    for (uint32_t sent = 0; sent < (1U << 31) + SIZE; sent += SIZE) {
+        put32(visit.packet.l4 + 4, first + 3 + sent);
+        packet_set_l4_checksum(&visit.packet);
+        readers_annotate(streams, &visit, FORWARD, &view);
+    }
+    free(frame.bytes);
+    CHECK(!send_bytes(ACK, first + 3, 51, "ack", FORWARD));
+}
+
 static void only_alert(struct module_turn *turn __rte_unused, struct visit *visit __rte_unused,
                        const char *why, uint64_t value __rte_unused)
 {
@@ -253,5 +337,16 @@ int main(int argc, char **argv)
     ends_that_keep_moving_the_start();
     one_ack_for_more_than_the_buffer();
     flood_of_matches();
+    urgent_pointer_without_data(HANDSHAKE);
+    urgent_pointer_without_data(PICKED_UP);
+    ports_of_a_stopped_stream();
+    second_syn_after_data(false);
+    second_syn_after_data(true);
+    server_that_hides_its_answer(SYN);
+    server_that_hides_its_answer(SYN | ACK);
+    repeated_syn(50, false);
+    repeated_syn(53, false);
+    repeated_syn(53, true);
+    decoys_for_half_the_numbers();
     return run_seeds(argc, argv, scenario, 300);
 }
