@@ -45,5 +45,5 @@ def start(
         env={"RUNTIME_DIRECTORY": str(folder / name)},
         name="the guest",
     )
-    daemon.wait_until(lambda: "Port statistics" in daemon.output())
+    daemon.wait_until(lambda: "packet forwarding - ports=" in daemon.output())
     return daemon
