@@ -13,12 +13,16 @@ def test_a_change_that_no_agent_heard_of_converges(cloud, tenancy, tmp_path):
     tenancy.wait_for_plan(chain)
     eventually(lambda: built.seen_from(DENIED_PORT) == TRANSLATED, "the way with no firewall")
 
-    cloud.stop("rabbitmq")
-    api.update(CHAINS, chain["id"], port_pair_groups=[each["id"] for each in groups])
-    assert api.show(PLANS, chain["id"])["state"] == "PENDING"
-    cloud.stop("neutron-api", "neutron-rpc")
-    assert built.seen_from(DENIED_PORT, wait=30) == TRANSLATED
-    cloud.start("rabbitmq", "neutron-api", "neutron-rpc")
+    log = cloud.site.folder / "neutron-api.log"
+    try:
+        cloud.stop("rabbitmq")
+        eventually(lambda: b"trying to reconnect" in log.read_bytes(), "a heartbeat to fail", 120)
+        api.update(CHAINS, chain["id"], port_pair_groups=[each["id"] for each in groups])
+        assert api.show(PLANS, chain["id"])["state"] == "PENDING"
+        cloud.stop("neutron-api", "neutron-rpc")
+        assert built.seen_from(DENIED_PORT, wait=30) == TRANSLATED
+    finally:
+        cloud.start("rabbitmq", "neutron-api", "neutron-rpc")
 
     tenancy.wait_for_plan(chain)
     assert built.seen_from(OPEN_PORTS[0], wait=30) == TRANSLATED

@@ -2,7 +2,7 @@
 
 import base64
 import json
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,17 +10,13 @@ import msgspec
 import oslo_messaging
 import sqlalchemy as sa
 from networking_sfc.db import sfc_db
-from neutron_lib import rpc as neutron_rpc
 from neutron_lib.context import Context
 from neutron_lib.db import api as db_api
-from oslo_log import log
 from oslo_utils import timeutils
 
 from sfc_nfp.neutron import rpc
 from sfc_nfp.neutron.description import VERSION, Report, State
 from sfc_nfp.neutron.server import catalogue, handovers, models
-
-LOG = log.getLogger(__name__)
 
 MAX_REPORT = 4 << 20
 """Bytes of JSON. Past this, a report is kept without its plan."""
@@ -28,23 +24,6 @@ _NO_BACKEND: dict[str, Any] = {
     "state": State.ERROR,
     "reason": "its host has backend = odl, and the server does not",
 }
-
-
-def hint(context: Context, chain_ids: Collection[str] = (), groups: Collection[str] = ()) -> None:
-    """At these chains and those that have these groups, after the commit. It may be lost."""
-    with db_api.CONTEXT_READER.using(context):
-        chain_ids = {*chain_ids, *catalogue.chains_with_groups(context.session, groups)}
-        if not chain_ids:
-            return
-        chain_ids = catalogue.graph_mates(context.session, chain_ids)
-        hosts = catalogue.hosts(context.session, chain_ids)
-    target = oslo_messaging.Target(topic=rpc.AGENT_TOPIC, version=rpc.RPC_VERSION, fanout=True)
-    try:
-        # With no limit on retries, the request would hang for as long as the bus is down.
-        client = neutron_rpc.get_client(target).prepare(retry=1)
-        client.cast(context, "changed", hosts=sorted(hosts), chain_ids=sorted(chain_ids))
-    except (oslo_messaging.MessagingException, OSError) as error:
-        LOG.warning("The agents will learn of a change at their next pull: %s", error)
 
 
 class Endpoint:

@@ -11,7 +11,7 @@ from neutron_lib.db import api as db_api
 from oslo_config import cfg
 
 from sfc_nfp.neutron import service_graph, support
-from sfc_nfp.neutron.server import admission, agents, catalogue
+from sfc_nfp.neutron.server import admission, catalogue, hints
 
 
 def _require_plugin(name: str, stock: str) -> None:
@@ -64,7 +64,7 @@ class SfcDriver(SfcDriverBase):
             )
 
     def update_port_pair_group(self, change: Any) -> None:
-        agents.hint(_request(change), groups=[change.current["id"]])
+        hints.hint(_request(change), groups=[change.current["id"]])
 
     def create_port_chain_precommit(self, change: Any) -> None:
         context, chain = _request(change), change.current
@@ -83,7 +83,7 @@ class SfcDriver(SfcDriverBase):
     def create_port_chain(self, change: Any) -> None:
         versions = filter(None, (change.current, change.original))
         groups = {group for each in versions for group in each["port_pair_groups"]}
-        agents.hint(_request(change), [change.current["id"]], groups)
+        hints.hint(_request(change), [change.current["id"]], groups)
 
     update_port_chain = delete_port_chain_postcommit = create_port_chain
     delete_port_chain = _nothing
@@ -95,7 +95,7 @@ class SfcDriver(SfcDriverBase):
         admission.refuse([service_graph.refusal(change.current["port_chains"], chains)])
 
     def create_service_graph_postcommit(self, change: Any) -> None:
-        agents.hint(_request(change), _members(change))
+        hints.hint(_request(change), _members(change))
 
     delete_service_graph_postcommit = create_service_graph_postcommit
 

@@ -19,7 +19,15 @@ from oslo_utils import timeutils
 from nfp_analyzer.plan import Move
 from sfc_nfp.neutron import rpc, standing
 from sfc_nfp.neutron.description import PortChain, Report, State
-from sfc_nfp.neutron.server import agents, catalogue, definition, errors, handovers, models, options
+from sfc_nfp.neutron.server import (
+    catalogue,
+    definition,
+    errors,
+    handovers,
+    hints,
+    models,
+    options,
+)
 from sfc_nfp.neutron.server.profiles import Fields, Resource
 
 _MOVES = [move.value for move in Move]
@@ -60,7 +68,7 @@ class Plans:
             row = row or models.PlanSettings(port_chain_id=chain_id, settings={})
             row.settings = row.settings | given
             context.session.add(row)
-        agents.hint(context, [chain_id])
+        hints.hint(context, [chain_id])
         return self.get_port_chain_plan(context, id)
 
     def create_port_chain_plan(self, context: Context, *_: object, **__: object) -> None:

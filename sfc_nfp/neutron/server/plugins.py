@@ -15,7 +15,15 @@ from neutron_lib.db import api as db_api
 from oslo_config import cfg
 
 from sfc_nfp.neutron import rpc
-from sfc_nfp.neutron.server import admission, agents, catalogue, definition, extensions, options
+from sfc_nfp.neutron.server import (
+    admission,
+    agents,
+    catalogue,
+    definition,
+    extensions,
+    hints,
+    options,
+)
 from sfc_nfp.neutron.server.courier import Courier
 from sfc_nfp.neutron.server.mended import Mended, listing
 from sfc_nfp.neutron.server.plans import Plans
@@ -107,4 +115,4 @@ class SfcPlugin(Profiles, Plans, Mended):
         if any(before.get(key) != after.get(key) for key in _DESCRIBED):
             with db_api.CONTEXT_READER.using(payload.context):
                 chain_ids = catalogue.chains_with_ports(payload.context.session, [after["id"]])
-            agents.hint(payload.context, chain_ids)
+            hints.hint(payload.context, chain_ids)

@@ -11,7 +11,7 @@ from neutron_lib.db import utils as db_utils
 from oslo_utils import uuidutils
 
 from sfc_nfp.neutron import support
-from sfc_nfp.neutron.server import admission, agents, catalogue, checks, definition, errors
+from sfc_nfp.neutron.server import admission, catalogue, checks, definition, errors, hints
 from sfc_nfp.neutron.server.models import VnfProfile
 from sfc_nfp.remote import bundle
 
@@ -45,7 +45,7 @@ class Profiles:
             context.session.add(row)
             _admit(context, group_id)
             shown = _shown(row)
-        agents.hint(context, groups=[group_id])
+        hints.hint(context, groups=[group_id])
         return shown
 
     def update_vnf_profile(self, context: Context, id: str, vnf_profile: Resource) -> Resource:
@@ -72,7 +72,7 @@ class Profiles:
             shown = _shown(row)
             if behaves_otherwise:
                 _admit(context, row.port_pair_group_id)
-        agents.hint(context, groups=[shown["port_pair_group_id"]])
+        hints.hint(context, groups=[shown["port_pair_group_id"]])
         return shown
 
     def delete_vnf_profile(self, context: Context, id: str) -> None:
@@ -80,7 +80,7 @@ class Profiles:
             row = _row(context, id)
             group_id = row.port_pair_group_id
             context.session.delete(row)
-        agents.hint(context, groups=[group_id])
+        hints.hint(context, groups=[group_id])
 
     @db_api.CONTEXT_READER
     def get_vnf_profile(self, context: Context, id: str, fields: Fields = None) -> Resource:
