@@ -23,6 +23,10 @@ class Relayed(Switch):
     connection: Callable[[], str] | None = field(default=None, kw_only=True)
     """OpenDaylight's name for the bridge's connection. A request that is late misses it."""
 
+    def __getstate__(self) -> dict[str, object]:
+        """The monitor's process is not told of connections, so its copy takes the present one."""
+        return {**vars(self), "connection": None}
+
     def ofctl(self, command: str, *args: str, stdin: str | None = None) -> str:
         if command == "bundle" and stdin:
             self._write(stdin.splitlines())
