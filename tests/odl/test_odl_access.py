@@ -2,7 +2,7 @@
 
 import subprocess
 
-from observing import greeting
+from observing import greeting, until
 
 from sfc_nfp.lab.odl import certificates
 from sfc_nfp.odl import server
@@ -11,9 +11,10 @@ from sfc_nfp.odl.build import build
 
 def test_only_loopback_listens_and_no_default_password_works(odl):
     namespace = odl.karaf.namespace
-    listening = namespace.run(
-        "ss", "--no-header", "--listening", "--numeric", "--tcp", "--udp", "-p"
-    )
+    sockets = "ss", "--no-header", "--listening", "--numeric", "--tcp", "--udp", "-p"
+    # OpenFlow's port opens last, after RESTCONF answers.
+    until(lambda: ":6653 " in namespace.run(*sockets))
+    listening = namespace.run(*sockets)
     places = [each.split()[4] for each in listening.splitlines() if '"java"' in each]
     assert all("127.0.0.1" in each for each in places), places
     assert sorted(int(each.rpartition(":")[2]) for each in places) == [2550, 6653, 8181, 8182]
