@@ -42,8 +42,8 @@ class Suricata(Engine):
             "runmode": "workers",
             "af-packet": [self._capture(device) for device in self.setup.devices],
             "default-packet-size": self.setup.frame_bytes,
-            # One late ACK can bring megabytes to be matched, and by default 15 alerts are logged.
-            "packet-alert-max": 256,
+            # One late ACK can bring megabytes to be matched. Past 255 it falls back to 15.
+            "packet-alert-max": 255,
             "livedev": {"use-for-tracking": False},
             # Only a rule may drop a packet.
             "exception-policy": "ignore",
