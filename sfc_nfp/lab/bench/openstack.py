@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from itertools import count, permutations
+from itertools import count, groupby, permutations
 from typing import NamedTuple
 
 from nfp_analyzer.function import Interface, Sides
@@ -178,11 +178,14 @@ class _Trial:
         self.neutron.update("sfc/port_chain_plans", chain["id"], move_nat=True)
         self.edge.tenancy.wait_for_plan(chain)
 
+        ways = dict.fromkeys((STOCK, NFP))
+        turns = [name for number in range(self.result.rounds) for name in in_turn(ways, number)]
         with _timing(self.edge):
-            for number in range(self.result.rounds):
-                for name in in_turn(dict.fromkeys((STOCK, NFP)), number):
-                    self.progress(f"{name}: {LATENCY}")
-                    with stock.in_charge(self.edge) if name == STOCK else nullcontext():
+            # Taken out and put back at once, the stock driver's flows pass nothing for seconds.
+            for name, its in groupby(turns):
+                with stock.in_charge(self.edge) if name == STOCK else nullcontext():
+                    for _ in its:
+                        self.progress(f"{name}: {LATENCY}")
                         self.result.record(LATENCY, name, _round_trips(self.edge))
         self.delete([chain])
         for each in profiles:
