@@ -81,12 +81,12 @@ class PlainHost:
         self._read = {}
         self.start_agent()
 
-    def start_agent(self, programs=None):
+    def start_agent(self, programs=None, quiet=0):
         state = self.settings.state_path
         self.integration = Integration(self.br_int, HOST, state, Rates(0, 20))
         self.analyses = Analyses(HOST, self.settings.host(), lambda: None)
         programs = programs or Direct(self.supervisor, lambda: None)
-        self.chains = Chains(HOST, self.switch, self.analyses, self.integration, programs)
+        self.chains = Chains(HOST, self.switch, self.analyses, self.integration, programs, quiet)
 
     def plug(self, vlan=1, **fields):
         number = next(_numbers)

@@ -4,7 +4,9 @@ import re
 import socket
 import subprocess
 import threading
+import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import dpkt
 import pytest
@@ -23,7 +25,7 @@ from plain_host import (
 from nfp_analyzer import planner
 from sfc_nfp.lab.lifetime import scratch_folder
 from sfc_nfp.lab.openstack.cloud import eventually
-from sfc_nfp.neutron.agent import analyses, ports, prepared
+from sfc_nfp.neutron.agent import analyses, chains, ports, prepared
 from sfc_nfp.neutron.description import Graph, Profile, State
 from sfc_nfp.openflow import probe
 from sfc_nfp.plugin.apps import MARKER_ETH_TYPE
@@ -317,6 +319,29 @@ def test_a_new_chain_does_not_wait_for_all_the_links_of_old_ones_to_go(host, mon
         return sum(old.id[:8] in name for name in host.integration.ports.read().rows)
 
     assert [left() for _ in range(4)] == [6, 4, 2, 0]
+
+
+def test_a_chain_that_is_created_anew_does_not_wait_for_the_old_one_to_go(host, monkeypatch):
+    group, frame = host.group(), between(host.client, host.server)
+    old, new = (chain(host.client, [group]) for _ in range(2))
+    monkeypatch.setattr(chains, "LINGER", 600)
+    host.start_agent(quiet=600)
+    host.run(old)
+    host.run()
+    assert host.server in host.send(host.client, frame)
+    [report] = host.run(new)
+    assert (report.state, report.reason) == (State.ACTIVE, "")
+    assert host.send(host.client, frame).keys() == {sides(group)[0]}
+    assert bridge.read(host.switch).records.keys() == {old.name, new.name}
+    # However busy the host stays, they do go.
+    now = time.monotonic
+    monkeypatch.setattr(chains, "time", SimpleNamespace(monotonic=lambda: now() + 600))
+    host.run(newer := chain(host.client, [host.group()], "udp,tp_dst=54"), new)
+    assert bridge.read(host.switch).records.keys() == {new.name, newer.name}
+    assert not any(old.id[:8] in name for name in host.integration.ports.read().rows)
+    monkeypatch.undo()
+    host.start_agent()
+    host.run(new, newer)
 
 
 def test_long_rules_are_in_force_before_their_findings_are_known(host, monkeypatch):

@@ -26,6 +26,11 @@ HEAD_START = 1.0
 """Seconds that other hosts get to add their links, before a running chain uses them."""
 LINGER = 10.0
 """Seconds for which links outlast their revision, since the anchor may still run it."""
+QUIET = 2.0
+"""Seconds without a change, or else `LINGER`, before a deleted chain's program and links go.
+
+The switch answers nobody while they do, and a chain is often deleted to be created anew.
+"""
 _FIRST_RETRY, _LAST_RETRY = 5.0, 60.0
 _CLASH = (
     "some of its traffic is dropped as it leaves a function, since its headers fit "
@@ -54,6 +59,7 @@ class Chains:
         analyses: Analyses,
         integration: Integration,
         programs: Programs,
+        quiet: float = QUIET,
     ) -> None:
         self._name, self._switch, self._analyses = name, switch, analyses
         self._integration, self._programs = integration, programs
@@ -74,6 +80,7 @@ class Chains:
         self._slower: dict[str, str] = {}
         self._strays = Strays(integration.switch)
         self._tidied = False
+        self._quiet, self._quiet_at, self._tidy_by = quiet, 0.0, 0.0
         self._ports = ports.Ports({}, {}, {}, {})
 
     def sync(self, described: Mapping[str, PortChain]) -> bool:
@@ -88,7 +95,8 @@ class Chains:
             each.revision: self._layouts.get(each.revision) or Layout.of(each.with_files({}))
             for each in described.values()
         }
-        for identity in self._steered.keys() - described.keys():
+        deleted = self._steered.keys() - described.keys()
+        for identity in deleted:
             self._retire(identity)
         self._lingering = [each for each in self._lingering if each[0] > time.monotonic()]
         coming = [each for i, each in ready.items() if self._steered.get(i) is not each]
@@ -97,6 +105,10 @@ class Chains:
         self._advance(coming)
         coming = [each for each in coming if self._steered.get(each.id) is not each]
         self._install(coming)
+        if deleted or self._starts:
+            self._quiet_at = time.monotonic() + self._quiet
+        if deleted and not self._tidy_by:
+            self._tidy_by = time.monotonic() + LINGER
         self._remove_the_rest(coming)
         return True
 
@@ -196,11 +208,18 @@ class Chains:
         used = {*patches, *[ports.TUNNEL] * tunnel}
         rows = self._ports.rows
         stale = [name for name in rows if name.removesuffix("-int") not in used]
-        if self._tidied and not stale and self._running.keys() <= anchored.keys():
-            return
-        for identity in self._running.keys() - anchored.keys():
+        released = self._running.keys() - anchored.keys()
+        for identity in released:
             self._programs.release(self._running.pop(identity).name)
-        self._tidied = False
+        self._tidied &= not (stale or released)
+        # A chain that still exists may come back, and must not find its old program then.
+        if not released & self._described.keys() and time.monotonic() < min(
+            self._quiet_at, self._tidy_by
+        ):
+            return
+        self._tidy_by = 0.0
+        if self._tidied:
+            return
         records = bridge.read(self._switch).records
         unwanted = records.keys() - {*anchored.values(), *(e.name for e in coming if e.anchored)}
         ours = {name for name in unwanted if records[name].ports[0] in rows}
