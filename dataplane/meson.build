@@ -2,9 +2,16 @@ project(
   'sfc-nfp',
   'c',
   meson_version: '>=0.62',
-  default_options: ['c_std=c17', 'optimization=2', 'warning_level=2', 'b_lto=true'],
+  default_options: ['optimization=2', 'warning_level=2', 'b_lto=true'],
 )
 
+compiler = meson.get_compiler('c')
+if compiler.version().version_compare(compiler.get_id() == 'clang' ? '<22' : '<16')
+  error('cc is @0@ @1@, not GCC 16 or later'.format(compiler.get_id(), compiler.version()))
+endif
+
+# Debian 12's meson has no c23 among its values of c_std.
+add_project_arguments('-std=c23', language: 'c')
 add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wvla', '-Wmissing-prototypes', language: 'c')
 # Packing a packet's fields into vectors costs the join more than it saves.
 add_project_arguments('-fno-tree-vectorize', language: 'c')

@@ -52,9 +52,9 @@ function configure_sfc_nfp_agent {
     mkdir -p "$SFC_NFP_STATE_PATH"
 }
 
-# Needs a whole host: systemd, hugepages, and Debian's or Ubuntu's packages.
+# Needs a whole host: systemd, hugepages, GCC 16, and Debian's or Ubuntu's packages.
 function install_sfc_nfp_switch {
-    install_package openvswitch-switch-dpdk libdpdk-dev gcc meson ninja-build pkg-config
+    install_package openvswitch-switch-dpdk libdpdk-dev meson ninja-build pkg-config
     sudo update-alternatives --set ovs-vswitchd /usr/lib/openvswitch-switch-dpdk/ovs-vswitchd-dpdk
     sudo ovs-vsctl --no-wait set Open_vSwitch . other_config:dpdk-init=true \
         "other_config:dpdk-socket-mem=$SFC_NFP_DPDK_MEMORY" \

@@ -85,7 +85,7 @@ static int compare(const void *left, const void *right)
 
 int main(int argc, char **argv)
 {
-    static _Alignas(16) uint8_t setup[LARGEST_FILE], payloads[LARGEST_FILE];
+    static alignas(16) uint8_t setup[LARGEST_FILE], payloads[LARGEST_FILE];
     static uint8_t frames[MODULE_BURST][L2_SIZE + PACKET];
     static struct readers_memory memory;
     size_t setup_size = argc == 3 ? load(argv[1], setup) : 0;
@@ -105,7 +105,7 @@ int main(int argc, char **argv)
                      payloads + (sent + at) % payload_count * DATA);
             run(frames, FORWARD);
             for (unsigned at = 0; at < MODULE_BURST; at++)
-                make(frames[at], (sent + at) % CONNECTIONS, NULL);
+                make(frames[at], (sent + at) % CONNECTIONS, nullptr);
             if (sent / CONNECTIONS % 2)
                 run(frames, REVERSE);
         }

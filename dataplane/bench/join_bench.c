@@ -57,7 +57,7 @@ static void run_burst(uint32_t number)
     while (count) {
         timed_process(arrivals, count, (uint64_t)number * NS_PER_US);
         count = 0;
-        for (struct rte_mbuf *sent = NULL; outbox_take(&outbox, &sent, 1);) {
+        for (struct rte_mbuf *sent = nullptr; outbox_take(&outbox, &sent, 1);) {
             uint16_t gate = gate_get(sent) - GATE_OUTPUT - GATE_FIRST;
             if (gate == JOIN_RELEASE)
                 buffer_free(sent);
@@ -77,7 +77,7 @@ int main(int argc, char **argv)
 {
     char *eal[] = {argv[0],          "--no-huge",        "-m", "256", "--no-pci", "--no-shconf",
                    "--no-telemetry", "--log-level=error"};
-    uint32_t branches = argc > 1 ? (uint32_t)strtoul(argv[1], NULL, 10) : 2;
+    uint32_t branches = argc > 1 ? (uint32_t)strtoul(argv[1], nullptr, 10) : 2;
     struct join_parameters parameters = {
         16384, 1500, 1000000, branches, {{BRANCH_ROUTED | BRANCH_KNOWN_MACS, WRITES_SOURCE, {0}}}};
     if (argc <= 2)

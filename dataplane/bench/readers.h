@@ -19,7 +19,7 @@ static inline void *readers_allocate(struct module_setup *setup, size_t count, s
     struct readers_memory *memory = (struct readers_memory *)setup;
     return memory->count < READERS_BLOCKS
                ? memory->blocks[memory->count++] = app_memory(count, size)
-               : NULL;
+               : nullptr;
 }
 
 static inline struct module_setup *readers_setup(struct readers_memory *memory, const void *bytes,
@@ -41,7 +41,7 @@ static inline void readers_annotate(struct streams *streams, struct visit *visit
 {
     visit->header = visit->packet.fragment ? 0 : packet_l4_header(&visit->packet);
     visit->verdict = VERDICT_PASS;
-    visit->stream = is_tcp(visit) ? view : NULL;
+    visit->stream = is_tcp(visit) ? view : nullptr;
     if (visit->stream)
         streams_follow(streams, visit, direction, view);
 }

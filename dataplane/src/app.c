@@ -9,13 +9,13 @@ enum { HEADER = RTE_CACHE_LINE_SIZE, SMALLEST_MAPPING = 8192 };
 /* Under the switch's `--mlockall`, a mapping that began writable would be filled at once. */
 static uint8_t *reserve(size_t length)
 {
-    uint8_t *block = mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    uint8_t *block = mmap(nullptr, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (block == MAP_FAILED)
-        return NULL;
+        return nullptr;
     (void)mlock2(block, length, MLOCK_ONFAULT);
     if (mprotect(block, length, PROT_READ | PROT_WRITE)) {
         munmap(block, length);
-        return NULL;
+        return nullptr;
     }
     return memcpy(block, &length, sizeof length);
 }
@@ -26,7 +26,7 @@ void *app_memory(size_t count, size_t size)
     uint8_t *block = length < SMALLEST_MAPPING ? aligned_alloc(HEADER, length) : reserve(length);
     if (block && length < SMALLEST_MAPPING)
         memset(block, 0, length);
-    return block ? block + HEADER : NULL;
+    return block ? block + HEADER : nullptr;
 }
 
 void app_free(void *memory)

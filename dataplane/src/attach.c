@@ -27,20 +27,18 @@ static uint64_t clock_ns(void)
     return (uint64_t)time.tv_sec * NS_PER_S + (uint64_t)time.tv_nsec;
 }
 
-static uint16_t poll_rings(uint16_t port, uint16_t queue, struct rte_mbuf **buffers, uint16_t count,
-                           uint16_t most, void *unused)
+static uint16_t poll_rings(uint16_t, uint16_t, struct rte_mbuf **buffers, uint16_t count,
+                           uint16_t most, void *)
 {
-    (void)port, (void)queue, (void)unused;
     uint64_t now = clock_ns();
     rings_poll(&host, buffers, count, now);
     host_tick(&host, now);
     return outbox_take(&host.outbox, buffers, most);
 }
 
-static uint16_t poll_intake(uint16_t port, uint16_t queue, struct rte_mbuf **buffers,
-                            uint16_t count, uint16_t most, void *token)
+static uint16_t poll_intake(uint16_t port, uint16_t, struct rte_mbuf **buffers, uint16_t count,
+                            uint16_t most, void *token)
 {
-    (void)queue;
     if (!intake_is_current(token))
         return count;
     uint64_t now = clock_ns();
@@ -52,9 +50,8 @@ static uint16_t poll_intake(uint16_t port, uint16_t queue, struct rte_mbuf **buf
 }
 
 /* No thread polls the port by now. Instances outlive it, and resume if it comes back. */
-static int detach(uint16_t port, enum rte_eth_event_type event, void *unused, void *result)
+static int detach(uint16_t port, enum rte_eth_event_type, void *, void *)
 {
-    (void)event, (void)unused, (void)result;
     const struct rte_eth_rxtx_callback *old = hook;
     if (!old || port != hooked_port)
         return 0;
@@ -62,9 +59,9 @@ static int detach(uint16_t port, enum rte_eth_event_type event, void *unused, vo
         rte_free((void *)old);
     intake_stop(&host);
     rings_stop();
-    for (struct rte_mbuf *left = NULL; outbox_take(&host.outbox, &left, 1);)
+    for (struct rte_mbuf *left = nullptr; outbox_take(&host.outbox, &left, 1);)
         buffer_free(left);
-    hook = NULL;
+    hook = nullptr;
     sem_post(&control.wake);
     return 0;
 }
@@ -78,7 +75,7 @@ static bool is_configured(const char *device, uint16_t *port, struct rte_eth_dev
 static void hook_onto(uint16_t port, rte_rx_callback_fn poll, void *token)
 {
     hooked_port = port;
-    if (!rte_eth_dev_callback_register(port, RTE_ETH_EVENT_DESTROY, detach, NULL))
+    if (!rte_eth_dev_callback_register(port, RTE_ETH_EVENT_DESTROY, detach, nullptr))
         hook = rte_eth_add_rx_callback(port, 0, poll, token);
 }
 
@@ -93,29 +90,28 @@ static void attach(void)
         return;
     }
     if (is_configured(RINGS_DEVICE, &port, &info) && rings_start(port, info.max_tx_queues))
-        hook_onto(port, poll_rings, NULL);
+        hook_onto(port, poll_rings, nullptr);
 }
 
-static void *work(void *unused)
+static void *work(void *)
 {
-    (void)unused;
     for (;;) {
         if (hook) {
             sem_wait(&control.wake);
             control_work(&control);
         } else {
-            nanosleep(&(struct timespec){.tv_nsec = WATCH_NS}, NULL);
+            nanosleep(&(struct timespec){.tv_nsec = WATCH_NS}, nullptr);
             attach();
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 /* DPDK loads this before its allocator is ready and long before the port exists. */
 RTE_INIT(start_worker)
 {
     pthread_t worker = 0;
-    if (!sem_init(&control.wake, 0, 0) && !pthread_create(&worker, NULL, work, NULL)) {
+    if (!sem_init(&control.wake, 0, 0) && !pthread_create(&worker, nullptr, work, nullptr)) {
         pthread_setname_np(worker, "sfc-nfp");
         pthread_detach(worker);
     }

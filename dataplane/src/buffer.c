@@ -15,15 +15,14 @@ static struct pool {
     unsigned count;
     struct rte_mempool *buffers;
 } pools[] = {
-    {"sfc_nfp_small", SMALL_FRAME, 16383, NULL},
-    {"sfc_nfp_jumbo", LARGEST_FRAME, 4095, NULL},
+    {"sfc_nfp_small", SMALL_FRAME, 16383, nullptr},
+    {"sfc_nfp_jumbo", LARGEST_FRAME, 4095, nullptr},
 };
 
 /* Open vSwitch prepares a buffer's private area once, and reuses it as the last packet left it. A
  * copy of any used one is therefore as good as its own, whatever the layout. */
-static void adopt(struct rte_mempool *pool, void *model, void *buffer, unsigned index)
+static void adopt(struct rte_mempool *pool, void *model, void *buffer, unsigned)
 {
-    (void)index;
     memcpy(rte_mbuf_to_priv(buffer), rte_mbuf_to_priv(model), rte_pktmbuf_priv_size(pool));
 }
 
@@ -45,7 +44,7 @@ bool buffer_start(struct rte_mbuf *model)
 struct rte_mbuf *buffer_new(uint32_t length)
 {
     if (length > LARGEST_FRAME)
-        return NULL;
+        return nullptr;
     struct rte_mempool *pool = likely(length <= SMALL_FRAME) ? pools[0].buffers : pools[1].buffers;
     struct rte_mbuf *buffer = rte_pktmbuf_alloc(pool);
     if (buffer) {

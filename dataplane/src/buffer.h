@@ -2,14 +2,13 @@
 #pragma once
 
 #include <rte_mbuf.h>
-#include <stdbool.h>
 
 enum { LARGEST_FRAME = 9728 };
 
 /* Allocates, so not for the packet path. `model` is any buffer that the switch has received. */
 bool buffer_start(struct rte_mbuf *model);
 
-/* NULL if there is none left. */
+/* nullptr if there is none left. */
 struct rte_mbuf *buffer_new(uint32_t length);
 
 void buffer_free(struct rte_mbuf *buffer);

@@ -20,7 +20,7 @@ static bool append(struct rte_mbuf *buffer, const void *bytes, size_t size)
     char *end = rte_pktmbuf_append(buffer, (uint16_t)size);
     if (end)
         memcpy(end, bytes, size);
-    return end != NULL;
+    return end != nullptr;
 }
 
 /* The answer goes in the request's buffer, with its MACs. */
@@ -76,7 +76,7 @@ static struct instance *first_from(const struct host *host, uint16_t base)
     for (unsigned gate = base; gate < GATE_OUTPUT; gate++)
         if (host->owners[gate] && host->owners[gate]->base == gate)
             return host->owners[gate];
-    return NULL;
+    return nullptr;
 }
 
 static enum status check(const struct host *host, const struct control_header *header,
@@ -113,7 +113,7 @@ static void ask_pass(struct host *host, struct rte_mbuf *request, struct control
                      uint64_t now)
 {
     struct instance *owner = host->owners[header.base];
-    struct reply reply = {0};
+    struct reply reply = {};
     if (!owner || owner->base != header.base || owner->app != &pass_app) {
         header.status = STATUS_NONE;
     } else if (header.operation != OPERATION_LOAD) {
@@ -125,7 +125,7 @@ static void ask_pass(struct host *host, struct rte_mbuf *request, struct control
                                           body + sizeof question,
                                           header.parameter_size - sizeof question, &reply);
     } else if (!pass_ready(owner->state)) {
-        post(host->control, (struct job){request, header, NULL, owner});
+        post(host->control, (struct job){request, header, nullptr, owner});
         return;
     }
     rte_pktmbuf_trim(request, request->data_len - BODY);
@@ -150,21 +150,21 @@ void control_request(struct host *host, struct rte_mbuf *request, uint64_t now)
         ask_pass(host, request, header, now);
         return;
     }
-    struct instance *about = NULL;
+    struct instance *about = nullptr;
     if (header.status == STATUS_OK && header.operation >= OPERATION_READ) {
         about = first_from(host, header.base);
         if (about && header.operation == OPERATION_OPEN && about->base != header.base)
-            about = NULL;
+            about = nullptr;
         header.status = about ? STATUS_OK : STATUS_NONE;
     } else if (header.status == STATUS_OK && header.operation != OPERATION_HELLO) {
         struct instance *owner = host->owners[header.base];
         if (header.operation == OPERATION_CREATE && !owner) {
-            post(host->control, (struct job){request, header, NULL, NULL});
+            post(host->control, (struct job){request, header, nullptr, nullptr});
             return;
         }
         if (header.operation == OPERATION_DESTROY && owner && owner->base == header.base) {
             host_remove(host, owner);
-            post(host->control, (struct job){request, header, owner, NULL});
+            post(host->control, (struct job){request, header, owner, nullptr});
             return;
         }
         if (header.operation == OPERATION_CREATE && !same(owner, &header, frame + BODY))
@@ -190,7 +190,7 @@ void control_finish(struct host *host)
             pass_start(job.loading->state);
             host_wake(host, job.loading);
         }
-        answer(host, job.request, job.header, NULL);
+        answer(host, job.request, job.header, nullptr);
     }
 }
 
@@ -233,7 +233,7 @@ void control_work(struct control *control)
         struct job *job = &control->jobs[control->done % MAX_JOBS];
         if (job->instance) {
             instance_destroy(job->instance);
-            job->instance = NULL;
+            job->instance = nullptr;
         } else if (job->loading) {
             job->header.status = (uint8_t)pass_load(job->loading->state, &job->header.gate_count);
         } else {

@@ -115,7 +115,7 @@ void datagram_clear(struct datagram *datagram, struct shelf *shelf)
 {
     for (uint32_t at = datagram->first; at != NO_FRAME; at = shelf->pieces[at].next)
         store_drop(&shelf->store, at);
-    *datagram = (struct datagram){0};
+    *datagram = (struct datagram){};
 }
 
 /* The IP headers that every fragment repeats. */
@@ -177,7 +177,7 @@ static struct rte_mbuf *make_fragment(const struct datagram *datagram, const str
     uint32_t total = header + extra + end - offset;
     struct rte_mbuf *buffer = buffer_new(cut->l2_size + total);
     if (!buffer)
-        return NULL;
+        return nullptr;
     uint8_t *l3 = buffer_bytes(buffer) + cut->l2_size;
     memcpy(buffer_bytes(buffer), cut->l2, cut->l2_size);
     memcpy(l3, cut->whole->l3, header);
@@ -226,7 +226,7 @@ unsigned datagram_cut(const struct datagram *datagram, const struct shelf *shelf
             piece = shelf->pieces[piece].next;
         }
         struct rte_mbuf *fragment =
-            count < MAX_PIECES ? make_fragment(datagram, cut, header, offset, end) : NULL;
+            count < MAX_PIECES ? make_fragment(datagram, cut, header, offset, end) : nullptr;
         if (!fragment) {
             while (count)
                 buffer_free(fragments[--count]);

@@ -6,7 +6,6 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <rte_build_config.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -15,21 +14,21 @@ static const char PLUGIN[] = "libsfc_nfp_host.so";
 /* A switch that holds DPDK in its own file shares none of it. */
 static bool runs_on(const char *release)
 {
-    const char *(*version)(void) = NULL;
+    const char *(*version)(void) = nullptr;
     void *symbol = dlsym(RTLD_DEFAULT, "rte_version");
     Dl_info home;
     if (!symbol || !dladdr(symbol, &home) || !strstr(home.dli_fname, "librte_eal.so"))
         return false;
     memcpy((void *)&version, (void *)&symbol, sizeof version);
-    return strstr(version(), release) != NULL;
+    return strstr(version(), release) != nullptr;
 }
 
-__attribute__((constructor)) static void enter(void)
+[[gnu::constructor]] static void enter(void)
 {
     char release[sizeof " 00.00."], path[PATH_MAX];
     (void)snprintf(release, sizeof release, " %d.%02d.", RTE_VER_YEAR, RTE_VER_MONTH);
     Dl_info self;
-    const char *slash = dladdr(PLUGIN, &self) ? strrchr(self.dli_fname, '/') : NULL;
+    const char *slash = dladdr(PLUGIN, &self) ? strrchr(self.dli_fname, '/') : nullptr;
     if (!slash || snprintf(path, sizeof path, "%.*s/%s", (int)(slash - self.dli_fname),
                            self.dli_fname, PLUGIN) >= PATH_MAX)
         return;

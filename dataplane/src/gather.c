@@ -41,7 +41,7 @@ static struct gathered *entry_for(struct gatherer *gatherer, const struct datagr
     if (*link != NO_ENTRY)
         return &gatherer->entries[*link];
     if (gatherer->first_free == NO_ENTRY && gatherer->ever_used == gatherer->capacity)
-        return NULL;
+        return nullptr;
     if (gatherer->first_free == NO_ENTRY)
         gatherer->first_free = ++gatherer->ever_used;
     struct gathered *entry = &gatherer->entries[gatherer->first_free];

@@ -20,13 +20,13 @@ static void feed(struct host *host, struct instance *instance, const struct arri
 void host_receive(struct host *host, struct rte_mbuf **buffers, unsigned count, uint64_t now)
 {
     struct arrival burst[HOST_BURST];
-    struct instance *current = NULL;
+    struct instance *current = nullptr;
     unsigned gathered = 0;
     for (unsigned at = 0; at < count; at++)
         rte_prefetch0(buffer_bytes(buffers[at]));
     for (unsigned at = 0; at < count; at++) {
         uint16_t gate = gate_get(buffers[at]);
-        struct instance *owner = gate < GATE_OUTPUT ? host->owners[gate] : NULL;
+        struct instance *owner = gate < GATE_OUTPUT ? host->owners[gate] : nullptr;
         if (owner != current) {
             feed(host, current, burst, gathered, now);
             current = owner;
@@ -102,7 +102,7 @@ static void take_out(struct instance **list, unsigned *count, const struct insta
 void host_remove(struct host *host, struct instance *instance)
 {
     for (unsigned gate = 0; gate < instance->gate_count; gate++)
-        host->owners[instance->base + gate] = NULL;
+        host->owners[instance->base + gate] = nullptr;
     take_out(host->instances, &host->instance_count, instance);
     take_out(host->awake, &host->awake_count, instance);
     take_out(host->fed, &host->fed_count, instance);

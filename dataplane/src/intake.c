@@ -6,6 +6,8 @@
  *
  * The switch frees whatever a device did not send, so the transmit callback takes a reference.
  */
+#define ALLOW_EXPERIMENTAL_API /* rte_eth_dev_conf_get */
+
 #include "intake.h"
 
 #include "control.h"
@@ -33,16 +35,14 @@ static uint16_t hook_count;
 static uint64_t next_review;
 
 /* Runs on any thread of the switch. */
-static uint16_t take(uint16_t port, uint16_t index, struct rte_mbuf **buffers, uint16_t count,
-                     void *token)
+static uint16_t take(uint16_t, uint16_t, struct rte_mbuf **buffers, uint16_t count, void *token)
 {
-    (void)port, (void)index;
     if (!intake_is_current(token))
         return count;
     for (unsigned at = 0; at < count; at++)
         for (struct rte_mbuf *part = buffers[at]; part; part = part->next)
             rte_mbuf_refcnt_update(part, 1);
-    unsigned taken = rte_ring_mp_enqueue_burst(queue, (void **)buffers, count, NULL);
+    unsigned taken = rte_ring_mp_enqueue_burst(queue, (void **)buffers, count, nullptr);
     for (unsigned at = taken; at < count; at++) {
         buffer_free(buffers[at]);
         queue_full++;
@@ -73,7 +73,7 @@ void *intake_start(void)
     if (!queue)
         queue = rte_ring_create("sfc_nfp_intake", QUEUE_SIZE, SOCKET_ID_ANY, RING_F_SC_DEQ);
     /* Never freed, so that no later token equals it. */
-    attachment = queue ? malloc(1) : NULL;
+    attachment = queue ? malloc(1) : nullptr;
     return attachment;
 }
 
@@ -94,7 +94,7 @@ void intake_poll(struct host *host, uint16_t port, uint64_t now)
     for (unsigned round = 0; round < LONG_QUEUE / BURST && got == BURST; round++) {
         if (outbox_length(&host->outbox) >= LONG_OUTBOX && rte_ring_count(queue) < LONG_QUEUE)
             return;
-        got = rte_ring_sc_dequeue_burst(queue, (void **)burst, BURST, NULL);
+        got = rte_ring_sc_dequeue_burst(queue, (void **)burst, BURST, nullptr);
         if (got)
             segment_receive(host, burst, got, (uint32_t)host->offload.segment_mtu, now);
     }
@@ -103,9 +103,9 @@ void intake_poll(struct host *host, uint16_t port, uint64_t now)
 void intake_stop(struct host *host)
 {
     host->offload.segment_mtu = 0;
-    attachment = NULL;
+    attachment = nullptr;
     hook_count = 0;
-    for (void *left = NULL; queue && !rte_ring_sc_dequeue(queue, &left);)
+    for (void *left = nullptr; queue && !rte_ring_sc_dequeue(queue, &left);)
         buffer_free(left);
     next_review = 0;
 }

@@ -5,7 +5,7 @@
 
 #define INTAKE_DEVICE "net_failsafe_nfp"
 
-/* Gives the token for the port's callbacks, or NULL. Allocates, so not for the packet path. */
+/* Gives the token for the port's callbacks, or nullptr. Allocates, so not for the packet path. */
 void *intake_start(void);
 
 /* The driver forgets its queues before its port's end is announced, so callbacks cannot be removed,

@@ -40,7 +40,7 @@ enum {
 };
 
 /* Keeps what is rare out of the code that every packet runs. */
-#define RARE __attribute__((cold, noinline))
+#define RARE [[gnu::cold, gnu::noinline]]
 
 RARE static void refuse(struct rte_mbuf *buffer, uint64_t *counter)
 {
@@ -53,7 +53,7 @@ static struct packet parse_again(const struct rte_mbuf *buffer)
 {
     struct packet packet;
     if (!packet_parse_buffer(&packet, buffer))
-        __builtin_unreachable();
+        unreachable();
     return packet;
 }
 
@@ -406,7 +406,7 @@ static void take_return(struct join *join, const struct turn *turn, struct rte_m
     from->passed = RTE_MAX(from->passed, passed);
     from->heard = turn->now;
     join->unproven &= ~(1U << branch);
-    slot->owed &= (uint8_t) ~(1U << branch);
+    slot->owed &= (uint8_t)~(1U << branch);
     if (!slot->open) {
         refuse(buffer, &join->count.unmatched);
         return;
@@ -453,8 +453,8 @@ static void handle(struct join *join, const struct turn *turn, const struct arri
 
 /* Flattened, each call of `handle` is compiled for what is known there: the first for plain IPv4.
  */
-__attribute__((flatten)) static void process(void *restrict state, const struct turn *restrict turn,
-                                             const struct arrival *burst, unsigned count)
+[[gnu::flatten]] static void process(void *restrict state, const struct turn *restrict turn,
+                                     const struct arrival *burst, unsigned count)
 {
     struct join *join = state;
     for (const struct arrival *each = burst; each < burst + count; each++) {

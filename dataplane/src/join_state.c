@@ -30,7 +30,7 @@ static enum status read_parameters(struct join_parameters *given, const struct s
 
 static void place_branches(struct join *join, const struct join_parameters *given)
 {
-    const struct branch_parameters *router = NULL;
+    const struct branch_parameters *router = nullptr;
     join->places_known = true;
     join->kept = cover_all_but(0);
     for (unsigned at = 0; at < given->branch_count; at++) {
@@ -58,7 +58,7 @@ static void place_branches(struct join *join, const struct join_parameters *give
 
 enum status join_init(struct setup *setup)
 {
-    struct join_parameters given = {0};
+    struct join_parameters given = {};
     enum status status = read_parameters(&given, setup);
     if (status != STATUS_OK)
         return status;
@@ -84,9 +84,8 @@ enum status join_init(struct setup *setup)
     return STATUS_OK;
 }
 
-unsigned join_message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
+unsigned join_message(void *state, enum request, uint64_t counters[MAX_COUNTERS])
 {
-    (void)request;
     const struct join *join = state;
     size_t size = offsetof(struct join_counters, branches) +
                   join->branch_count * sizeof *join->count.branches;

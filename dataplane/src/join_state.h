@@ -32,12 +32,12 @@ struct slot {
     };
 };
 
-_Static_assert(sizeof(struct slot) == RTE_CACHE_LINE_MIN_SIZE, "a packet costs one cache line");
+static_assert(sizeof(struct slot) == RTE_CACHE_LINE_MIN_SIZE, "a packet costs one cache line");
 
 /* A sequence number's slot and stamp are that number modulo STAMPS. */
 struct range {
     uint64_t oldest, next;
-    _Alignas(RTE_CACHE_LINE_MIN_SIZE) struct slot slots[STAMPS];
+    alignas(RTE_CACHE_LINE_MIN_SIZE) struct slot slots[STAMPS];
 };
 
 struct branch {
@@ -81,14 +81,14 @@ static inline struct slot *owed_slot(struct join *join, const struct packet *pac
                                      unsigned branch, uint16_t *stamp)
 {
     if (!stamp_get(packet, stamp))
-        return NULL;
+        return nullptr;
     struct slot *slot = slot_of(join, *stamp);
-    return slot->owed >> branch & 1 ? slot : NULL;
+    return slot->owed >> branch & 1 ? slot : nullptr;
 }
 
 /* Takes the stamp out of the packet that an ICMP error from this branch quotes. */
-__attribute__((noinline)) void join_restore(struct join *join, const struct rte_mbuf *buffer,
-                                            unsigned branch);
+[[gnu::noinline]] void join_restore(struct join *join, const struct rte_mbuf *buffer,
+                                    unsigned branch);
 
 enum status join_init(struct setup *setup);
 unsigned join_message(void *state, enum request request, uint64_t counters[MAX_COUNTERS]);

@@ -44,11 +44,11 @@ static enum status find(const char *folder, const char *name, const char *suffix
 
 static enum status check_leave(const char *folder, const char *name)
 {
-    char path[PATH_MAX], *line = NULL;
+    char path[PATH_MAX], *line = nullptr;
     enum status status = find(folder, "allowed", "", path);
     if (status == STATUS_UNSAFE)
         return status;
-    FILE *list = status == STATUS_OK ? fopen(path, "re") : NULL;
+    FILE *list = status == STATUS_OK ? fopen(path, "re") : nullptr;
     if (!list)
         return STATUS_FORBIDDEN;
     bool listed = false;
@@ -65,7 +65,7 @@ static enum status find_bundled(const char *name, char path[PATH_MAX])
 {
     Dl_info self;
     char folder[PATH_MAX];
-    const char *slash = dladdr(DEFAULT_FOLDER, &self) ? strrchr(self.dli_fname, '/') : NULL;
+    const char *slash = dladdr(DEFAULT_FOLDER, &self) ? strrchr(self.dli_fname, '/') : nullptr;
     if (!slash || snprintf(folder, sizeof folder, "%.*s/modules", (int)(slash - self.dli_fname),
                            self.dli_fname) >= PATH_MAX)
         return STATUS_NO_MODULE;
@@ -98,11 +98,11 @@ enum status loader_open(const char *name, void **library, const struct module **
     if (status != STATUS_OK)
         return status;
     *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-    *module = *library ? dlsym(*library, "sfc_nfp_module") : NULL;
+    *module = *library ? dlsym(*library, "sfc_nfp_module") : nullptr;
     if (*module && (*module)->version == MODULE_VERSION && (*module)->process)
         return STATUS_OK;
     loader_close(*library);
-    *library = NULL;
+    *library = nullptr;
     return STATUS_BAD_MODULE;
 }
 

@@ -39,7 +39,7 @@ struct visit {
     uint32_t length;
     uint32_t header; /* the length of the TCP or UDP header; 0 without one, and in any fragment */
 
-    /* NULL until a module that this one needs has set it. */
+    /* nullptr until a module that this one needs has set it. */
     const struct stream_view *stream;
 
     /* For the module to set. Both are 0 as it gets the packet. */
@@ -62,8 +62,9 @@ struct module_turn {
     void (*detect)(struct module_turn *turn, struct visit *visit, const char *reason,
                    uint64_t value);
 
-    /* Room for a frame of the module's own, laid out like a visit's, or NULL. The module fills in
-     * all of it but the gate's tag before it returns. It leaves the function after this burst. */
+    /* Room for a frame of the module's own, laid out like a visit's, or nullptr. The module fills
+     * in all of it but the gate's tag before it returns. It leaves the function after this burst.
+     */
     uint8_t *(*send)(struct module_turn *turn, enum direction direction, uint32_t length);
 };
 
@@ -72,8 +73,8 @@ struct module_setup {
     size_t size;
     uint64_t seed; /* random and secret */
 
-    /* Zeroed and cache-aligned, or NULL. It is freed with the state, also if `init` fails. A page
-     * takes no memory until it is written. */
+    /* Zeroed and cache-aligned, or nullptr. It is freed with the state, also if `init` fails. A
+     * page takes no memory until it is written. */
     void *(*memory)(struct module_setup *setup, size_t count, size_t size);
 };
 
@@ -85,7 +86,7 @@ struct module {
     /* A fragmented datagram comes as one packet. In the pass of such a module, it may for any. */
     bool reassembled;
 
-    /* The state, or NULL to refuse the setup. */
+    /* The state, or nullptr to refuse the setup. */
     void *(*init)(struct module_setup *setup);
     /* Whether the rule is well formed. `state` may be in use: read only what `init` alone wrote. */
     bool (*accepts)(const void *state, const void *rule, size_t size);
@@ -109,7 +110,7 @@ struct module {
 };
 
 /* Each module defines this. */
-__attribute__((visibility("default"))) extern const struct module sfc_nfp_module;
+[[gnu::visibility("default")]] extern const struct module sfc_nfp_module;
 
 static inline uint8_t *visit_payload(const struct visit *visit)
 {

@@ -22,7 +22,7 @@ static inline uint32_t outbox_room(const struct outbox *outbox)
     return OUTBOX_SIZE - outbox_length(outbox);
 }
 
-/* Takes the buffer whether or not it succeeds. NULL, as from a failed allocation, fails. */
+/* Takes the buffer whether or not it succeeds. nullptr, as from a failed allocation, fails. */
 static inline bool outbox_put(struct outbox *outbox, struct rte_mbuf *buffer, uint32_t gate)
 {
     if (!buffer)

@@ -56,7 +56,8 @@ static uint16_t sum_of(const uint8_t *bytes, uint32_t length)
 {
     __extension__ unsigned __int128 even = 0, odd = 0;
     uint64_t words[2];
-    for (; length >= sizeof words; length -= sizeof words, bytes += sizeof words) {
+    constexpr uint32_t step = sizeof words;
+    for (; length >= step; length -= step, bytes += step) {
         memcpy(&words[0], bytes, sizeof words[0]);
         memcpy(&words[1], bytes + sizeof words[0], sizeof words[1]);
         even += words[0];

@@ -24,7 +24,7 @@ enum audience { FOR_NONE, FOR_FRAGMENTS, FOR_DATAGRAMS, FOR_ALL };
 
 struct item {
     struct visit visit;
-    struct rte_mbuf *buffer;      /* NULL for a datagram */
+    struct rte_mbuf *buffer;      /* nullptr for a datagram */
     const struct gathered *entry; /* a datagram's */
     const struct step *judge;     /* the step that gave it its fate */
     uint8_t fate;                 /* a verdict, but never VERDICT_ALERT */
@@ -75,10 +75,10 @@ static uint8_t *send_frame(struct module_turn *given, enum direction direction, 
     const struct call *call = container_of(given, struct call, given);
     struct pass *pass = call->pass;
     struct rte_mbuf *buffer =
-        made_count < MAX_MADE && length >= L2_SIZE ? buffer_new(length) : NULL;
+        made_count < MAX_MADE && length >= L2_SIZE ? buffer_new(length) : nullptr;
     if (!buffer) {
         pass->count.no_room++;
-        return NULL;
+        return nullptr;
     }
     unsigned place = pass->step_count;
     while (step_at(pass, direction, place - 1)->header.function != call->step->header.function)
@@ -218,9 +218,9 @@ static void add_item(struct batch *batch, uint8_t *frame, uint32_t length, enum 
     visit->frame = frame;
     visit->length = length;
     visit->header = audience && !visit->packet.fragment ? packet_l4_header(&visit->packet) : 0;
-    visit->stream = NULL;
+    visit->stream = nullptr;
     visit->verdict = visit->final = 0;
-    item->buffer = NULL;
+    item->buffer = nullptr;
     item->fate = VERDICT_PASS;
     item->audience = audience;
     item->final = false;
@@ -248,7 +248,7 @@ static bool run_datagram(struct pass *pass, const struct turn *turn, enum direct
 static void gather(struct pass *pass, const struct turn *turn, struct batch *batch,
                    const struct rte_mbuf *buffer, struct packet fragment)
 {
-    struct gathered *entry = NULL;
+    struct gathered *entry = nullptr;
     enum direction direction = batch->direction;
     enum outcome outcome = OUTCOME_BAD_FRAGMENT;
     if (fragment.ipv6 || ipv4_checksum_right(fragment.l3))
@@ -367,7 +367,7 @@ void pass_start(void *state)
     struct pass *pass = state;
     pass->count.steps = pass->step_count;
     for (unsigned at = 0; at < pass->step_count; at++)
-        pass->ticks |= pass->steps[at].module->tick != NULL;
+        pass->ticks |= pass->steps[at].module->tick != nullptr;
 }
 
 static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])

@@ -39,7 +39,7 @@ static void list_alerts(const struct tally *tally, uint64_t after, struct reply 
 
 static enum status pull(const struct step *step, uint64_t now, uint64_t cursor, struct reply *reply)
 {
-    uint8_t piece[MODULE_CHUNK] = {0};
+    uint8_t piece[MODULE_CHUNK] = {};
     if (!step->module->pull)
         return STATUS_UNSUPPORTED;
     size_t size = step->module->pull(step->state, now, &cursor, piece);

@@ -8,6 +8,7 @@
 #include "pass_state.h"
 
 #include <search.h>
+#include <stdckdint.h>
 #include <sys/random.h>
 
 enum { MAX_BLOCKS = 64, KIB_PER_DATAGRAM = 4 };
@@ -41,7 +42,7 @@ static void *share(void **tree, const struct step *step, const uint8_t *key, siz
         *shared = wanted;
         if (!tsearch(shared, tree, compare)) {
             app_free(shared);
-            return NULL;
+            return nullptr;
         }
     }
     if (shared)
@@ -62,9 +63,9 @@ static void *give_memory(struct module_setup *setup, size_t count, size_t size)
 {
     struct keeper *keeper = container_of(setup, struct keeper, setup);
     size_t bytes = 0;
-    bool fits = !__builtin_mul_overflow(count, size, &bytes) && bytes <= keeper->room &&
-                keeper->block_count < MAX_BLOCKS;
-    void *block = fits ? app_memory(count, size) : NULL;
+    bool fits =
+        !ckd_mul(&bytes, count, size) && bytes <= keeper->room && keeper->block_count < MAX_BLOCKS;
+    void *block = fits ? app_memory(count, size) : nullptr;
     keeper->starved |= !block;
     if (block) {
         keeper->room -= bytes;
@@ -189,7 +190,7 @@ enum status pass_load(void *state, uint16_t *step)
         return status;
     }
     app_free(pass->script);
-    pass->script = NULL;
+    pass->script = nullptr;
     return STATUS_OK;
 }
 
@@ -205,8 +206,8 @@ void pass_unload(struct pass *pass)
         loader_close(step->library);
     }
     app_free(pass->steps);
-    pass->steps = NULL;
-    pass->gathering[FORWARD] = pass->gathering[REVERSE] = NULL;
+    pass->steps = nullptr;
+    pass->gathering[FORWARD] = pass->gathering[REVERSE] = nullptr;
     gather_destroy(&pass->gatherer);
-    pass->gatherer = (struct gatherer){0};
+    pass->gatherer = (struct gatherer){};
 }

@@ -68,7 +68,7 @@ static struct rte_mbuf *make_proxy(const uint8_t *frame, const struct packet *wh
     uint32_t l2_size = (uint32_t)(whole->l3 - frame), total = headers + sizeof ticket;
     struct rte_mbuf *buffer = buffer_new(l2_size + total);
     if (!buffer)
-        return NULL;
+        return nullptr;
     struct packet proxy = *whole;
     proxy.l3 = buffer_bytes(buffer) + l2_size;
     proxy.l4 = proxy.l3 + (whole->l4 - whole->l3);
@@ -120,7 +120,7 @@ static void gather(struct reassembly *app, const struct turn *turn, struct rte_m
         buffer_free(buffer);
         return;
     }
-    struct gathered *entry = NULL;
+    struct gathered *entry = nullptr;
     switch (gather_add(&app->gatherer, buffer, &packet, 0, turn->now, &entry)) {
     case OUTCOME_KEPT:
         break;
@@ -152,14 +152,14 @@ static struct gathered *redeem(struct reassembly *app, const struct packet *prox
     struct ticket ticket;
     uint32_t header = proxy->fragment ? 0 : packet_l4_header(proxy);
     if (!header || proxy->l4_length != header + sizeof ticket)
-        return NULL;
+        return nullptr;
     memcpy(&ticket, proxy->l4 + header, sizeof ticket);
     if (ticket.entry > app->parameters.max_datagrams)
-        return NULL;
+        return nullptr;
     struct gathered *entry = &app->gatherer.entries[ticket.entry];
     bool valid = entry->stage == STAGE_JUDGING && entry->serial == ticket.serial &&
                  entry->datagram.ipv6 == proxy->ipv6;
-    return valid ? entry : NULL;
+    return valid ? entry : nullptr;
 }
 
 static void copy_changes(const struct packet *whole, const struct packet *proxy)
@@ -179,7 +179,7 @@ static void resume(struct reassembly *app, const struct turn *turn, const struct
                    uint16_t gate)
 {
     struct packet proxy, whole;
-    struct gathered *entry = packet_parse_buffer(&proxy, buffer) ? redeem(app, &proxy) : NULL;
+    struct gathered *entry = packet_parse_buffer(&proxy, buffer) ? redeem(app, &proxy) : nullptr;
     if (!entry ||
         !packet_parse(&whole, app->frame,
                       datagram_assemble(&entry->datagram, &app->gatherer.shelf, app->frame))) {

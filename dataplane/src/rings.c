@@ -46,17 +46,16 @@ static bool has_extra_queues(struct rte_eth_dev_info *info)
 }
 
 /* Runs on the sending thread. It stays with whichever device next gets the port's number. */
-static uint16_t make_room(uint16_t port, uint16_t queue, struct rte_mbuf **buffers, uint16_t count,
-                          void *unused)
+static uint16_t make_room(uint16_t port, uint16_t queue, struct rte_mbuf **, uint16_t count, void *)
 {
-    (void)buffers, (void)unused;
     struct lane *lane = &lanes[queue];
     struct rte_eth_dev_info info;
     if (port != our_port || rte_ring_free_count(lane->ring) >= count || has_extra_queues(&info) ||
         !rte_spinlock_trylock(&lane->taking))
         return count;
-    for (void *oldest = NULL; lane->count < ANNEX_SIZE && rte_ring_free_count(lane->ring) < count &&
-                              !rte_ring_dequeue(lane->ring, &oldest);)
+    for (void *oldest = nullptr; lane->count < ANNEX_SIZE &&
+                                 rte_ring_free_count(lane->ring) < count &&
+                                 !rte_ring_dequeue(lane->ring, &oldest);)
         lane->annex[(lane->first + lane->count++) % ANNEX_SIZE] = oldest;
     rte_spinlock_unlock(&lane->taking);
     return count;
@@ -68,7 +67,7 @@ static void review(struct host *host)
     struct rte_eth_dev_info info;
     host->control->extra_queues = has_extra_queues(&info);
     while (!host->control->extra_queues && hook_count < RTE_MIN(info.nb_tx_queues, MAX_RINGS) &&
-           rte_eth_add_tx_callback(our_port, hook_count, make_room, NULL))
+           rte_eth_add_tx_callback(our_port, hook_count, make_room, nullptr))
         hook_count++;
 }
 
@@ -85,7 +84,7 @@ static unsigned take(struct lane *lane, struct rte_mbuf **burst)
     unsigned got = 0;
     while (lane->count && got < HOST_BURST)
         burst[got++] = take_from_annex(lane);
-    got += rte_ring_dequeue_burst(lane->ring, (void **)burst + got, HOST_BURST - got, NULL);
+    got += rte_ring_dequeue_burst(lane->ring, (void **)burst + got, HOST_BURST - got, nullptr);
     rte_spinlock_unlock(&lane->taking);
     return got;
 }

@@ -81,7 +81,7 @@ static struct rte_mbuf *make_segment(const uint8_t *frame, const struct packet *
     uint32_t size = RTE_MIN(left, most);
     struct rte_mbuf *buffer = buffer_new(headers + size);
     if (!buffer)
-        return NULL;
+        return nullptr;
     uint8_t *bytes = buffer_bytes(buffer);
     memcpy(bytes, frame, headers);
     memcpy(bytes + headers, frame + headers + offset, size);
@@ -101,7 +101,7 @@ static struct rte_mbuf *make_segment(const uint8_t *frame, const struct packet *
     if (index)
         part.l4[TCP_FLAGS] &= (uint8_t)~TCP_CWR;
     if (size < left)
-        part.l4[TCP_FLAGS] &= (uint8_t) ~(TCP_FIN | TCP_PSH);
+        part.l4[TCP_FLAGS] &= (uint8_t)~(TCP_FIN | TCP_PSH);
     complete(&part, true);
     return buffer;
 }

@@ -14,7 +14,7 @@ bool store_init(struct store *store, uint32_t kib)
 {
     uint32_t count = kib * (1024 / CELL_SIZE);
     *store = (struct store){app_memory(count + 1, sizeof(struct cell)), count, count, 1};
-    return store->cells != NULL;
+    return store->cells != nullptr;
 }
 
 void store_destroy(struct store *store)

@@ -20,7 +20,7 @@ uint32_t store_put(struct store *store, const struct rte_mbuf *buffer);
 void store_read(const struct store *store, uint32_t frame, uint32_t from, uint32_t length,
                 uint8_t *to);
 
-/* A new buffer with a copy of the frame, or NULL. */
+/* A new buffer with a copy of the frame, or nullptr. */
 struct rte_mbuf *store_load(const struct store *store, uint32_t frame);
 
 /* The same, but it takes `spare`, and uses it if it has the right length. */

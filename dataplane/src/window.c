@@ -388,9 +388,8 @@ static bool tick(void *state, const struct turn *turn)
            (struck_out(window) && !window->count.in_line);
 }
 
-static unsigned message(void *state, enum request request, uint64_t counters[MAX_COUNTERS])
+static unsigned message(void *state, enum request, uint64_t counters[MAX_COUNTERS])
 {
-    (void)request;
     const struct window *window = state;
     memcpy(counters, &window->count, sizeof window->count);
     return sizeof window->count / sizeof *counters;
@@ -429,7 +428,7 @@ static enum status init(struct setup *setup)
     bool made = window->records && window->queue && store_init(&window->store, given.memory_kib);
     for (uint32_t at = 0; made && at < given.strikes; at++) {
         window->strikes[at].missing = app_memory(given.max_lag, sizeof(uint32_t));
-        made = window->strikes[at].missing != NULL;
+        made = window->strikes[at].missing != nullptr;
     }
     if (!made) {
         destroy(window);

@@ -35,7 +35,7 @@ static struct frame error_about(struct frame cause)
 
 static struct frame next_request(void)
 {
-    uint8_t bytes[ETHERNET_SIZE + sizeof(struct control_header) + MAX_PARAMETERS] = {0};
+    uint8_t bytes[ETHERNET_SIZE + sizeof(struct control_header) + MAX_PARAMETERS] = {};
     struct control_header header = {CONTROL_VERSION, .base = GATE_FIRST};
     header.operation = next_byte() % (OPERATION_PUSH + 1);
     header.code = next_byte() % (APP_PASS + 1);
@@ -160,7 +160,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     while (control.answered < control.posted);
     for (struct frame *each = sent; each < sent + KEPT; each++) {
         free(each->bytes);
-        *each = (struct frame){0};
+        *each = (struct frame){};
         sent_from[each - sent] = 0;
     }
     stop_apps();

@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     buffers_left = data[0] & 128 ? data[0] >> 5 & 3 : UINT64_MAX;
     segment_receive(&host, &buffer, 1, mtu, now);
     for (uint32_t output = 0; take(&output, &frame); free(frame.bytes)) {
-        struct packet packet = {0};
+        struct packet packet = {};
         if (flags & (RTE_MBUF_F_TX_TCP_SEG | RTE_MBUF_F_TX_L4_MASK))
             CHECK(parse(&packet, frame) && packet_l4_checksum_right(&packet));
         if (flags & RTE_MBUF_F_TX_TCP_SEG)

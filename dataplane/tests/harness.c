@@ -19,7 +19,7 @@ void check_failed(const char *condition, const char *file, int line)
 
 int run_seeds(int argc, char **argv, void (*scenario)(void), unsigned count)
 {
-    uint64_t first = argc > 1 ? strtoull(argv[1], NULL, 10) : 1, last = argc > 1 ? first : count;
+    uint64_t first = argc > 1 ? strtoull(argv[1], nullptr, 10) : 1, last = argc > 1 ? first : count;
     for (seed = first; seed <= last; seed++) {
         state = seed * 0x9e3779b97f4a7c15;
         scenario();
@@ -35,14 +35,14 @@ uint32_t draw(uint32_t below)
 
 static void *allocate(size_t size)
 {
-    void *memory = NULL;
+    void *memory = nullptr;
     CHECK(!posix_memalign(&memory, RTE_CACHE_LINE_SIZE, RTE_MAX(size, (size_t)1)));
     return memset(memory, 0, size);
 }
 
 void *app_memory(size_t count, size_t size)
 {
-    return count * size <= LARGEST_ALLOCATION ? allocate(count * size) : NULL;
+    return count * size <= LARGEST_ALLOCATION ? allocate(count * size) : nullptr;
 }
 
 void app_free(void *memory)
@@ -53,21 +53,19 @@ void app_free(void *memory)
 /* Every name stands for the module that the test is linked with, if there is one. */
 #pragma weak sfc_nfp_module
 
-enum status loader_open(const char *name, void **library, const struct module **module)
+enum status loader_open(const char *, void **, const struct module **module)
 {
-    (void)name, (void)library;
     *module = &sfc_nfp_module;
     return *module ? STATUS_OK : STATUS_NO_MODULE;
 }
 
-void loader_close(void *library)
+void loader_close(void *)
 {
-    (void)library;
 }
 
 bool buffer_start(struct rte_mbuf *model)
 {
-    return model != NULL;
+    return model != nullptr;
 }
 
 static struct rte_mbuf *make_buffer(uint32_t length, uint32_t tailroom)
@@ -86,7 +84,7 @@ static struct rte_mbuf *make_buffer(uint32_t length, uint32_t tailroom)
 struct rte_mbuf *buffer_new(uint32_t length)
 {
     if (!buffers_left || length > LARGEST_FRAME)
-        return NULL;
+        return nullptr;
     buffers_left--;
     return make_buffer(length, 0);
 }
@@ -115,7 +113,7 @@ void stop_apps(void)
         host_remove(&host, instance);
         instance_destroy(instance);
     }
-    for (struct rte_mbuf *left = NULL; outbox_take(&host.outbox, &left, 1);)
+    for (struct rte_mbuf *left = nullptr; outbox_take(&host.outbox, &left, 1);)
         buffer_free(left);
     CHECK(!live_buffers);
     buffers_left = UINT64_MAX;
@@ -189,7 +187,7 @@ void tick(void)
 
 bool take(uint32_t *output, struct frame *frame)
 {
-    struct rte_mbuf *buffer = NULL;
+    struct rte_mbuf *buffer = nullptr;
     if (!outbox_take(&host.outbox, &buffer, 1))
         return false;
     uint32_t gate = gate_get(buffer);
@@ -308,5 +306,5 @@ void queue_free(struct queue *queue)
     while (queued(queue))
         free(pop(queue).frame.bytes);
     free(queue->items);
-    *queue = (struct queue){0};
+    *queue = (struct queue){};
 }

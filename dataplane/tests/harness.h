@@ -18,7 +18,7 @@ extern uint64_t seed, now;
 /* Buffers that `buffer_new` will still give. */
 extern uint64_t buffers_left;
 
-_Noreturn void check_failed(const char *condition, const char *file, int line);
+[[noreturn]] void check_failed(const char *condition, const char *file, int line);
 
 /* Runs `scenario` with each seed from 1 to `count`, or with the one in argv[1]. */
 int run_seeds(int argc, char **argv, void (*scenario)(void), unsigned count);
@@ -74,7 +74,7 @@ struct queue {
     struct item {
         struct frame frame;
         uint32_t number;
-    } * items;
+    } *items;
     size_t head, tail, size;
 };
 

@@ -162,10 +162,10 @@ static struct frame next_packet(enum direction direction)
 static void move_state(uint8_t how)
 {
     struct turn turn = {&host.outbox, now, BASE};
-    struct reply reply = {0}, unused = {0};
+    struct reply reply = {}, unused = {};
     struct question question = {.at = how & 8 ? next_byte() : 0};
-    pass_ask(the_pass(), &turn, OPERATION_INSPECT, question, NULL, 0, &unused);
-    if (pass_ask(the_pass(), &turn, OPERATION_PULL, question, NULL, 0, &reply) != STATUS_OK)
+    pass_ask(the_pass(), &turn, OPERATION_INSPECT, question, nullptr, 0, &unused);
+    if (pass_ask(the_pass(), &turn, OPERATION_PULL, question, nullptr, 0, &reply) != STATUS_OK)
         return;
     uint32_t size = (uint32_t)(reply.size - sizeof question.at);
     struct frame piece = frame_copy(reply.bytes + sizeof question.at, how & 16 ? size / 2 : size);

@@ -10,29 +10,26 @@ static enum status echo_init(struct setup *setup)
     return STATUS_OK;
 }
 
-static void echo_process(void *state, const struct turn *turn, const struct arrival *burst,
+static void echo_process(void *, const struct turn *turn, const struct arrival *burst,
                          unsigned count)
 {
-    (void)state;
     CHECK(count <= HOST_BURST);
     for (unsigned at = 0; at < count; at++)
         emit(turn, burst[at].buffer, 0);
 }
 
-static bool echo_tick(void *state, const struct turn *turn)
+static bool echo_tick(void *, const struct turn *)
 {
-    (void)state, (void)turn;
     return false;
 }
 
-static void echo_destroy(void *state)
+static void echo_destroy(void *)
 {
-    (void)state;
 }
 
 static inline void start_echo(void)
 {
-    static const struct app echo = {echo_init, echo_process, echo_tick, NULL, echo_destroy};
-    host.offload = (struct offload_counters){0};
-    start_app(&echo, NULL, 0);
+    static const struct app echo = {echo_init, echo_process, echo_tick, nullptr, echo_destroy};
+    host.offload = (struct offload_counters){};
+    start_app(&echo, nullptr, 0);
 }

@@ -245,7 +245,7 @@ static bool lets_go(struct frame frame)
 /* The router's answer to a new packet. The reader returns its copy if it is `alive`. */
 static struct frame routed_copy(struct shape shape, uint8_t spends, bool alive)
 {
-    struct frame frame = build(&shape), copy = {0};
+    struct frame frame = build(&shape), copy = {};
     feed(JOIN_FORK, frame);
     free(frame.bytes);
     tick();

@@ -144,7 +144,7 @@ static void scenario(void)
 {
     struct reassembly_parameters parameters = {
         2048, 64, 1500, TIMEOUT_MS * 1000, TIMEOUT_MS * 1000, TICKET_MS * 1000, 0};
-    expected = (struct reassembly_counters){0};
+    expected = (struct reassembly_counters){};
     memset(twins, 0, sizeof twins);
     start_app(&reassembly_app, &parameters, sizeof parameters);
     for (struct twin *twin = twins; twin < twins + AT_ONCE; twin++)

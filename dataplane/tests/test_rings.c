@@ -14,8 +14,8 @@ static uint32_t sent[QUEUES], seen[QUEUES], refused[QUEUES];
 
 struct rte_ring *rte_ring_lookup(const char *name)
 {
-    unsigned long queue = strtoul(name + strlen("ETH_RXTX"), NULL, 10);
-    return queue < QUEUES ? rings[queue] : NULL;
+    unsigned long queue = strtoul(name + strlen("ETH_RXTX"), nullptr, 10);
+    return queue < QUEUES ? rings[queue] : nullptr;
 }
 
 int rte_eth_dev_info_get(uint16_t port_id __rte_unused, struct rte_eth_dev_info *dev_info)
@@ -67,11 +67,11 @@ static enum status init(struct setup *setup)
 static unsigned send_on(uint16_t queue, unsigned count)
 {
     for (unsigned done = 0; done < count; done++) {
-        uint8_t bytes[60] = {0};
+        uint8_t bytes[60] = {};
         put32(bytes, sent[queue]);
         struct rte_mbuf *buffer = buffer_for(queue, (struct frame){bytes, sizeof bytes});
         if (hooks[queue])
-            CHECK(hooks[queue](0, queue, &buffer, 1, NULL) == 1);
+            CHECK(hooks[queue](0, queue, &buffer, 1, nullptr) == 1);
         if (rte_ring_enqueue(rings[queue], buffer)) {
             buffer_free(buffer);
             return done;
@@ -83,7 +83,7 @@ static unsigned send_on(uint16_t queue, unsigned count)
 
 static void poll_once(void)
 {
-    rings_poll(&host, NULL, 0, now);
+    rings_poll(&host, nullptr, 0, now);
     struct rte_mbuf *burst[HOST_BURST];
     for (unsigned count = outbox_take(&host.outbox, burst, HOST_BURST); count--;)
         buffer_free(burst[count]);
@@ -99,7 +99,7 @@ static void drain(void)
 
 static void scenario(void)
 {
-    static const struct app app = {init, process, rest, NULL, destroy};
+    static const struct app app = {init, process, rest, nullptr, destroy};
     static struct control control;
     start_app(&app, "", 0);
     host.control = &control;
@@ -126,7 +126,7 @@ static void scenario(void)
     rings_stop();
     for (unsigned at = 0; at < QUEUES; at++)
         free(rings[at]);
-    host.control = NULL;
+    host.control = nullptr;
     stop_apps();
 }
 

@@ -47,7 +47,7 @@ static void expect_segments(struct sending sending, uint32_t most, uint64_t *buf
     }
 }
 
-static struct rte_mbuf *next_packet(uint32_t mtu, uint64_t *buffers)
+static struct sending draw_sending(void)
 {
     struct sending sending = {.shape = {.ttl = 64}};
     struct shape *shape = &sending.shape;
@@ -58,6 +58,13 @@ static struct rte_mbuf *next_packet(uint32_t mtu, uint64_t *buffers)
     sending.sequence = UINT32_MAX - draw(100000);
     sending.options = shape->tcp ? 4 * draw(11) : 0;
     sending.flags = (uint8_t)draw(256);
+    return sending;
+}
+
+static struct rte_mbuf *next_packet(uint32_t mtu, uint64_t *buffers)
+{
+    struct sending sending = draw_sending();
+    struct shape *shape = &sending.shape;
     bool large = shape->tcp && chance(70), flagged = large || chance(70);
     uint32_t most = mtu - (shape->ipv6 ? 40 : 20) - 20 - sending.options;
     shape->payload = draw(most + 1);
@@ -102,7 +109,7 @@ static struct rte_mbuf *next_packet(uint32_t mtu, uint64_t *buffers)
 static void scenario(void)
 {
     start_echo();
-    counted = (struct offload_counters){0};
+    counted = (struct offload_counters){};
     for (size_t at = 0; at < sizeof data; at++)
         data[at] = (uint8_t)draw(256);
     uint32_t mtu = chance(50) ? 1500 : 576 + draw(925);

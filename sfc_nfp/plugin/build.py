@@ -19,8 +19,8 @@ from sfc_nfp.plugin import leave
 LIBRARY = "libsfc_nfp.so"
 MODULES = "modules"
 """The folder beside the library that holds the modules which come with it."""
-_MODULE_FLAGS = ("-std=c17", "-O2", "-D_GNU_SOURCE", "-fPIC", "-fvisibility=hidden", "-shared")
-_NEEDS = "the plug-in needs a C compiler, meson, ninja, pkg-config and libdpdk-dev"
+_MODULE_FLAGS = ("-std=c23", "-O2", "-D_GNU_SOURCE", "-fPIC", "-fvisibility=hidden", "-shared")
+_NEEDS = "the plug-in needs GCC 16 as `cc`, meson, ninja, pkg-config and libdpdk-dev"
 
 
 def default_folder() -> Path:

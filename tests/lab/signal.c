@@ -22,11 +22,11 @@ static void process(void *state, struct module_turn *turn, struct visit *const *
         uint8_t word = *visit_payload(visit);
         turn->counters[0] = ++*seen;
         turn->counters[1] = RTE_MAX(turn->counters[1], (uint64_t)visit_payload_length(visit));
-        turn->counters[2] += visit->stream != NULL;
+        turn->counters[2] += visit->stream != nullptr;
         visit->final = word == 'F' || word == 'B';
         if (turn->rule_size ? *seen > *most : word == 'D' || word == 'B')
             turn->detect(turn, visit, "signal", *seen);
-        uint8_t *answer = word == 'A' ? turn->send(turn, !turn->direction, visit->length) : NULL;
+        uint8_t *answer = word == 'A' ? turn->send(turn, !turn->direction, visit->length) : nullptr;
         if (answer) {
             memcpy(answer, visit->frame, visit->length);
             answer[visit_payload(visit) - visit->frame] = 'a';

@@ -34,7 +34,7 @@ static void *init(struct module_setup *setup)
     struct anomaly *anomaly = state_from(setup, sizeof anomaly->setup, sizeof *anomaly);
     bool valid = anomaly && window_valid(anomaly->setup.window) &&
                  anomaly->setup.history >= LEARNING_WINDOWS;
-    return valid ? anomaly : NULL;
+    return valid ? anomaly : nullptr;
 }
 
 static bool accepts(const void *state __rte_unused, const void *rule, size_t size)

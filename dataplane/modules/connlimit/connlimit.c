@@ -20,7 +20,7 @@ static const uint32_t SECONDS[STAGES] = {
 
 struct connection {
     TAILQ_ENTRY(connection) link;
-    uint64_t *count; /* its subject's; NULL once it is closed */
+    uint64_t *count; /* its subject's; nullptr once it is closed */
     uint64_t since;
     struct standing {
         uint8_t stage;
@@ -56,13 +56,13 @@ static void *init(struct module_setup *setup)
 {
     struct connlimit *limit = state_from(setup, sizeof limit->setup, sizeof *limit);
     if (!limit || !grouping_valid(&limit->setup.grouping))
-        return NULL;
+        return nullptr;
     for (unsigned stage = 0; stage < STAGES; stage++)
         TAILQ_INIT(&limit->stages[stage]);
     uint32_t capacity = limit->setup.grouping.capacity, key = sizeof(struct connection_key);
     bool ready = table_init(&limit->connections, setup, capacity, key, sizeof(struct connection)) &&
                  table_init(&limit->counts, setup, capacity, key, sizeof(uint64_t));
-    return ready ? limit : NULL;
+    return ready ? limit : nullptr;
 }
 
 static bool accepts(const void *state __rte_unused, const void *rule __rte_unused, size_t size)
@@ -76,7 +76,7 @@ static void uncount(struct connlimit *limit, struct connection *connection)
         return;
     if (!--*connection->count)
         table_expire(&limit->counts, connection->count, 0);
-    connection->count = NULL;
+    connection->count = nullptr;
     limit->counted--;
 }
 
@@ -99,13 +99,13 @@ static void move(struct connlimit *limit, struct connection *connection, enum st
         uncount(limit, connection);
 }
 
-/* It starts out closed. NULL if the table is full. */
+/* It starts out closed. nullptr if the table is full. */
 static struct connection *add(struct connlimit *limit, const struct connection_key *key,
                               uint64_t now)
 {
     if (limit->held == limit->setup.grouping.capacity) {
         if (TAILQ_EMPTY(&limit->stages[CLOSED]))
-            return NULL;
+            return nullptr;
         forget(limit, TAILQ_FIRST(&limit->stages[CLOSED]));
     }
     struct connection *connection = table_add(&limit->connections, key, now, FOR_EVER, false);
@@ -250,7 +250,7 @@ static void tick(void *state, struct module_turn *turn)
     struct connlimit *limit = state;
     for (unsigned stage = 0; stage < STAGES; stage++) {
         uint64_t timeout = stage == OPEN ? limit->setup.timeout : SECONDS[stage] * SECOND;
-        struct connection *oldest = NULL;
+        struct connection *oldest = nullptr;
         while ((oldest = TAILQ_FIRST(&limit->stages[stage])) &&
                turn->now - oldest->since >= timeout)
             forget(limit, oldest);
@@ -278,7 +278,7 @@ static size_t pull(void *state, uint64_t now, uint64_t *cursor, uint8_t piece[MO
 {
     const struct table *table = &((struct connlimit *)state)->connections;
     size_t size = 0;
-    const struct connection *each = NULL;
+    const struct connection *each = nullptr;
     while (size + sizeof(struct saved) <= MODULE_CHUNK && (each = table_next(table, now, cursor))) {
         struct saved saved = {*(const struct connection_key *)table_key(table, each), each->is};
         memcpy(piece + size, &saved, sizeof saved);

@@ -15,10 +15,10 @@ static void *init(struct module_setup *setup)
 {
     struct dos *dos = state_from(setup, sizeof dos->setup, sizeof *dos);
     if (!dos || !grouping_valid(&dos->setup.grouping) || !window_valid(dos->setup.window))
-        return NULL;
+        return nullptr;
     bool ready = table_init(&dos->subjects, setup, dos->setup.grouping.capacity,
                             sizeof(struct connection_key), sizeof(struct tally));
-    return ready ? dos : NULL;
+    return ready ? dos : nullptr;
 }
 
 /* The rule is the most that one window may hold. */

@@ -43,7 +43,7 @@ static void destroy(void *state)
 {
     struct dpi *dpi = state;
     if (dpi->matcher)
-        hs_close_stream(dpi->matcher, NULL, NULL, NULL);
+        hs_close_stream(dpi->matcher, nullptr, nullptr, nullptr);
     hs_free_scratch(dpi->scratch);
     hs_free_database(dpi->database);
 }
@@ -65,10 +65,11 @@ static hs_database_t *compile(const char *at, const char *end, uint32_t count)
         ids[read] = pattern.id;
         flags[read] = pattern.flags;
     }
-    hs_database_t *database = NULL;
-    hs_compile_error_t *error = NULL;
+    hs_database_t *database = nullptr;
+    hs_compile_error_t *error = nullptr;
     if (read == count && at == end &&
-        hs_compile_multi(expressions, flags, ids, count, HS_MODE_STREAM, NULL, &database, &error))
+        hs_compile_multi(expressions, flags, ids, count, HS_MODE_STREAM, nullptr, &database,
+                         &error))
         hs_free_compile_error(error);
     free((void *)expressions);
     free(ids);
@@ -81,10 +82,10 @@ static void *init(struct module_setup *setup)
     const struct dpi_setup *given = setup->bytes;
     if (setup->size < sizeof *given || !given->count || given->count > MAX_PATTERNS ||
         !given->capacity || given->capacity > TABLE_MAX_CAPACITY || hs_valid_platform())
-        return NULL;
+        return nullptr;
     struct dpi *dpi = setup->memory(setup, 1, sizeof *dpi);
     if (!dpi)
-        return NULL;
+        return nullptr;
     dpi->database =
         compile((const char *)(given + 1), (const char *)given + setup->size, given->count);
     size_t size = 0;
@@ -97,7 +98,7 @@ static void *init(struct module_setup *setup)
             return dpi;
     }
     destroy(dpi);
-    return NULL;
+    return nullptr;
 }
 
 /* The scan goes on if it can, since a stream that Hyperscan has ended has to start afresh. */
@@ -123,7 +124,7 @@ static void scan_span(struct dpi *dpi, struct module_turn *turn, const struct st
                       struct span span)
 {
     uint32_t length = 0;
-    for (const uint8_t *bytes = NULL; (bytes = stream_read(view, &span, &length));)
+    for (const uint8_t *bytes = nullptr; (bytes = stream_read(view, &span, &length));)
         scan(dpi, turn, bytes, length);
     dpi->failed |= span.from < span.to;
 }
@@ -131,8 +132,8 @@ static void scan_span(struct dpi *dpi, struct module_turn *turn, const struct st
 /* With `ended`, patterns that need the end of the data match now. */
 static void reset(struct dpi *dpi, bool ended)
 {
-    dpi->failed |=
-        hs_reset_stream(dpi->matcher, 0, dpi->scratch, ended ? on_match : NULL, dpi) != HS_SUCCESS;
+    dpi->failed |= hs_reset_stream(dpi->matcher, 0, dpi->scratch, ended ? on_match : nullptr,
+                                   dpi) != HS_SUCCESS;
 }
 
 static void scan_alone(struct dpi *dpi, struct module_turn *turn, const uint8_t *bytes,
@@ -169,7 +170,7 @@ static void read_on(struct dpi *dpi, struct module_turn *turn, const struct stre
     if (!reader->size)
         reset(dpi, false);
     else if (hs_reset_and_expand_stream(dpi->matcher, reader->matcher, reader->size, dpi->scratch,
-                                        NULL, NULL))
+                                        nullptr, nullptr))
         dpi->failed = true;
     scan_span(dpi, turn, view, (struct span){reader->position, view->ordered.to});
     size_t size = 0;

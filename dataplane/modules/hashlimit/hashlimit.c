@@ -22,7 +22,7 @@ static void *init(struct module_setup *setup)
                  limit->setup.cost < FOR_EVER / limit->setup.burst &&
                  table_init(&limit->buckets, setup, limit->setup.grouping.capacity,
                             sizeof(struct connection_key), sizeof(uint64_t));
-    return ready ? limit : NULL;
+    return ready ? limit : nullptr;
 }
 
 static void charge(struct hashlimit *limit, struct module_turn *turn, struct visit *visit)
@@ -59,7 +59,7 @@ static size_t pull(void *state, uint64_t now, uint64_t *cursor, uint8_t piece[MO
 {
     const struct table *buckets = &((struct hashlimit *)state)->buckets;
     size_t size = 0;
-    const uint64_t *full = NULL;
+    const uint64_t *full = nullptr;
     while (size + sizeof(struct saved) <= MODULE_CHUNK &&
            (full = table_next(buckets, now, cursor))) {
         struct saved saved = {*(const struct connection_key *)table_key(buckets, full),

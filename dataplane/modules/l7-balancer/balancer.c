@@ -41,7 +41,7 @@ static void find(struct step *step, const struct client_key *key)
     struct balancer *balancer = step->balancer;
     struct connection *connection = table_find(&balancer->connections, key, step->turn->now);
     step->connection = connection;
-    step->request = NULL;
+    step->request = nullptr;
     if (!connection || likely(!connection->request && connection->phase > CONNECTING))
         return;
     if (connection->phase < REFUSED)
@@ -124,7 +124,7 @@ static bool admit(struct step *step, const struct client_key *key)
     }
     if (proof != PROOF_WHOLE || !tcp->length)
         return false;
-    struct held_request *request = request_new(&balancer->requests, NULL, step->turn->now);
+    struct held_request *request = request_new(&balancer->requests, nullptr, step->turn->now);
     if (!request) {
         count(step, COUNT_FULL);
         return false;
@@ -173,7 +173,7 @@ static void from_client(struct step *step)
     if (step->connection && unlikely(is_reborn(step))) {
         release_request(step);
         table_expire(&step->balancer->connections, step->connection, 0);
-        step->connection = NULL;
+        step->connection = nullptr;
     }
     if (!step->connection ? !admit(step, &key) : step->request && !tcp_intact(tcp))
         return;
@@ -293,7 +293,7 @@ static void *init(struct module_setup *setup)
 {
     uint32_t capacity = 0;
     if (setup->size != sizeof capacity)
-        return NULL;
+        return nullptr;
     memcpy(&capacity, setup->bytes, sizeof capacity);
     struct balancer *balancer = setup->memory(setup, 1, sizeof *balancer);
     bool made = balancer &&
@@ -301,12 +301,11 @@ static void *init(struct module_setup *setup)
                            sizeof(struct connection)) &&
                 requests_init(&balancer->requests, setup, capacity) &&
                 getrandom(balancer->key, SECRET_SIZE, 0) == SECRET_SIZE;
-    return made ? balancer : NULL;
+    return made ? balancer : nullptr;
 }
 
-static bool accepts(const void *state, const void *rule, size_t size)
+static bool accepts(const void *, const void *rule, size_t size)
 {
-    (void)state;
     return service_sound(rule, size);
 }
 

@@ -41,7 +41,7 @@ enum counter {
 
 /* A push may put any bytes here. Saved state has this layout: saved.c says how it may change. */
 struct connection {
-    _Alignas(8) uint32_t first,
+    alignas(8) uint32_t first,
         cookie;                  /* the sequence numbers of the two SYNs on the client's side */
     uint32_t seq, ack, stamp;    /* of the client's latest segment */
     uint32_t seq_shift;          /* added to the server's */
@@ -89,7 +89,7 @@ struct step {
         const struct connection *connection;
         struct visit *visit;
         uint32_t ack, merged;
-    } * acks;
+    } *acks;
 };
 
 static inline void count(const struct step *step, enum counter counter)
@@ -117,7 +117,7 @@ static inline void release_request(struct step *step)
 {
     if (step->request)
         request_free(&step->balancer->requests, step->request);
-    step->request = NULL;
+    step->request = nullptr;
     step->connection->request = 0;
 }
 

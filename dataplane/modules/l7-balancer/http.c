@@ -126,7 +126,7 @@ enum outcome http_read(struct head *head, const uint8_t *bytes, uint32_t length)
 
 void http_ask_to_close(const struct head *head, uint8_t *bytes, uint32_t length)
 {
-    static const uint8_t close[10] = "close     ";
+    [[gnu::nonstring]] static const uint8_t close[10] = "close     ";
     /* Servers differ on which of two Connection headers counts. */
     for (struct text rest = {bytes, bytes + head->line}; rest.at < rest.end; rest.at++) {
         struct text line = until(&rest, "\n");

@@ -1,7 +1,6 @@
 /* The head of an HTTP/1 request. One that a server might read in another way is refused. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #define CLOSE_HEADER "Connection: close\r\n"

@@ -41,7 +41,7 @@ bool later_is_stale(const struct step *step)
 static bool suits_server(const struct step *step)
 {
     const struct tcp *tcp = &step->tcp;
-    struct head head = {0};
+    struct head head = {};
     return tcp->length <= REQUEST_SIZE && http_read(&head, tcp->data, tcp->length) == HEAD_WHOLE &&
            http_is_lone_get(&head, tcp->length) &&
            service_offers(step->service, service_route(step->service, &head, tcp->data),
@@ -63,7 +63,7 @@ static void leave_server(const struct step *step)
 
 static void route_anew(struct step *step)
 {
-    struct held_request *request = request_new(&step->balancer->requests, NULL, step->turn->now);
+    struct held_request *request = request_new(&step->balancer->requests, nullptr, step->turn->now);
     if (!request) {
         count(step, COUNT_FULL);
         return;
@@ -95,7 +95,7 @@ void later_from_client(struct step *step)
         splice_from_client(step, RTE_MIN(end - connection->asked, tcp->length));
     } else if (suits_server(step)) {
         connection->asked = end;
-        connection->reply = (struct http_reply){0};
+        connection->reply = (struct http_reply){};
         count(step, COUNT_REUSED);
         splice_from_client(step, 0);
     } else {

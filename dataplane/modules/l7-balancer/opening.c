@@ -178,7 +178,7 @@ void opening_begin(struct step *step, struct held_request *request)
     connection->phase = READING;
     connection->kept = false;
     connection->base = connection->replied = tcp->ack;
-    connection->reply = (struct http_reply){0};
+    connection->reply = (struct http_reply){};
     connection->stamp_shift = tcp->echo;
     connection->request = request_number(&step->balancer->requests, request);
     request->owner = connection;

@@ -1,7 +1,6 @@
 /* Finds the end of the reply to a GET, by RFC 9112, 6.3. It keeps none of the bytes. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 enum stage {

@@ -16,7 +16,7 @@ struct held_request *request_new(struct requests *requests, const void *owner, u
 {
     if (TAILQ_EMPTY(&requests->spare) && requests->used == requests->count) {
         if (TAILQ_EMPTY(&requests->partial))
-            return NULL;
+            return nullptr;
         request_free(requests, TAILQ_FIRST(&requests->partial));
     }
     struct held_request *request = TAILQ_FIRST(&requests->spare);
@@ -48,7 +48,7 @@ void request_complete(struct requests *requests, struct held_request *request, u
 void request_free(struct requests *requests, struct held_request *request)
 {
     TAILQ_REMOVE(queue_of(requests, request), request, link);
-    request->owner = NULL;
+    request->owner = nullptr;
     TAILQ_INSERT_HEAD(&requests->spare, request, link);
 }
 
@@ -68,5 +68,5 @@ struct held_request *request_find(const struct requests *requests, uint32_t numb
                                   const void *owner)
 {
     bool owned = number && number <= requests->used && requests->all[number - 1].owner == owner;
-    return owned ? &requests->all[number - 1] : NULL;
+    return owned ? &requests->all[number - 1] : nullptr;
 }

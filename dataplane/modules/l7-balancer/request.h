@@ -11,7 +11,7 @@ enum { REQUEST_SIZE = 16384, MAX_REQUESTS = 4096, REQUEST_SECONDS = 30 };
 
 struct held_request {
     TAILQ_ENTRY(held_request) link;
-    const void *owner; /* NULL once it has been freed or taken back */
+    const void *owner; /* nullptr once it has been freed or taken back */
     uint64_t expires;
     uint64_t first_syn, last_syn; /* to the present server */
     uint32_t start, length; /* `start` is the sequence number that the server gives bytes[0] */
@@ -47,7 +47,7 @@ static inline uint16_t request_number(const struct requests *requests,
     return (uint16_t)(request - requests->all + 1);
 }
 
-/* NULL unless it is still the owner's. */
+/* nullptr unless it is still the owner's. */
 struct held_request *request_find(const struct requests *requests, uint32_t number,
                                   const void *owner);
 

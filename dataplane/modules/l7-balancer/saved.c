@@ -16,9 +16,9 @@ enum {
     BEFORE_LEAP = 104,
 };
 
-_Static_assert(offsetof(struct connection, kept) == BEFORE_KEPT &&
-                   offsetof(struct connection, leap) == BEFORE_LEAP && ENTRY_SIZE == 144,
-               "a new layout needs a number, and a migration from this one");
+static_assert(offsetof(struct connection, kept) == BEFORE_KEPT &&
+                  offsetof(struct connection, leap) == BEFORE_LEAP && ENTRY_SIZE == 144,
+              "a new layout needs a number, and a migration from this one");
 
 size_t saved_pull(void *state, uint64_t now, uint64_t *cursor, uint8_t piece[MODULE_CHUNK])
 {
@@ -35,7 +35,7 @@ static size_t entry_size(size_t fields)
 
 static bool migrate(struct table *table, uint64_t now, const uint8_t *given, size_t fields)
 {
-    struct connection connection = {0};
+    struct connection connection = {};
     memcpy(&connection, given + TIME_SIZE, fields);
     if (fields == BEFORE_KEPT)
         connection.base = connection.cookie + 1;

@@ -51,13 +51,13 @@ static void *init(struct module_setup *setup)
     struct session *session = state_from(setup, sizeof session->setup, sizeof *session);
     if (!session || !grouping_valid(&session->setup.grouping) ||
         !window_valid(session->setup.window))
-        return NULL;
+        return nullptr;
     uint32_t capacity = session->setup.grouping.capacity, key = sizeof(struct connection_key);
     bool ready =
         table_init(&session->connections, setup, capacity, key, sizeof(struct connection)) &&
         table_init(&session->subjects, setup, capacity, key, sizeof(struct tally)) &&
         (session->trials = setup->memory(setup, capacity, sizeof(struct trial)));
-    return ready ? session : NULL;
+    return ready ? session : nullptr;
 }
 
 /* The rule is the most invalid connections that one window may hold. */

@@ -19,13 +19,13 @@ struct page *pages_find(const struct pages *pages, uint64_t stream, uint64_t pos
 {
     struct page_key key = {stream, position / PAGE_BYTES};
     struct page **entry = table_find(&pages->table, &key, 0);
-    return entry ? *entry : NULL;
+    return entry ? *entry : nullptr;
 }
 
 struct page *pages_victim(const struct pages *pages)
 {
     bool full = TAILQ_EMPTY(&pages->free) && pages->ever_used == pages->capacity;
-    return full ? TAILQ_FIRST(&pages->by_age) : NULL;
+    return full ? TAILQ_FIRST(&pages->by_age) : nullptr;
 }
 
 struct page *pages_add(struct pages *pages, uint64_t stream, uint64_t position)
@@ -33,7 +33,7 @@ struct page *pages_add(struct pages *pages, uint64_t stream, uint64_t position)
     struct page_key key = {stream, position / PAGE_BYTES};
     struct page **entry = table_add(&pages->table, &key, 0, FOR_EVER, false);
     if (!entry)
-        return NULL;
+        return nullptr;
     struct page *page = TAILQ_FIRST(&pages->free);
     if (page)
         TAILQ_REMOVE(&pages->free, page, link);

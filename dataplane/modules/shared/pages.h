@@ -28,9 +28,9 @@ struct pages {
 
 bool pages_init(struct pages *pages, struct module_setup *setup, uint32_t kib);
 struct page *pages_find(const struct pages *pages, uint64_t stream, uint64_t position);
-/* The page that must go before another can be added, or NULL if there is room. */
+/* The page that must go before another can be added, or nullptr if there is room. */
 struct page *pages_victim(const struct pages *pages);
-/* NULL in the rare case that the table has no place for it. */
+/* nullptr in the rare case that the table has no place for it. */
 struct page *pages_add(struct pages *pages, uint64_t stream, uint64_t position);
 void pages_remove(struct pages *pages, struct page *page);
 

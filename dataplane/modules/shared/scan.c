@@ -45,14 +45,14 @@ void *scan_init(struct module_setup *setup, enum scanned scanned)
 {
     struct scan *scan = state_from(setup, sizeof scan->grouping, sizeof *scan);
     if (!scan || !grouping_valid(&scan->grouping))
-        return NULL;
+        return nullptr;
     scan->scanned = scanned;
     TAILQ_INIT(&scan->by_age);
     uint32_t capacity = scan->grouping.capacity, key = sizeof(struct connection_key);
     bool ready = table_init(&scan->subjects, setup, capacity, key, sizeof(struct subject)) &&
                  table_init(&scan->hits, setup, capacity, key, sizeof(struct hit)) &&
                  table_init(&scan->udp_flows, setup, capacity, key, 0);
-    return ready ? scan : NULL;
+    return ready ? scan : nullptr;
 }
 
 bool scan_accepts(const void *state __rte_unused, const void *rule, size_t size)
@@ -82,7 +82,7 @@ static void age(struct scan *scan, uint64_t now)
         }
         window->cursor = hit;
     }
-    for (struct hit *hit = NULL; (hit = TAILQ_FIRST(&scan->by_age)) && !hit->windows;) {
+    for (struct hit *hit = nullptr; (hit = TAILQ_FIRST(&scan->by_age)) && !hit->windows;) {
         TAILQ_REMOVE(&scan->by_age, hit, link);
         if (!--hit->subject->hits)
             table_expire(&scan->subjects, hit->subject, 0);
@@ -135,7 +135,7 @@ static void renew(struct scan *scan, struct hit *hit, uint64_t now)
             enter(scan, hit, number);
 }
 
-/* NULL if a table is full. */
+/* nullptr if a table is full. */
 static const struct subject *record(struct scan *scan, struct connection_key whole, uint64_t now)
 {
     struct connection_key subject_key = subject_of(&scan->grouping, &whole);
@@ -155,7 +155,7 @@ static const struct subject *record(struct scan *scan, struct connection_key who
         if (!(hit = table_add(&scan->hits, &key, now, FOR_EVER, false))) {
             if (!subject->hits)
                 table_expire(&scan->subjects, subject, 0);
-            return NULL;
+            return nullptr;
         }
         hit->subject = subject;
         subject->hits++;
@@ -200,7 +200,7 @@ void scan_process(void *state, struct module_turn *turn, struct visit *const *bu
         turn->counters[PROBES]++;
         window = window < WINDOWS ? window : window_for(scan, turn);
         const struct subject *subject =
-            window < WINDOWS ? record(scan, sent(visit), turn->now) : NULL;
+            window < WINDOWS ? record(scan, sent(visit), turn->now) : nullptr;
         if (!subject)
             detect_table_full(turn, visit);
         else if (subject->counts[window] > rule->most)
@@ -224,7 +224,7 @@ size_t scan_pull(void *state, uint64_t now, uint64_t *cursor, uint8_t piece[MODU
 {
     const struct table *hits = &((struct scan *)state)->hits;
     size_t size = 0;
-    for (const void *hit = NULL;
+    for (const void *hit = nullptr;
          size + hits->key_size <= MODULE_CHUNK && (hit = table_next(hits, now, cursor));
          size += hits->key_size)
         memcpy(piece + size, table_key(hits, hit), hits->key_size);

@@ -20,7 +20,13 @@ bool scan_push(void *state, uint64_t now, const uint8_t *piece, size_t size);
 
 #define SCAN_MODULE(init_function)                                                                 \
     {                                                                                              \
-        .version = MODULE_VERSION, .counters = "table_full probes", .reassembled = true,           \
-        .init = (init_function), .accepts = scan_accepts, .process = scan_process,                 \
-        .tick = scan_tick, .pull = scan_pull, .push = scan_push,                                   \
+        .version = MODULE_VERSION,                                                                 \
+        .counters = "table_full probes",                                                           \
+        .reassembled = true,                                                                       \
+        .init = (init_function),                                                                   \
+        .accepts = scan_accepts,                                                                   \
+        .process = scan_process,                                                                   \
+        .tick = scan_tick,                                                                         \
+        .pull = scan_pull,                                                                         \
+        .push = scan_push,                                                                         \
     }

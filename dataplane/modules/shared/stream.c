@@ -74,7 +74,7 @@ struct streams *streams_new(struct module_setup *setup)
 {
     struct streams *streams = state_from(setup, sizeof streams->setup, sizeof *streams);
     if (!streams)
-        return NULL;
+        return nullptr;
     for (unsigned worth = 0; worth < WORTHS; worth++)
         TAILQ_INIT(&streams->by_worth[worth]);
     /* A reader may outlive one state, and must not take another's streams for those that it knows.
@@ -87,7 +87,7 @@ struct streams *streams_new(struct module_setup *setup)
                  pages_init(&streams->pages, setup, streams->setup.memory_kib) &&
                  (streams->pool = setup->memory(setup, capacity, sizeof(struct connection))) &&
                  (streams->forgotten = setup->memory(setup, capacity, FORGOTTEN_BITS_EACH / 8));
-    return ready ? streams : NULL;
+    return ready ? streams : nullptr;
 }
 
 const struct stream_counters *streams_counters(const struct streams *streams)
@@ -130,7 +130,7 @@ static void release(struct streams *streams, struct half *half, uint64_t taken)
 /* Handshakes keep a share of the table, or in a full one each would evict the one before. */
 static struct connection *evict(struct streams *streams)
 {
-    struct connection *victim = NULL;
+    struct connection *victim = nullptr;
     for (unsigned worth = 0; worth < WORTHS && !victim; worth++)
         if (worth != EMPTY || streams->empty > streams->setup.capacity / 4)
             victim = TAILQ_FIRST(&streams->by_worth[worth]);
@@ -146,14 +146,14 @@ static struct connection *evict(struct streams *streams)
 
 static void clear(struct connection *connection)
 {
-    connection->halves[FORWARD] = connection->halves[REVERSE] = (struct half){0};
+    connection->halves[FORWARD] = connection->halves[REVERSE] = (struct half){};
     connection->syns[FORWARD] = connection->syns[REVERSE] = ANSWERED;
     connection->doubted = false;
 }
 
 static struct connection *add(struct streams *streams, const struct connection_key *key)
 {
-    struct connection *connection = NULL;
+    struct connection *connection = nullptr;
     if (streams->count.connections < streams->setup.capacity) {
         connection = &streams->pool[streams->count.connections++];
         TAILQ_INSERT_TAIL(&streams->by_worth[FINISHED], connection, link);
@@ -163,7 +163,7 @@ static struct connection *add(struct streams *streams, const struct connection_k
     clear(connection);
     connection->entry = table_add(&streams->table, key, 0, FOR_EVER, false);
     rank(streams, connection, connection->entry ? EMPTY : FINISHED);
-    return connection->entry ? *connection->entry = connection : NULL;
+    return connection->entry ? *connection->entry = connection : nullptr;
 }
 
 static void begin(struct streams *streams, struct half *half, uint32_t number)
@@ -198,7 +198,7 @@ static enum stream_fault keep(struct streams *streams, struct half *half,
     for (uint64_t at = from, end = 0; at < view->segment.to; at = end) {
         end = RTE_MIN((at | (PAGE_BYTES - 1)) + 1, view->segment.to);
         bool fresh = at - at % PAGE_BYTES >= half->high;
-        struct page *page = fresh ? NULL : pages_find(&streams->pages, view->id, at);
+        struct page *page = fresh ? nullptr : pages_find(&streams->pages, view->id, at);
         half->high = RTE_MAX(half->high, end);
         if (!page && pages_victim(&streams->pages))
             evict_page(streams, pages_victim(&streams->pages));
@@ -216,7 +216,7 @@ static enum stream_fault keep(struct streams *streams, struct half *half,
 /* How far the kept bytes go on from `at`, up to `limit`. */
 static uint64_t run_end(const struct streams *streams, uint64_t id, uint64_t at, uint64_t limit)
 {
-    for (const struct page *page = NULL;
+    for (const struct page *page = nullptr;
          at < limit && (page = pages_find(&streams->pages, id, at));) {
         uint32_t end = page_seek(page, at % PAGE_BYTES, PAGE_BYTES, false);
         at += end - at % PAGE_BYTES;
@@ -228,7 +228,7 @@ static uint64_t run_end(const struct streams *streams, uint64_t id, uint64_t at,
 
 static uint64_t run_start(const struct streams *streams, uint64_t id, uint64_t at, uint64_t limit)
 {
-    for (const struct page *page = NULL;
+    for (const struct page *page = nullptr;
          at > limit && (page = pages_find(&streams->pages, id, at - 1));) {
         uint32_t end = (at - 1) % PAGE_BYTES + 1, start = page_run_start(page, end);
         at -= end - start;
@@ -363,7 +363,7 @@ static enum worth worth_of(const struct connection *connection, const struct vis
     return visit_payload_length(visit) ? CARRYING : connection->worth;
 }
 
-/* NULL if it has none. The view then has a fault if it should have. */
+/* nullptr if it has none. The view then has a fault if it should have. */
 static struct connection *connection_for(struct streams *streams, const struct visit *visit,
                                          enum direction direction, struct stream_view *view)
 {
@@ -371,10 +371,10 @@ static struct connection *connection_for(struct streams *streams, const struct v
     struct connection **entry = table_find(&streams->table, &key, 0);
     uint8_t flags = visit->packet.l4[TCP_FLAGS];
     if (entry || flags & RST || !(flags & SYN || visit_payload_length(visit)))
-        return entry ? *entry : NULL;
+        return entry ? *entry : nullptr;
     uint32_t bit = forgotten_bit(streams, &key);
     bool forgotten = streams->forgotten[bit / 8] >> bit % 8 & 1;
-    struct connection *connection = forgotten && !(flags & SYN) ? NULL : add(streams, &key);
+    struct connection *connection = forgotten && !(flags & SYN) ? nullptr : add(streams, &key);
     if (connection)
         connection->doubted = forgotten && streams->two_way;
     else
@@ -424,7 +424,7 @@ void streams_follow(struct streams *streams, const struct visit *visit, enum dir
     if (length && connection->doubted && !(segment.flags & SYN))
         view->fault = STREAM_TABLE_FULL;
     if (view->fault)
-        view->segment = (struct span){0};
+        view->segment = (struct span){};
     else if (segment.flags & FIN)
         own->fin = span.to;
     view->epoch = own->epoch;
@@ -443,9 +443,9 @@ void stream_stop(const struct stream_view *view)
 const uint8_t *stream_read(const struct stream_view *view, struct span *span, uint32_t *length)
 {
     uint64_t at = span->from;
-    const uint8_t *bytes = NULL;
+    const uint8_t *bytes = nullptr;
     if (at >= span->to)
-        return NULL;
+        return nullptr;
     if (view->segment.from <= at && at < view->segment.to) {
         bytes = view->payload + (at - view->segment.from);
         span->from = RTE_MIN(span->to, view->segment.to);
@@ -453,7 +453,7 @@ const uint8_t *stream_read(const struct stream_view *view, struct span *span, ui
         const struct page *page = pages_find(&view->streams->pages, view->id, at);
         uint32_t offset = at % PAGE_BYTES;
         uint32_t end = page ? page_seek(page, offset, PAGE_BYTES, false) : offset;
-        bytes = end > offset ? page->bytes + offset : NULL;
+        bytes = end > offset ? page->bytes + offset : nullptr;
         span->from = RTE_MIN(span->to, at + (end - offset));
     }
     *length = (uint32_t)(span->from - at);

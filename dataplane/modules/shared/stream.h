@@ -46,8 +46,8 @@ struct stream_view {
 
 void stream_stop(const struct stream_view *view);
 
-/* The bytes from `span->from` on, which it moves past them. NULL if there are none: then they are
- * lost, unless the span is empty. */
+/* The bytes from `span->from` on, which it moves past them. nullptr if there are none: then they
+ * are lost, unless the span is empty. */
 const uint8_t *stream_read(const struct stream_view *view, struct span *span, uint32_t *length);
 
 /* The rest is for the module `stream`. */

@@ -40,7 +40,7 @@ static inline void keep_prefix(uint8_t address[16], uint32_t length)
 static inline struct connection_key subject_of(const struct grouping *grouping,
                                                const struct connection_key *whole)
 {
-    struct connection_key key = {0};
+    struct connection_key key = {};
     for (unsigned end = 0; end < 2; end++) {
         if (grouping->fields & PER_SOURCE << end) {
             memcpy(key.addresses[end], whole->addresses[end], sizeof key.addresses[end]);
@@ -70,7 +70,7 @@ static inline struct connection_key seen_from(const struct connection_key *key, 
     return turned;
 }
 
-/* The subject's value, new and zeroed if need be. NULL if the table is full. */
+/* The subject's value, new and zeroed if need be. nullptr if the table is full. */
 static inline void *subject_entry(struct table *table, const struct connection_key *key,
                                   uint64_t now, uint64_t expires)
 {
@@ -91,6 +91,6 @@ static inline void detect_table_full(struct module_turn *turn, struct visit *vis
 /* A state that starts with a copy of its setup, which must have that size. */
 static inline void *state_from(struct module_setup *setup, size_t setup_size, size_t state_size)
 {
-    void *state = setup->size == setup_size ? setup->memory(setup, 1, state_size) : NULL;
-    return state ? memcpy(state, setup->bytes, setup_size) : NULL;
+    void *state = setup->size == setup_size ? setup->memory(setup, 1, state_size) : nullptr;
+    return state ? memcpy(state, setup->bytes, setup_size) : nullptr;
 }

@@ -39,6 +39,7 @@ static size_t entry_size(const struct table *table)
 
 static uint8_t *value_at(const struct table *table, size_t slot)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullPointerArithm): a table in use has entries */
     return table->entries + slot * entry_size(table);
 }
 
@@ -90,7 +91,7 @@ void *table_find(const struct table *table, const void *key, uint64_t now)
                 return value_at(table, slot);
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 void *table_add(struct table *table, const void *key, uint64_t now, uint64_t expires, bool evict)
@@ -98,7 +99,7 @@ void *table_add(struct table *table, const void *key, uint64_t now, uint64_t exp
     uint64_t hash = hash_of(table, key);
     const uint64_t *stamps = table->stamps;
     size_t oldest[2];
-    unsigned live[2] = {0};
+    unsigned live[2] = {};
     for (unsigned choice = 0; choice < 2; choice++) {
         size_t first = oldest[choice] = first_slot(table, hash, choice);
         for (size_t slot = first; slot < first + TABLE_WAYS; slot++) {
@@ -109,7 +110,7 @@ void *table_add(struct table *table, const void *key, uint64_t now, uint64_t exp
     }
     bool full = live[0] + live[1] == 2 * TABLE_WAYS;
     if (full && !evict)
-        return NULL;
+        return nullptr;
     size_t slot = oldest[full ? stamps[oldest[1]] < stamps[oldest[0]] : live[1] < live[0]];
     table->stamps[slot] = stamp_of(expires, hash);
     uint8_t *value = value_at(table, slot);
@@ -128,15 +129,15 @@ void *table_next(const struct table *table, uint64_t now, uint64_t *cursor)
     while (*cursor < table_slots(table))
         if (lives(table->stamps[(*cursor)++], now))
             return value_at(table, *cursor - 1);
-    return NULL;
+    return nullptr;
 }
 
 size_t table_pull(const struct table *table, uint64_t now, uint64_t *cursor, uint8_t *piece,
                   size_t room)
 {
     size_t size = 0, each = sizeof now + entry_size(table);
-    for (const void *value = NULL; size + each <= room && (value = table_next(table, now, cursor));
-         size += each) {
+    for (const void *value = nullptr;
+         size + each <= room && (value = table_next(table, now, cursor)); size += each) {
         uint64_t left = (table->stamps[*cursor - 1] & ~TAG_MASK) - now;
         memcpy(piece + size, &left, sizeof left);
         memcpy(piece + size + sizeof left, value, entry_size(table));

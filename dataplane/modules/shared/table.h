@@ -23,7 +23,7 @@ struct table {
 bool table_init(struct table *table, struct module_setup *setup, uint32_t capacity,
                 uint32_t key_size, uint32_t value_size);
 
-/* These give the key's value, or NULL. */
+/* These give the key's value, or nullptr. */
 void *table_find(const struct table *table, const void *key, uint64_t now);
 /* For a key that was not found. The value is zeroed. With `evict`, it takes the place of the entry
  * that would expire first; without, it fails if its buckets are full. */

@@ -51,7 +51,7 @@ static inline size_t tallies_pull(const struct table *table, uint64_t window, ui
     uint64_t slice = slice_at(now, window);
     size_t size = 0;
     struct saved_tally saved;
-    for (struct tally *tally = NULL;
+    for (struct tally *tally = nullptr;
          size + sizeof saved <= MODULE_CHUNK && (tally = table_next(table, now, cursor));
          size += sizeof saved) {
         tally_add(tally, slice, 0);

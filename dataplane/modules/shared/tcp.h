@@ -38,7 +38,7 @@ struct tcp {
     uint16_t window;
     uint8_t flags;
     struct terms terms;
-    uint8_t *stamps, *blocks; /* the timestamp and SACK options, or NULL */
+    uint8_t *stamps, *blocks; /* the timestamp and SACK options, or nullptr */
     const uint8_t *data;
     uint32_t length;
 };

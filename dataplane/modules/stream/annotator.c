@@ -11,7 +11,7 @@ struct annotator {
 static void *init(struct module_setup *setup)
 {
     struct annotator *annotator = setup->memory(setup, 1, sizeof *annotator);
-    return annotator && (annotator->streams = streams_new(setup)) ? annotator : NULL;
+    return annotator && (annotator->streams = streams_new(setup)) ? annotator : nullptr;
 }
 
 static void process(void *state, struct module_turn *turn, struct visit *const *burst,

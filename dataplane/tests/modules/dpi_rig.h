@@ -19,7 +19,7 @@ static void discard(struct module_turn *turn __rte_unused, struct visit *visit, 
     reason = why;
 }
 
-static __typeof__(discard) *policy = discard;
+static typeof(discard) *policy = discard;
 
 static void *new_reader(const char *expression)
 {
@@ -51,10 +51,10 @@ static void start_streams(uint32_t kib)
 /* Frees the frame. If it is `lost`, a function between the two readers drops it. */
 static bool passes(struct frame frame, enum direction direction, bool lost)
 {
-    struct visit visit = {0}, *burst = &visit;
+    struct visit visit = {}, *burst = &visit;
     struct stream_view view;
     struct module_turn turn = {.direction = direction, .counters = counters, .detect = policy};
-    reason = NULL;
+    reason = nullptr;
     if (parse(&visit.packet, frame)) {
         readers_annotate(streams, &visit, direction, &view);
         for (unsigned at = 0; at < (lost ? 1 : READERS) && !reason; at++)

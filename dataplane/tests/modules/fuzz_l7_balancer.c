@@ -87,7 +87,7 @@ static void note_sent(void)
 static void push_damaged_state(void)
 {
     uint8_t piece[MODULE_CHUNK];
-    size_t size = sfc_nfp_module.pull(module_state(), now, &(uint64_t){0}, piece);
+    size_t size = sfc_nfp_module.pull(module_state(), now, &(uint64_t){}, piece);
     for (unsigned changes = next_byte() % 4; size && changes; changes--)
         piece[next_byte() % size] = next_byte();
     sfc_nfp_module.push(module_state(), now, piece, size);
@@ -102,7 +102,7 @@ static void read_head(const uint8_t *data, uint32_t size)
     CHECK(bytes);
     memcpy((uint8_t *)memcpy(bytes, start, kept) + kept, data, size);
     struct frame exact = frame_copy(bytes, length);
-    struct head whole = {0}, bit_by_bit = {0}, closing = {0};
+    struct head whole = {}, bit_by_bit = {}, closing = {};
     enum outcome outcome = http_read(&whole, exact.bytes, length), again = HEAD_PARTIAL;
     for (uint32_t some = 1; some <= length && again == HEAD_PARTIAL; some++)
         again = http_read(&bit_by_bit, exact.bytes, some);

@@ -9,7 +9,7 @@ static void *init(struct module_setup *setup)
 {
     struct table *table = setup->memory(setup, 1, sizeof *table);
     bool made = table && table_init(table, setup, 4, sizeof(struct connection_key), 8);
-    return made ? table : NULL;
+    return made ? table : nullptr;
 }
 
 static void process(void *table, struct module_turn *turn, struct visit *const *burst,
@@ -25,7 +25,7 @@ static void process(void *table, struct module_turn *turn, struct visit *const *
         visit->verdict = word >> 5;
         if (word & 4)
             turn->detect(turn, visit, "a reason that is longer than an alert's field", word);
-        uint8_t *frame = word & 8 ? turn->send(turn, word >> 4 & 1, visit->length) : NULL;
+        uint8_t *frame = word & 8 ? turn->send(turn, word >> 4 & 1, visit->length) : nullptr;
         if (frame)
             memcpy(frame, visit->frame, visit->length);
     }

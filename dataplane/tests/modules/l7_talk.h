@@ -136,7 +136,7 @@ static void conversation(void)
     memset(&talk, 0, sizeof talk);
     talk.pipelines = chance(30);
     talk.small = chance(70);
-    draw_peer(&talk.client, NULL);
+    draw_peer(&talk.client, nullptr);
     for (unsigned at = 0; at < TALK_REQUESTS; at++) {
         char *start = (char *)talk.replies;
         talk.ends[at + 1] = (uint32_t)(write_reply(start + talk.ends[at]) - start);

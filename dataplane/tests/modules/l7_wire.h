@@ -18,7 +18,7 @@ struct wire {
 
 static inline struct frame frame_of(const struct wire *wire)
 {
-    uint8_t options[40] = {0}, *at = options;
+    uint8_t options[40] = {}, *at = options;
     if (wire->mss) {
         put32(at, 0x02040000U | wire->mss);
         at += 4;
@@ -161,7 +161,7 @@ static inline bool take_wire(enum direction *direction, struct wire *wire)
 {
     static struct frame frame;
     free(frame.bytes);
-    frame.bytes = NULL;
+    frame.bytes = nullptr;
     if (!take_sent(direction, &frame))
         return false;
     *wire = wire_of(frame);

@@ -29,8 +29,8 @@ static bool open_up(struct wire wire)
 
 static void against_twin(bool ipv6)
 {
-    bool open[SERVERS][PORTS] = {0};
-    unsigned counts[SERVERS] = {0};
+    bool open[SERVERS][PORTS] = {};
+    unsigned counts[SERVERS] = {};
     for (unsigned step = 0; step < 200; step++) {
         struct wire wire = {ipv6, .client = 9, .server = draw(SERVERS), .client_port = draw(PORTS)};
         bool *is_open = &open[wire.server][wire.client_port];
@@ -59,7 +59,7 @@ static void against_twin(bool ipv6)
 static void reset_and_forged_reset(bool ipv6)
 {
     struct wire wire = {ipv6, .client = 9, .server = 7, .server_port = 80};
-    for (wire.client_port = 1; wire.client_port <= LIMIT; wire.client_port++)
+    for (wire.client_port = 1; wire.client_port <= (uint16_t)LIMIT; wire.client_port++)
         CHECK(open_up(wire));
     CHECK(!stopped(flagged(wire, ACK, 0, 0), FORWARD));
     struct frame frame = wire_frame(flagged(wire, SYN, 10, 0), FORWARD);

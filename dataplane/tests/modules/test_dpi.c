@@ -120,7 +120,7 @@ static void transfer(const char *pattern, bool honest)
             deceive(place + 6);
         send_piece(place);
         CHECK(!reason || !honest || (pattern && !strcmp(reason, "pattern")));
-        found |= reason != NULL;
+        found |= reason != nullptr;
     }
     CHECK(!pattern || !memmem(received, delivered, pattern, strlen(pattern)));
     CHECK(!honest || (pattern ? found : delivered == length));
@@ -153,7 +153,7 @@ static void single_packets(void)
 
 static void scenario(void)
 {
-    static const char *const patterns[] = {NULL, "attack", "ev1234il"};
+    static const char *const patterns[] = {nullptr, "attack", "ev1234il"};
     bool honest = chance(40);
     start_streams(honest ? 256 : 40);
     wire = (struct wire){chance(50), .client = 3, .server = 2};
@@ -295,8 +295,8 @@ static void decoys_for_half_the_numbers(void)
     enum { SIZE = 60000 };
     begin_stream(HANDSHAKE, 320);
     CHECK(send_bytes(ACK, first, 51, "att", FORWARD) && send_flags(ACK, 51, first + 3, REVERSE));
-    struct frame frame = segment(0, NULL, SIZE);
-    struct visit visit = {0};
+    struct frame frame = segment(0, nullptr, SIZE);
+    struct visit visit = {};
     struct stream_view view;
     CHECK(parse(&visit.packet, frame));
     for (uint32_t sent = 0; sent < (1U << 31) + SIZE; sent += SIZE) {

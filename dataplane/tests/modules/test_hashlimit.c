@@ -11,7 +11,7 @@ static struct {
 
 static void start(void)
 {
-    CHECK(start_module(&setup, sizeof setup, NULL, 0, VERDICT_DISCARD));
+    CHECK(start_module(&setup, sizeof setup, nullptr, 0, VERDICT_DISCARD));
 }
 
 static void scenario(void)

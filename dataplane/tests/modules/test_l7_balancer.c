@@ -8,7 +8,7 @@ static uint32_t expected_length;
 static void expect_nothing(void)
 {
     enum direction direction = FORWARD;
-    CHECK(!take_wire(&direction, &(struct wire){0}));
+    CHECK(!take_wire(&direction, &(struct wire){}));
 }
 
 static void finish(void)
@@ -104,7 +104,7 @@ static int fate_of(const char *request)
         if (direction == FORWARD)
             return out.to;
         if (out.flags & TCP_FIN)
-            return (int)strtol((const char *)out.data + 9, NULL, 10);
+            return (int)strtol((const char *)out.data + 9, nullptr, 10);
         wire.seq += wire.length;
         wire.data += wire.length;
     }
@@ -141,7 +141,7 @@ static void routes(void)
         CHECK(fate_of(cases[at].request) == cases[at].fate);
     static char endless[REQUEST_SIZE + 1];
     CHECK(fate_of(memset(endless, 'a', REQUEST_SIZE)) == 431);
-    int shares[4] = {0};
+    int shares[4] = {};
     for (int at = 0; at < 200; at++) {
         shares[fate_of(GET)]++;
         now += SECOND;
@@ -180,7 +180,7 @@ static void cookies(void)
     /* From the reference implementation's vectors. */
     CHECK(keyed_hash(key, &(uint64_t){0x0706050403020100}, 1) == 0x93f5f5799a932462);
     start_balancer(16, 0);
-    struct wire first = {0};
+    struct wire first = {};
     for (uint16_t port = 1; port < 500; port++) {
         first = shake_hands(syn_from(port, port % 2), "");
         send_wire(FORWARD, &first);
@@ -217,7 +217,7 @@ static void failures(void)
     send_wire(FORWARD, &request);
     struct wire refused = expect(FORWARD, TCP_SYN), reset = answer_to(&refused, TCP_RST | TCP_ACK);
     send_wire(REVERSE, &reset);
-    struct wire silent = expect(FORWARD, TCP_SYN), third = {0};
+    struct wire silent = expect(FORWARD, TCP_SYN), third = {};
     CHECK(silent.to != refused.to && silent.to_mac == silent.to);
     for (int repeat = 0; repeat < 2; repeat++) {
         now += SECOND * 6 / 10;
@@ -338,7 +338,7 @@ static void errors_and_strangers(void)
 static void handing_over(void)
 {
     start_balancer(16, HAS_KEY | HAS_MACS | DIRECT);
-    struct wire request = shake_hands(syn_from(1, chance(50)), GET), rest = request, handed = {0};
+    struct wire request = shake_hands(syn_from(1, chance(50)), GET), rest = request, handed = {};
     request.length = 5;
     rest.seq += 5;
     rest.data += 5;
@@ -492,12 +492,12 @@ static void resume_from(const char *hex)
     uint8_t piece[MODULE_CHUNK];
     size_t size = strlen(hex) / 2;
     for (size_t at = 0; at < size; at++)
-        piece[at] = (uint8_t)strtoul((char[]){hex[2 * at], hex[2 * at + 1], 0}, NULL, 16);
+        piece[at] = (uint8_t)strtoul((char[]){hex[2 * at], hex[2 * at + 1], 0}, nullptr, 16);
     start_balancer(16, 0);
     CHECK(!sfc_nfp_module.push(module_state(), now, piece, size - 1));
     CHECK(!sfc_nfp_module.push(module_state(), now, piece, size - 8));
     CHECK(sfc_nfp_module.push(module_state(), now, piece, size) && entries() == 2);
-    size = sfc_nfp_module.pull(module_state(), now, &(uint64_t){0}, piece);
+    size = sfc_nfp_module.pull(module_state(), now, &(uint64_t){}, piece);
     stop_apps();
     start_balancer(16, 0);
     CHECK(sfc_nfp_module.push(module_state(), now, piece, size) && entries() == 2);

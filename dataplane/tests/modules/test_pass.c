@@ -17,12 +17,11 @@ static void *init(struct module_setup *setup)
 {
     uint64_t *seen = setup->memory(setup, 1, sizeof *seen);
     live_states += !setup->size;
-    return setup->size ? NULL : seen;
+    return setup->size ? nullptr : seen;
 }
 
-static void destroy(void *state)
+static void destroy(void *)
 {
-    (void)state;
     live_states--;
 }
 
@@ -116,7 +115,7 @@ static void start(void)
         for (unsigned source = 0; source < sizeof *rules; source++)
             rules[at].deeds[source] = chance(50) ? FINAL : draw(DEEDS);
         parameters.script_size +=
-            write_step(script + parameters.script_size, headers[at], NULL, &rules[at]);
+            write_step(script + parameters.script_size, headers[at], nullptr, &rules[at]);
     }
     CHECK(start_pass(parameters, script));
 }
@@ -124,7 +123,7 @@ static void start(void)
 static void check_outputs(void)
 {
     struct frame frame;
-    uint32_t latest[RTE_DIM(twin.left)] = {0};
+    uint32_t latest[RTE_DIM(twin.left)] = {};
     for (uint32_t output = 0; take(&output, &frame); free(frame.bytes)) {
         if (output + BASE == GATE_CONTROL)
             continue;
@@ -140,7 +139,7 @@ static void check_outputs(void)
 
 static void random_pass(void)
 {
-    twin = (struct twin){0};
+    twin = (struct twin){};
     start();
     struct rte_mbuf *burst[HOST_BURST];
     for (unsigned number = 1, count = 0; number <= PACKETS; number++) {
@@ -170,7 +169,7 @@ static void refusals(void)
 {
     struct rule rule = {{DETECT}};
     CHECK(!start_module("x", 1, &rule, sizeof rule, VERDICT_ALERT) && !live_states);
-    CHECK(start_module(NULL, 0, &rule, sizeof rule, VERDICT_ALERT));
+    CHECK(start_module(nullptr, 0, &rule, sizeof rule, VERDICT_ALERT));
     struct frame frame = build(&(struct shape){.ttl = 64, .payload = 9});
     CHECK(judge(FORWARD, frame).verdict == VERDICT_ALERT);
     CHECK(!strcmp(last_reason(), "found") && last_value() == 7);
@@ -206,12 +205,12 @@ static void fragments(void)
 {
     bool guards = chance(50), detects = chance(50);
     struct rule rule = {{detects ? DETECT : NOTHING}};
-    uint8_t script[sizeof(struct step_header) + SCRIPT_ALIGN] = {0};
+    uint8_t script[sizeof(struct step_header) + SCRIPT_ALIGN] = {};
     struct step_header header = {.rule_size = sizeof rule,
                                  .directions = 1,
                                  .policy = guards ? VERDICT_DISCARD : VERDICT_ALERT,
                                  .memory_mib = 1};
-    uint32_t size = write_step(script, header, NULL, &rule), first = draw(3);
+    uint32_t size = write_step(script, header, nullptr, &rule), first = draw(3);
     CHECK(start_pass((struct pass_parameters){size, .guards = guards}, script));
     struct shape shape = {.ipv6 = chance(50), .ttl = 64, .payload = 2392, .label = 5};
     struct frame pieces[3], frame;
@@ -235,8 +234,8 @@ static void fragments(void)
 /* Steps work only on what can leave, and the outbox keeps room for others. */
 static void overload(void)
 {
-    CHECK(start_module(NULL, 0, &(struct rule){0}, sizeof(struct rule), VERDICT_ALERT));
-    struct frame frame = build(&(struct shape){0});
+    CHECK(start_module(nullptr, 0, &(struct rule){}, sizeof(struct rule), VERDICT_ALERT));
+    struct frame frame = build(&(struct shape){});
     for (unsigned at = 0; at < 2 * OUTBOX_SIZE; at++)
         feed(FORWARD, frame);
     free(frame.bytes);

@@ -15,7 +15,7 @@ static void note(struct module_turn *turn __rte_unused, struct visit *visit __rt
 static uint64_t probe_under(const struct scan_rule *rule, struct wire wire)
 {
     struct frame frame = wire_frame(wire, FORWARD);
-    struct visit visit = {0}, *burst = &visit;
+    struct visit visit = {}, *burst = &visit;
     CHECK(parse(&visit.packet, frame));
     visit.header = packet_l4_header(&visit.packet);
     struct module_turn turn = {now, .rule = rule, .counters = counters, .detect = note};
@@ -41,7 +41,7 @@ static void against_twin(bool ipv6)
 {
     /* Nothing exceeds the first, so that every probe is recorded. */
     struct scan_rule rules[] = {{SECOND, ITEMS}, {SECOND / 2, draw(8)}, {SECOND / 5, draw(4)}};
-    uint64_t times[SOURCES][ITEMS] = {0};
+    uint64_t times[SOURCES][ITEMS] = {};
     now += SECOND;
     start(PER_SOURCE, 128, rules[0]);
     tick();

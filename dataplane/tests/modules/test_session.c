@@ -73,7 +73,7 @@ static void scenario(void)
     struct wire wire = {chance(50), .client = 1, .server = 2}, open = wire, other = wire;
     start_large();
     shake_hands(open, 7);
-    for (wire.client_port = 1; wire.client_port <= 5 * MOST; wire.client_port++)
+    for (wire.client_port = 1; wire.client_port <= (uint16_t)(5 * MOST); wire.client_port++)
         behave(wire);
     for (unsigned count = 0; count < MOST; count++, wire.client_port++)
         misbehave(wire, draw(FAULTS));

@@ -4,9 +4,8 @@
 
 enum { CAPACITY = 512, FLOOD = 1000000, GRAIN = 1 << TABLE_TAG_BITS };
 
-static void *give(struct module_setup *setup, size_t count, size_t size)
+static void *give(struct module_setup *, size_t count, size_t size)
 {
-    (void)setup;
     return app_memory(count, size);
 }
 
@@ -35,7 +34,7 @@ static void agrees(const struct table *table, const uint64_t *expiry, uint64_t t
 static void against_an_array(void)
 {
     struct table table = make(), copy = make();
-    uint64_t expiry[CAPACITY] = {0}, time = GRAIN, shift = (uint64_t)draw(1000) * GRAIN;
+    uint64_t expiry[CAPACITY] = {}, time = GRAIN, shift = (uint64_t)draw(1000) * GRAIN;
     for (unsigned step = 0; step < 3000; step++, time += (uint64_t)draw(2) * GRAIN) {
         uint64_t key = draw(CAPACITY), *value = table_find(&table, &key, time);
         CHECK(!!value == (expiry[key] > time));
@@ -64,7 +63,7 @@ static void flood(void)
     struct table table = make();
     uint64_t first = 0, kept = 0;
     for (uint64_t key = 0; key < FLOOD / 2; key++)
-        kept += table_add(&table, &key, 0, MS, false) != NULL;
+        kept += table_add(&table, &key, 0, MS, false) != nullptr;
     CHECK(kept == table_slots(&table) && table_find(&table, &first, 0));
     for (uint64_t key = FLOOD / 2; key < FLOOD; key++)
         CHECK(table_add(&table, &key, 0, key * GRAIN, true));

@@ -13,7 +13,7 @@ struct wire {
     uint16_t client_port, server_port;
     uint32_t sequence, ack;
     uint8_t flags;
-    const void *payload; /* NULL for any bytes */
+    const void *payload; /* nullptr for any bytes */
     uint32_t length;
 };
 
