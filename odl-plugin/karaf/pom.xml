@@ -47,6 +47,16 @@
   <build>
     <plugins>
       <plugin>
+        <groupId>org.apache.karaf.tooling</groupId>
+        <artifactId>karaf-maven-plugin</artifactId>
+        <configuration>
+          <config>
+            <!-- Karaf 4.4.8 names no execution environment after Java 21. -->
+            <eecap-25>${eecap-21}, osgi.ee; osgi.ee="JavaSE"; version:List&lt;Version&gt;="25.0"</eecap-25>
+          </config>
+        </configuration>
+      </plugin>
+      <plugin>
         <artifactId>maven-resources-plugin</artifactId>
         <executions>
           <execution>

@@ -1,4 +1,4 @@
-"""Builds the Karaf distribution from `odl-plugin/`, with a toolchain that it finds or installs."""
+"""Builds the Karaf distribution from `odl-plugin/`."""
 
 import fcntl
 import hashlib
@@ -16,13 +16,8 @@ from nfp_analyzer.errors import InputError
 from sfc_nfp.plugin.build import default_folder
 
 SOURCE = Path(__file__).resolve().parents[2] / "odl-plugin"
-_JAVA, _OLDEST_MAVEN = 21, (3, 9, 5)
-_NEEDS = (
-    "OpenDaylight needs JDK 21 and Maven 3.9.5 or later. Put that `mvn` on PATH and set JAVA_HOME, "
-    "or install micromamba (https://mamba.readthedocs.io), which then gets both from conda-forge"
-)
-_SYSTEM_TRUST = Path("/etc/ssl/certs/java/cacerts")
-_WHOLE = ".whole"
+_JAVA, _OLDEST_MAVEN = 25, (3, 10, 0)
+_NEEDS = "OpenDaylight needs JDK 25 and Maven 3.10 or later: put `mvn` on PATH, and set JAVA_HOME"
 _SHOWN_ERRORS = 12
 
 Progress = Callable[[str], None]
@@ -46,12 +41,11 @@ def build(progress: Progress, *, checks: bool = False) -> Distribution:
     if not SOURCE.is_dir():
         raise InputError("OpenDaylight is built from a checkout of sfc-nfp; run `make odl` in one")
     folder = default_folder().with_name("odl")
-    target, prefix = folder / _digest(), folder / "toolchain"
+    target, tools = folder / _digest(), _toolchain()
     # One that is there does not wait for another's build.
-    if not checks and target.exists() and (tools := _found(prefix)):
+    if not checks and target.exists():
         return Distribution(target, tools.java_home)
     with _locked(folder):
-        tools = _found(prefix) or _install(prefix, progress)
         if checks or not target.exists():
             progress("building OpenDaylight; the first time, Maven downloads about 300 MB")
             with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -80,26 +74,7 @@ def _digest() -> str:
     return digest.hexdigest()[:16]
 
 
-def _found(prefix: Path) -> Toolchain | None:
-    return _within(prefix) if (prefix / _WHOLE).exists() else _on_path()
-
-
-def _within(prefix: Path) -> Toolchain:
-    return Toolchain(prefix / "lib/jvm", prefix / "bin/mvn")
-
-
-def _install(prefix: Path, progress: Progress) -> Toolchain:
-    if not shutil.which("micromamba"):
-        raise InputError(_NEEDS)
-    progress(f"installing JDK {_JAVA} and Maven in {prefix}")
-    shutil.rmtree(prefix, ignore_errors=True)
-    packages = "--override-channels", "--channel=conda-forge", f"openjdk={_JAVA}", "maven>=3.9.5,<4"
-    _run(["micromamba", "create", "--yes", "--quiet", f"--prefix={prefix}", *packages])
-    (prefix / _WHOLE).touch()
-    return _within(prefix)
-
-
-def _on_path() -> Toolchain | None:
+def _toolchain() -> Toolchain:
     maven = shutil.which("mvn")
     with suppress(InputError):
         said = _run([maven, "--batch-mode", "--version"]) if maven else ""
@@ -108,16 +83,12 @@ def _on_path() -> Toolchain | None:
             *release, java = map(int, found.groups())
             if tuple(release) >= _OLDEST_MAVEN and java == _JAVA:
                 return Toolchain(Path(said[found.end() :].splitlines()[0]), Path(maven))
-    return None
+    raise InputError(_NEEDS)
 
 
 def _maven(tools: Toolchain, folder: Path, words: Sequence[str]) -> None:
-    options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
-    if _SYSTEM_TRUST.exists():
-        # conda-forge's JDK does not know the authorities that this host has been told to trust.
-        options.append(f"-Djavax.net.ssl.trustStore={_SYSTEM_TRUST}")
-    given = os.environ.get("MAVEN_OPTS", "")
-    environment = {"JAVA_HOME": str(tools.java_home), "MAVEN_OPTS": " ".join([*options, given])}
+    options = f"-XX:TieredStopAtLevel=1 -XX:+UseSerialGC {os.environ.get('MAVEN_OPTS', '')}"
+    environment = {"JAVA_HOME": str(tools.java_home), "MAVEN_OPTS": options}
     _run([str(tools.maven), *words], folder, environment)
 
 

@@ -168,7 +168,7 @@ def test_each_home_gets_its_own_password(tmp_path):
 def test_without_a_toolchain_it_says_what_is_needed(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(build, "default_folder", lambda: tmp_path / "plugin")
-    with pytest.raises(InputError, match=r"JDK 21 .* micromamba"):
+    with pytest.raises(InputError, match=r"JDK 25 and Maven 3.10"):
         build.build(print)
 
 

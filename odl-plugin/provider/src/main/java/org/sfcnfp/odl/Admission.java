@@ -71,7 +71,7 @@ final class Admission implements DOMDataTreeCommitCohort, DOMDataTreeChangeListe
         }
         final SettableFuture<PostCanCommitStep> answer = SettableFuture.create();
         final long left = deadline - System.nanoTime();
-        checks.of(changed).orTimeout(left, TimeUnit.NANOSECONDS).whenComplete((done, failure) -> {
+        checks.of(changed).orTimeout(left, TimeUnit.NANOSECONDS).whenComplete((_, failure) -> {
             if (failure == null) {
                 answer.set(new Steps(() -> ledger.commit(written)));
             } else {

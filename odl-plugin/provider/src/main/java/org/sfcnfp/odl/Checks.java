@@ -26,7 +26,7 @@ final class Checks {
         for (var chain : chains) {
             final var digest = chain.digest();
             final var check = known.asMap().computeIfAbsent(digest, key -> planner.apply(chain.text()));
-            all.add(check.whenComplete((done, failure) -> {
+            all.add(check.whenComplete((_, failure) -> {
                 if (failure != null && !verdict.isDone()) {
                     known.invalidate(digest);
                     verdict.completeExceptionally(failure);

@@ -68,7 +68,7 @@ final class Display {
             if (!state.equals(states.getOrDefault(name, ""))) {
                 final var text = now.map(each -> Json.text(each, "reason")).orElse("it is deleted");
                 events.add(Json.leaves("chain", name, "kind", "state", "state", state, "text", text));
-                states.compute(name, (chain, old) -> state.isEmpty() ? null : state);
+                states.compute(name, (_, _) -> state.isEmpty() ? null : state);
             }
         }
         try {

@@ -59,7 +59,7 @@ final class Fleet {
     /** A text that comes back is a new order: the switch may be half way to another. */
     void store(final String name, final Optional<Stored> chain) {
         if (!chain.map(Stored::text).equals(chain(name).map(Stored::text))) {
-            chains.compute(name, (key, old) -> chain.map(each -> each.numbered(++writes)).orElse(null));
+            chains.compute(name, (_, _) -> chain.map(each -> each.numbered(++writes)).orElse(null));
             changed.add(name);
         }
     }
@@ -75,7 +75,7 @@ final class Fleet {
         for (var each : switches.values()) {
             if (each.node.equals(node)) {
                 each.session = UUID.randomUUID().toString();
-                each.reports.replaceAll((chain, report) -> new JsonObject());
+                each.reports.replaceAll((_, _) -> new JsonObject());
             }
         }
     }

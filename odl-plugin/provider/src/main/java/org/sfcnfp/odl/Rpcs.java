@@ -80,7 +80,7 @@ final class Rpcs implements AutoCloseable {
 
     private Map.Entry<DOMRpcIdentifier, DOMRpcImplementation> rpc(final QName name,
             final Function<JsonObject, ListenableFuture<JsonObject>> work) {
-        return Map.entry(DOMRpcIdentifier.create(name), (id, input) ->
+        return Map.entry(DOMRpcIdentifier.create(name), (_, input) ->
             FluentFuture.from(work.apply(json.of(input, name, QName.create(name, "input"))))
                 .transform(output -> new DefaultDOMRpcResult(
                     output.isEmpty() ? null : (ContainerNode) json.node("output", output, name)), threads)
