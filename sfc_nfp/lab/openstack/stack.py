@@ -174,6 +174,14 @@ class Stack:
             self._wait(RABBITMQ)
             self._start_neutron()
             keystone.result()
+        # A port that is bound before the server knows its host's agent stays unbound.
+        neutron = self._admin().neutron
+        self._daemons[RPC].wait_until(
+            lambda: (
+                len(neutron.list("agents", "binary=neutron-openvswitch-agent")) == len(self._agents)
+            ),
+            _START,
+        )
 
     def _configure(self, driver: str) -> None:
         """OpenDaylight runs only while it is used, and starts while Neutron does."""
@@ -284,7 +292,7 @@ class Stack:
     def _answers(self, port: int) -> bool:
         try:
             rest.Api(self._controller, port, "").exchange("GET", "")
-        except (OSError, HTTPException):
+        except OSError, HTTPException:
             return False
         return True
 
