@@ -1,6 +1,7 @@
 # Each target installs what it needs first: Debian packages, then .venv/.
 
-PYTHON ?= python3
+# The fuzz tests need the release in .python-version, since atheris has no build for a later one.
+PYTHON ?= $(or $(shell command -v python$(file <.python-version)),python3)
 BIN := .venv/bin
 VENV := .venv/.installed
 export PATH := $(PATH):/usr/sbin:/sbin
@@ -75,8 +76,8 @@ lab-packages:
 all-packages:
 	@scripts/install-packages base lab openstack checks
 
-$(VENV): setup.cfg pyproject.toml | lab-packages
-	$(PYTHON) -m venv .venv
+$(VENV): setup.cfg pyproject.toml .python-version | lab-packages
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[test]'
 	$(BIN)/python -m compileall -q sfc_nfp analyzer queueing
 	touch $@

@@ -21,7 +21,7 @@ class Ports:
     """Of a function's further outputs. `egress` is its first."""
 
     @staticmethod
-    def of(names: Iterable[str], origin: Origin) -> "Ports":
+    def of(names: Iterable[str], origin: Origin) -> Ports:
         ingress, *rest = names
         return Ports(ingress, rest[0] if rest else None, origin, tuple(rest[1:]))
 
@@ -135,7 +135,7 @@ class Chain:
     underlay: tuple[str, ...] = ()
     """There too, a match for each host: what it would take for a packet of a tunnel."""
 
-    def having(self, deployments: Mapping[str, Deployment]) -> "Chain":
+    def having(self, deployments: Mapping[str, Deployment]) -> Chain:
         """The chain with other instances."""
         functions = tuple(
             replace(each, instances=len(deployments[each.name].instances))

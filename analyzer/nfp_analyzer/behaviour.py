@@ -7,7 +7,6 @@ In every table, a match on the TTL means the TTL with which the packet entered t
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from nfp_analyzer.errors import Origin
 from nfp_analyzer.fields import Family
@@ -97,9 +96,7 @@ class Opaque:
     """An action that is not understood: the packet may be dropped, changed or passed."""
 
 
-Action: TypeAlias = (
-    Accept | Drop | Jump | Return | Count | Effect | Log | SetMark | Translate | Opaque
-)
+type Action = Accept | Drop | Jump | Return | Count | Effect | Log | SetMark | Translate | Opaque
 
 
 @dataclass(frozen=True, slots=True)

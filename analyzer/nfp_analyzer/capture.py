@@ -83,7 +83,7 @@ def read_headers(datagram: bytes, vlan: int) -> Packet | None:
                 packet[Field.TCP_FLAGS] = transport[13]
         elif transport is not None and protocol == Family(packet[Field.FAMILY]).icmp:
             packet[Field.ICMP_TYPE], packet[Field.ICMP_CODE] = transport[0], transport[1]
-    except (LookupError, struct.error):
+    except LookupError, struct.error:
         return None
     if vlan:
         packet[Field.VLAN] = vlan

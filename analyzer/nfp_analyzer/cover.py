@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from nfp_analyzer.fields import Field
 from nfp_analyzer.match import Values
@@ -16,16 +16,16 @@ class Bits(NamedTuple):
     mask: int
 
 
-Cube: TypeAlias = tuple[Bits, ...]
+type Cube = tuple[Bits, ...]
 
-Cover: TypeAlias = tuple[tuple[Cube, int | None], ...]
+type Cover = tuple[tuple[Cube, int | None], ...]
 """The first cube that a header fits gives the index of its set. None, or no cube: it is in none."""
 
 MASKLESS = frozenset({Field.NW_PROTO, Field.ICMP_TYPE, Field.ICMP_CODE, Field.NW_TTL})
 """OpenFlow matches these whole or not at all, so each of their values costs a flow."""
 
-_Node: TypeAlias = tuple[Headers, ...]
-_Entries: TypeAlias = list[tuple[Cube, int | None]]
+type _Node = tuple[Headers, ...]
+type _Entries = list[tuple[Cube, int | None]]
 
 
 class TooComplexError(Exception):

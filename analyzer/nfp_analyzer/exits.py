@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from nfp_analyzer.fields import Direction, Family
 from nfp_analyzer.function import Interface, Sides
 from nfp_analyzer.match import Range, Values, network_range
 from nfp_analyzer.partition import longest_prefix
 
-Interfaces: TypeAlias = tuple[Interface, ...]
+type Interfaces = tuple[Interface, ...]
 
 MULTICAST = {Family.IPV4: (0xE << 28, (0xF << 28) - 1), Family.IPV6: (0xFF << 120, (1 << 128) - 1)}
 

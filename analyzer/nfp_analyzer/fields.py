@@ -64,7 +64,7 @@ class Direction(IntEnum):
     REVERSE = 1
 
     @property
-    def opposite(self) -> "Direction":
+    def opposite(self) -> Direction:
         return Direction(1 - self)
 
 
@@ -73,7 +73,7 @@ class Family(IntEnum):
     IPV6 = 1
 
     @classmethod
-    def of(cls, version: int) -> "Family":
+    def of(cls, version: int) -> Family:
         return cls.IPV4 if version == 4 else cls.IPV6
 
     @property
@@ -85,7 +85,7 @@ class Family(IntEnum):
         return Field.NW_DST if self is Family.IPV4 else Field.IPV6_DST
 
     @property
-    def icmp(self) -> "Protocol":
+    def icmp(self) -> Protocol:
         return Protocol.ICMP if self is Family.IPV4 else Protocol.ICMPV6
 
 

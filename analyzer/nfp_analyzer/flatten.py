@@ -9,7 +9,7 @@ new mark shuts them off too.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from nfp_analyzer.behaviour import (
     Accept,
@@ -50,8 +50,8 @@ class Raise:
     doing: Count | Log | SetMark | None = None
 
 
-Result: TypeAlias = Accept | Drop | Translate | Undecided | Raise
-Marks: TypeAlias = tuple[tuple[int, int], ...]
+type Result = Accept | Drop | Translate | Undecided | Raise
+type Marks = tuple[tuple[int, int], ...]
 """Values and masks, of which the packet's mark must fit one."""
 ANY_MARK: Marks = ((0, 0),)
 
@@ -110,7 +110,7 @@ class _Place(NamedTuple):
     doubt: Rule | None
     """A jump on the way that may not have been taken."""
 
-    def narrowed(self, rule: Rule) -> "_Place":
+    def narrowed(self, rule: Rule) -> _Place:
         marks = self.marks
         for value, mask, equal in rule.marked:
             bits = (1 << shift for shift in range(mask.bit_length()) if mask >> shift & 1)

@@ -15,7 +15,7 @@ class Footprint:
     answers: bool = False
     """It may send packets of its own for one that it sees, or admit replies because of it."""
 
-    def __or__(self, other: "Footprint") -> "Footprint":
+    def __or__(self, other: Footprint) -> Footprint:
         return Footprint(
             self.reads | other.reads,
             self.writes | other.writes,

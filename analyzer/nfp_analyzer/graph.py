@@ -245,7 +245,7 @@ class Graph:
             if len(self.leaving[edge.source.node]) == len(self.entering[edge.target]) == 1
         )
 
-    def renamed(self, names: Mapping[str, str]) -> "Graph":
+    def renamed(self, names: Mapping[str, str]) -> Graph:
         """With the edges of some nodes given to others."""
         edges = (
             each._replace(

@@ -119,7 +119,7 @@ def _join(
     disguised = _disguised(functions, writes, drops)
     unforked, speaker = [space.none] * (len(functions) + 1), None
     if _unknown_speakers(functions, disguised):
-        if all(map(_keeps_to_the_ttl, functions, writes)):
+        if all(map(_keeps_to_the_ttl, functions, writes, strict=True)):
             unforked = _like_own(space, functions)
         elif _follows_readers(functions, writes, drops):
             speaker = functions[-1]
@@ -146,7 +146,7 @@ def why_unforked(functions: Sequence[Function], footprints: Sequence[Footprint])
     speakers = _unknown_speakers(functions, disguised)
     if (
         not speakers
-        or all(map(_keeps_to_the_ttl, functions, writes))
+        or all(map(_keeps_to_the_ttl, functions, writes, strict=True))
         or _follows_readers(functions, writes, drops)
     ):
         return "this traffic cannot be forked"

@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from nfp_analyzer.aggregate import Line, aggregate, held
 from nfp_analyzer.behaviour import (
@@ -77,7 +77,7 @@ class Unsettled:
     """The packet may be rewritten in a way that the files do not give, so the search ends."""
 
 
-Result: TypeAlias = Leave | Call | Mark | Blur | Translate | Unsettled | None
+type Result = Leave | Call | Mark | Blur | Translate | Unsettled | None
 
 
 class Guard(NamedTuple):
@@ -90,8 +90,8 @@ class Guard(NamedTuple):
     """No other way may still get through the table."""
 
 
-Layer: TypeAlias = Sequence[Line]
-_Choice: TypeAlias = list[tuple[Guard | None, Result]]
+type Layer = Sequence[Line]
+type _Choice = list[tuple[Guard | None, Result]]
 
 
 @dataclass(frozen=True, slots=True)

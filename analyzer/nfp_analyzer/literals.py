@@ -31,7 +31,7 @@ def parse_address(text: str) -> tuple[Family, int]:
     family, kind = (Family.IPV6, AF_INET6) if ":" in text else (Family.IPV4, AF_INET)
     try:
         return family, int.from_bytes(inet_pton(kind, text))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise ValueError(f"{text!r} is not an IP address") from None
 
 

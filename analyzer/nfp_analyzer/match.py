@@ -5,24 +5,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network
 from operator import itemgetter
-from typing import TypeAlias
 
 from nfp_analyzer.fields import Field
 
-Range: TypeAlias = tuple[int, int]
+type Range = tuple[int, int]
 """Both ends included."""
 
-Values: TypeAlias = tuple[Range, ...]
+type Values = tuple[Range, ...]
 """Sorted ranges that neither overlap nor touch."""
 
-Match: TypeAlias = Mapping[Field, Values]
+type Match = Mapping[Field, Values]
 """Every named field has one of its values; `{}` matches all IP packets.
 
 A match that names a field names its prerequisites too: an address needs one FAMILY, a port needs
 NW_PROTO within PORT_PROTOCOLS, TCP_FLAGS needs TCP, and an ICMP field needs the family's ICMP.
 """
 
-Packet: TypeAlias = Mapping[Field, int]
+type Packet = Mapping[Field, int]
 """One packet. A field that is absent is 0."""
 
 

@@ -65,7 +65,9 @@ def merge(name: str, pipelets: Sequence[Policy]) -> Policy:
     starts = sum(each.direction is Direction.FORWARD for each in ends.values())
     dropped: Mapping[str, Matches] = {}
     if pipelets[0].symmetric and (changing or starts > 1):
-        dropped = impostors(chain.from_iterable(map(_arrivals, classes, holdings)), functions)
+        dropped = impostors(
+            chain.from_iterable(map(_arrivals, classes, holdings, strict=True)), functions
+        )
     merged: list[Edge] = []
     for outlet, its in uses.items():
         if outlet.node in dropped:
@@ -255,7 +257,7 @@ def _from_function(outlet: Outlet, uses: Sequence[_Use]) -> Iterable[Edge]:
                 "hides their classifiers, unless it declares its `writes`",
                 other.edges[0].origin,
             )
-    return chain.from_iterable(map(_shared, groups, traffic))
+    return chain.from_iterable(map(_shared, groups, traffic, strict=True))
 
 
 def _essence(edge: Edge) -> object:

@@ -28,7 +28,7 @@ class Code:
     """What may change, or differ within a cluster, while the state stays. Up to 1 MiB."""
     settles: bool = False
     """It calls verdicts final often enough to be worth a connection lookup for each packet."""
-    needs: tuple["Code", ...] = ()
+    needs: tuple[Code, ...] = ()
     """Modules that prepare packets for it. Each runs once in a pass, and sees both directions."""
 
 

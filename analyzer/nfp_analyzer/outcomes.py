@@ -55,7 +55,7 @@ class _Run(NamedTuple):
     passes: Headers
     meets: Mapping[Hashable, Headers]
 
-    def then(self, later: "_Run") -> "_Run":
+    def then(self, later: _Run) -> _Run:
         meets = dict(self.meets)
         for end, headers in later.meets.items():
             _add(meets, end, self.passes & headers)

@@ -3,12 +3,9 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import TypeVar
 
 from nfp_analyzer.fields import Field
 from nfp_analyzer.match import Match, Range, Values, complement, ranges
-
-T = TypeVar("T", bound=Hashable)
 
 MAX_STEPS = 2_000_000
 
@@ -17,7 +14,7 @@ class TooIntricateError(ValueError):
     """The result would take too many matches to write."""
 
 
-def longest_prefix(prefixes: Mapping[Range, T]) -> dict[T, Values]:
+def longest_prefix[T: Hashable](prefixes: Mapping[Range, T]) -> dict[T, Values]:
     """For each label, the numbers whose longest prefix bears it."""
     parts: dict[T, list[Range]] = defaultdict(list)
     around: list[Range] = []

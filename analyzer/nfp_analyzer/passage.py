@@ -260,7 +260,7 @@ class Post:
         return Passage(Move.OFFLOAD, owner=Owner.SWITCH)
 
     @cached_property
-    def _joins(self) -> list[list["_Fork"]]:
+    def _joins(self) -> list[list[_Fork]]:
         forks = [_Fork(hop) for hop in self._plan.hops if hop.branches]
         return [[each for each in forks if each.hop.direction is way] for way in Direction]
 

@@ -53,7 +53,7 @@ class Policy:
             [(one, other), (other, one)]
         )
 
-    def runs(self) -> "list[Policy]":
+    def runs(self) -> list[Policy]:
         """The chains that it is made of. Any traffic may reach those of a graph."""
         if self.graph is None:
             return [self]
@@ -132,7 +132,7 @@ class Citation:
     function: str
     origin: Origin
     rule: str = ""
-    via: tuple["Citation", ...] = field(default=(), compare=False)
+    via: tuple[Citation, ...] = field(default=(), compare=False)
     """The jumps that lead to it, innermost first."""
 
 

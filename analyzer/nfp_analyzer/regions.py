@@ -60,7 +60,7 @@ class Treatment:
     def moved(self, space: Space, move: Move | None) -> Headers:
         return space.union([region.headers for region in self.regions if region.move is move])
 
-    def marking(self, headers: Headers, **changes: object) -> "Treatment":
+    def marking(self, headers: Headers, **changes: object) -> Treatment:
         """Change the part of each region without a move that lies in `headers`."""
         regions = []
         for region in self.regions:

@@ -7,7 +7,7 @@ connection, at one stage of it, take the same way, so each way is worked out onc
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from nfp_analyzer import traffic
 from nfp_analyzer.course import Course
@@ -21,9 +21,9 @@ _SYN, _ACK = TCP_FLAG["syn"], TCP_FLAG["ack"]
 _CLOSING = TCP_FLAG["fin"] | TCP_FLAG["rst"]
 _ENDS = SOURCE | DESTINATION
 
-_Way: TypeAlias = tuple[tuple[str, Passage], ...] | None
+type _Way = tuple[tuple[str, Passage], ...] | None
 """Each function that a packet reaches. None: it does not enter the chain."""
-_Key: TypeAlias = tuple[int | None, ...]
+type _Key = tuple[int | None, ...]
 
 
 class Holdback(NamedTuple):

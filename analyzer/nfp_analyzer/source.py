@@ -17,7 +17,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from nfp_analyzer.errors import InputError, Origin
 
@@ -25,8 +25,6 @@ MAX_BYTES = 64 << 20
 """After decompression, so that a small archive cannot fill the memory."""
 MAX_TOTAL_BYTES = 256 << 20
 """Of one `reading`, which keeps all that it reads."""
-
-T = TypeVar("T")
 
 
 class Lookup(NamedTuple):
@@ -46,7 +44,7 @@ class Files:
     lookups: Mapping[Lookup, tuple[str, ...]] = field(default_factory=dict)
     """What the disk answered. Any other question is answered from `contents`."""
 
-    def replacing(self, contents: Mapping[Path, bytes]) -> "Files":
+    def replacing(self, contents: Mapping[Path, bytes]) -> Files:
         return replace(self, contents={**self.contents, **_by_absolute_path(contents)})
 
     def digest(self, paths: Iterable[Path]) -> str:
@@ -127,7 +125,7 @@ class Reading:
         found = {
             os.path.join(*each.parts[:depth])
             for each in self._given.contents
-            if len(each.parts) >= depth and all(map(_fits, each.parts, path.parts))
+            if len(each.parts) >= depth and all(map(_fits, each.parts, path.parts, strict=False))
         }
         if not os.path.isabs(lookup.pattern):
             found = {os.path.relpath(each, lookup.path) for each in found}
@@ -159,7 +157,7 @@ def listing_reads() -> Iterator[list[Path]]:
     paths += dict.fromkeys(log[start:])
 
 
-def once(key: Hashable, make: Callable[[], T]) -> T:
+def once[T](key: Hashable, make: Callable[[], T]) -> T:
     """What `make` gave for this key before in the enclosing `reading`, as if it had read again."""
     current = _active()
     if key in current.made:

@@ -1,7 +1,6 @@
 """Sets of packet headers, as binary decision diagrams."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias, TypeVar
 
 from oxidd.bcdd import BCDDFunction, BCDDManager
 
@@ -9,7 +8,7 @@ from nfp_analyzer.fields import WIDTH, Field
 from nfp_analyzer.match import Match, Packet, Range, Values, one_of
 from nfp_analyzer.match_index import members
 
-Headers: TypeAlias = BCDDFunction
+type Headers = BCDDFunction
 
 MAX_NODES = 1 << 24
 _CACHE_ENTRIES = 1 << 18
@@ -20,14 +19,12 @@ _ENDS = (
     (Field.TP_SRC, Field.TP_DST),
 )
 
-T = TypeVar("T")
 
-
-def pairwise(combine: Callable[[T, T], T], items: Sequence[T]) -> T:
+def pairwise[T](combine: Callable[[T, T], T], items: Sequence[T]) -> T:
     """Fold as a balanced tree, in order. One after another, each step would copy the whole."""
     while len(items) > 1:
         odd = items[len(items) & ~1 :]
-        items = [*map(combine, items[0::2], items[1::2]), *odd]
+        items = [*map(combine, items[0::2], items[1::2], strict=False), *odd]
     return items[0]
 
 

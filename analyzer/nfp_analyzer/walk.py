@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum, auto
 from operator import itemgetter
-from typing import TypeAlias
 
 from nfp_analyzer.behaviour import (
     Accept,
@@ -29,7 +28,7 @@ from nfp_analyzer.fields import WRITABLE_HEADER, Family, Field
 from nfp_analyzer.match import Match, Range
 from nfp_analyzer.match_index import MatchIndex
 
-Bounds: TypeAlias = tuple[Range, ...]
+type Bounds = tuple[Range, ...]
 """What is known of a packet: the lowest and highest value of each field, in the fields' order."""
 
 MAX_FORKS = 64
@@ -51,7 +50,7 @@ class End(IntEnum):
 
 
 _ENDS = tuple(End)
-Ends: TypeAlias = dict[End, set[Bounds]]
+type Ends = dict[End, set[Bounds]]
 
 
 def bound(packet: Bounds, field: Field) -> Range:

@@ -30,7 +30,7 @@ class Delay:
     def percentile(self, percent: float) -> float:
         return float(np.percentile(self.draws, percent))
 
-    def __add__(self, other: "Delay") -> "Delay":
+    def __add__(self, other: Delay) -> Delay:
         """One after the other. Queues in series are taken as independent, as M/M/c queues are."""
         return Delay(self.draws + other.draws)
 

@@ -36,7 +36,7 @@ class Load:
         if not 0 <= self.variability <= 1000:
             raise ModelError(f"the variability must be from 0 to 1000, not {self.variability:g}")
 
-    def part(self, share: float) -> "Load":
+    def part(self, share: float) -> Load:
         return replace(self, arrival_rate=self.arrival_rate * share)
 
     @property

@@ -45,8 +45,10 @@ def load_all(paths: Sequence[Path]) -> list[Chain]:
     if len(paths) < 2 * _BATCH:
         return [load(path) for path in paths]
     from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
 
-    with ProcessPoolExecutor(min(len(os.sched_getaffinity(0)), len(paths) // _BATCH)) as pool:
+    workers = min(os.process_cpu_count() or 1, len(paths) // _BATCH)
+    with ProcessPoolExecutor(workers, get_context("fork")) as pool:
         return list(pool.map(load, paths, chunksize=_BATCH))
 
 

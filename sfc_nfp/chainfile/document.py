@@ -30,7 +30,7 @@ _QUOTED_LENGTH = 60
 
 @dataclass(frozen=True, slots=True)
 class Value:
-    content: "str | list[Value] | dict[str, Value] | None"
+    content: str | list[Value] | dict[str, Value] | None
     origin: Origin
     key: str
     """What messages call it."""
@@ -118,20 +118,20 @@ class Value:
             raise self.error("the command is empty")
         return tuple(words)
 
-    def items(self) -> "list[Value]":
+    def items(self) -> list[Value]:
         """The items of a list. Anything else stands for a list of one."""
         if self.content is None:
             raise self.expected("a value or a list")
         return self.content if isinstance(self.content, list) else [self]
 
-    def entries(self) -> "dict[str, Value]":
+    def entries(self) -> dict[str, Value]:
         if not isinstance(self.content, dict):
             raise self.expected("a mapping")
         return self.content
 
     def mapping(
         self, known: Collection[str], *, required: Collection[str] = (), later: Collection[str] = ()
-    ) -> "dict[str, Value]":
+    ) -> dict[str, Value]:
         """The entries, all with `known` keys. Those in `later` are reserved for a later version."""
         if not self.is_mapping:
             raise self.expected(f"a mapping with {' and '.join(required) or ', '.join(known)}")

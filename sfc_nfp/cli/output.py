@@ -54,7 +54,7 @@ def print_table(
 
 
 def _plain(
-    console: "Console",
+    console: Console,
     title: str | None,
     head: list[str],
     cells: list[list[str]],
@@ -77,7 +77,7 @@ def _plain(
 
 
 def _rendered(
-    console: "Console",
+    console: Console,
     title: str | None,
     head: list[str],
     cells: list[list[str]],

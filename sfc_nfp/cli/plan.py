@@ -1,7 +1,5 @@
 """`plan`: what happens to which packets at each function, and why."""
 
-from __future__ import annotations
-
 import argparse
 import math
 import sys

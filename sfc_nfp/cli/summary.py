@@ -1,7 +1,5 @@
 """The words and rows that a plan's table, picture and page have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING

@@ -3,7 +3,7 @@
 import argparse
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from nfp_analyzer.capture import stream_packets
 from nfp_analyzer.errors import InputError, Origin
@@ -30,7 +30,7 @@ _SHOWN_OBSERVERS = 5
 _REMEMBERED = 1 << 17
 """A capture repeats its headers."""
 
-_Result: TypeAlias = tuple[Verdict, dict[str, str]]
+type _Result = tuple[Verdict, dict[str, str]]
 _UNREAD: _Result = (Verdict.UNKNOWN, {})
 
 

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Params:
-    keys: Mapping[str, "Value"]
+    keys: Mapping[str, Value]
     """Only those in the kind's `KEYS`."""
     origin: Origin
     folder: Path

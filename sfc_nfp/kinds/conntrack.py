@@ -82,7 +82,7 @@ def _openers(value: Value) -> tuple[Match, ...]:
     return matches
 
 
-def write(place: "Place", _settings: object) -> None:
+def write(place: Place, _settings: object) -> None:
     site = place.site
     site.add(Table.KIND, 40, ["arp", *spell_matches(_NEIGHBOURLY)], place.onward)
     # Those that reassembly could vouch for have gone on already.

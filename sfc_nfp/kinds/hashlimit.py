@@ -38,7 +38,7 @@ def read(params: Params) -> Spec:
     return Spec(summary, _subjects.FOOTPRINT, code(grouping, bucket, syn=syn))
 
 
-def write(place: "Place", bucket: Bucket) -> None:
+def write(place: Place, bucket: Bucket) -> None:
     from sfc_nfp.openflow.pipeline import Table
 
     metered = place.meter(0, meter(bucket))

@@ -61,7 +61,7 @@ def read(params: Params) -> Spec:
     )
 
 
-def write(place: "Place", settings: Settings) -> None:
+def write(place: Place, settings: Settings) -> None:
     place.zone()
     site = place.site
     for listener in settings.listeners:
@@ -86,7 +86,7 @@ def write(place: "Place", settings: Settings) -> None:
         site.add(Table.KIND_4, 0, "", place.onward)
 
 
-def _fragments(place: "Place", listener: End, hosts: list[Match]) -> None:
+def _fragments(place: Place, listener: End, hosts: list[Match]) -> None:
     """They never go to `ct`, which would match them with ports of 0."""
     protocols = listener.protocol, *[Protocol.IPV6_FRAGMENT] * (listener.family is Family.IPV6)
     kind = {Field.FAMILY: one_of(listener.family), Field.NW_PROTO: one_of(*protocols)}
@@ -97,7 +97,7 @@ def _fragments(place: "Place", listener: End, hosts: list[Match]) -> None:
         place.site.add(Table.KIND, 40, fragments, count=Counter.FRAGMENTS_DROPPED)
 
 
-def _requests(place: "Place", listener: End, servers: list[Server]) -> None:
+def _requests(place: Place, listener: End, servers: list[Server]) -> None:
     site = place.site
     _fragments(place, listener, [listener.host(), *(each.end.host() for each in servers)])
     trackable = spell_matches(both([listener.match()], traffic.TRACKABLE))
@@ -125,7 +125,7 @@ def _requests(place: "Place", listener: End, servers: list[Server]) -> None:
         site.add(_ERROR, 20, [joined(_OURS, each) for each in spoilt], count=Counter.UNJUDGED)
 
 
-def _replies(place: "Place", listener: End, servers: list[Server]) -> None:
+def _replies(place: Place, listener: End, servers: list[Server]) -> None:
     """A server that is no longer listed may still have connections, so every source is tracked."""
     site, family = place.site, {Field.FAMILY: one_of(listener.family)}
     _fragments(place, listener, [{}])
@@ -141,18 +141,18 @@ def _replies(place: "Place", listener: End, servers: list[Server]) -> None:
     _errors(place, listener, both([family], traffic.ERRORS), source)
 
 
-def _errors(place: "Place", listener: End, errors: tuple[Match, ...], prepare: str) -> None:
+def _errors(place: Place, listener: End, errors: tuple[Match, ...], prepare: str) -> None:
     site = place.site
     site.add(Table.KIND, 30, spell_matches(errors), site.ct(then=_ERROR))
     related = joined(protocol_text(listener.family), "ct_state=+rel", _OURS)
     site.add(_ERROR, 10, related, "ct_clear", prepare, site.ct("nat", then=_TRACKED))
 
 
-def _leave(place: "Place") -> tuple[str, str]:
+def _leave(place: Place) -> tuple[str, str]:
     return "ct_clear", place.onward
 
 
-def _choice(place: "Place", listener: End, servers: list[Server]) -> str:
+def _choice(place: Place, listener: End, servers: list[Server]) -> str:
     """Equal buckets, since Open vSwitch would round weights to as few as 16 shares."""
     willing = [each for each in servers if each.weight]
     commits = []

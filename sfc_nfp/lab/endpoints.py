@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from itertools import islice, product
-from typing import TypeVar
 
 from nfp_analyzer.behaviour import Drop, Opaque
 from nfp_analyzer.fields import TCP_FLAG, Direction, Family, Field, Protocol
@@ -14,7 +13,6 @@ from nfp_analyzer.plan import Policy
 from nfp_analyzer.trace import Verdict, trace
 from sfc_nfp.lab.wiring import Address
 
-_T = TypeVar("_T")
 _CHOICES = 6
 _CLIENTS = {Family.IPV4: "10.1.0.10", Family.IPV6: "fd00:1::10"}
 _SERVERS = {Family.IPV4: "198.51.100.10", Family.IPV6: "2001:db8:2::10"}
@@ -145,7 +143,7 @@ def _services(matches: Sequence[Match]) -> Iterator[tuple[int, int]]:
             yield match[Field.NW_PROTO][0][0], match[Field.TP_DST][0][1]
 
 
-def _first(items: Iterable[_T]) -> list[_T]:
+def _first[T](items: Iterable[T]) -> list[T]:
     """A few distinct items from the front, and the last, which is the default."""
     distinct = list(dict.fromkeys(items))
     return [*islice(distinct[:-1], _CHOICES), *distinct[-1:]]

@@ -34,7 +34,7 @@ class Launcher:
                 self.running[name] = stack.pop_all()
 
     @contextmanager
-    def serving(self) -> Iterator["Launcher"]:
+    def serving(self) -> Iterator[Launcher]:
         """One request at a time. At the end, every instance that is left is stopped."""
         launcher = self
 

@@ -17,11 +17,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from nfp_analyzer.errors import InputError
 
-_T = TypeVar("_T")
 _CLONE_NEWNET = 0x40000000
 _ADMIN_PATH = "/usr/local/sbin:/usr/sbin:/sbin"
 PACKAGES = {
@@ -120,7 +119,7 @@ class Namespace:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def call(self, work: Callable[[], _T]) -> _T:
+    def call[T](self, work: Callable[[], T]) -> T:
         """Run a short Python function inside. Sockets that it opens stay inside."""
         return self._thread.submit(work).result()
 

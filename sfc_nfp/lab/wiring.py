@@ -7,7 +7,6 @@ reached on-link, so declared addresses need not share a subnet with their neighb
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from ipaddress import IPv4Address, IPv6Address, ip_interface, ip_network
-from typing import TypeAlias
 
 from nfp_analyzer import formats
 from nfp_analyzer.errors import InputError
@@ -16,7 +15,7 @@ from nfp_analyzer.function import Function, Interface, Mode, Route, Sides
 from nfp_analyzer.graph import Graph
 from sfc_nfp.chain import Chain, Ports
 
-Address: TypeAlias = IPv4Address | IPv6Address
+type Address = IPv4Address | IPv6Address
 
 CLIENT, SERVER = "client", "server"
 END_DEVICE = "eth0"

@@ -175,7 +175,7 @@ class PortChain:
         if self.graph:
             yield from (*self.graph.sources, *self.graph.functions)
 
-    def with_files(self, bundles: Mapping[str, Mapping[str, str]]) -> "PortChain":
+    def with_files(self, bundles: Mapping[str, Mapping[str, str]]) -> PortChain:
         """With each profile's files taken from `bundles`, or left out if they are not there."""
 
         def filled(profile: Profile | None) -> Profile | None:

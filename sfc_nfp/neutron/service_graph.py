@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from nfp_analyzer.errors import InputError
 from nfp_analyzer.graph import EGRESS, INGRESS, SINKS
@@ -20,7 +20,7 @@ from sfc_nfp.neutron import translation
 from sfc_nfp.neutron.description import Group, PlanSettings, PortChain
 from sfc_nfp.remote import bundle
 
-Branches: TypeAlias = Mapping[str, Sequence[str]]
+type Branches = Mapping[str, Sequence[str]]
 """A service graph's `port_chains`: the ids of the chains below each."""
 
 

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.chain import Chain
@@ -30,7 +30,6 @@ from sfc_nfp.switch import bridge
 from sfc_nfp.switch.apply import Change, delete
 from sfc_nfp.switch.client import Switch
 
-_T = TypeVar("_T")
 _TICK = 0.25
 _FIRST_WAIT, _LONGEST_WAIT = 0.5, 60.0
 
@@ -58,7 +57,7 @@ class Follower:
         settings: Settings,
         client: Client,
         *,
-        changing: "threading.Lock | None" = None,
+        changing: threading.Lock | None = None,
         applied: Callable[[Change], None] = lambda _: None,
     ) -> None:
         """`changing` is held while the switch is changed or counted, and during `applied`."""
@@ -158,7 +157,7 @@ class Follower:
             self._together(self._applied, [*filter(self._is_due, orders.chains.values())])
         self._reporter.publish(self._session, self._outcomes)
 
-    def _together(self, change: Callable[[Sequence[_T]], bool], due: Sequence[_T]) -> None:
+    def _together[T](self, change: Callable[[Sequence[T]], bool], due: Sequence[T]) -> None:
         """If that fails, one at a time."""
         if due and self._linked and not change(due) and len(due) > 1:
             for each in (each for each in due if self._linked):

@@ -7,7 +7,6 @@ function to the next, and from the last to the egress. A move replaces one funct
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from nfp_analyzer.affinity import renames
 from nfp_analyzer.fields import Direction
@@ -45,8 +44,6 @@ from sfc_nfp.openflow.program import Allocation, Bindings, Flow, Member, Program
 from sfc_nfp.openflow.site import Site, at, instance
 from sfc_nfp.openflow.timeouts import TIMEOUTS, timeout_policy
 from sfc_nfp.plugin.apps import App, Join, Reassembly, Window
-
-A = TypeVar("A", Join, Reassembly, Window)
 
 
 def emit(plan: Plan, bindings: Bindings, allocation: Allocation) -> Program:
@@ -124,11 +121,13 @@ class _Emitter:
                     briefly[HALF_OPEN] = {**TIMEOUTS, **table.timeouts}[HALF_OPEN]
                 yield Zone(site.zone + 1, table.size, timeout_policy(briefly))
 
-    def _app(self, kind: type[A], name: str) -> A | None:
+    def _app[A: (Join, Reassembly, Window)](self, kind: type[A], name: str) -> A | None:
         app = self.apps.get(name)
         return app if isinstance(app, kind) else None
 
-    def _each(self, kind: type[A], site: Site, name: Callable[[Hop, Member], str]) -> dict[int, A]:
+    def _each[A: (Join, Reassembly, Window)](
+        self, kind: type[A], site: Site, name: Callable[[Hop, Member], str]
+    ) -> dict[int, A]:
         """The app of each instance, by its id."""
         found = {each.id: self._app(kind, name(site.hop, each)) for each in site.members}
         return {member: app for member, app in found.items() if app}

@@ -27,7 +27,7 @@ class Alert:
     """The start of the packet, from its IP header on."""
 
     @staticmethod
-    def decode(record: bytes) -> "Alert":
+    def decode(record: bytes) -> Alert:
         number, time, value, policy, way, size, reason, label, quoted = LAYOUT.unpack(record)
         return Alert(
             *(Label.decode(label), number, time, text(reason), value),
@@ -47,7 +47,7 @@ class Alert:
             ports = quoted[40:44]
         ends = [str(ip_address(each)) for each in addresses]
         if protocol in (Protocol.TCP, Protocol.UDP) and len(ports) == 4:
-            ends = list(map(form.format, ends, struct.unpack("!HH", ports)))
+            ends = list(map(form.format, ends, struct.unpack("!HH", ports), strict=True))
         return f"{_PROTOCOLS.get(protocol, f'protocol {protocol}')} {ends[0]} > {ends[1]}"
 
     def document(self) -> dict[str, Any]:

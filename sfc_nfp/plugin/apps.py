@@ -4,7 +4,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 from nfp_analyzer.fields import ETHERNET_MTU, PAYLOAD, Direction, Field
 from sfc_nfp.plugin.script import Step, digest
@@ -345,8 +345,8 @@ class Pass(_App):
         return _words(len(self.script), self.redirects, *flags, self.memory_kib) + self.digest
 
 
-App: TypeAlias = Window | Join | Reassembly | Hold | Pass
-Counters: TypeAlias = dict[str, int | list[int]]
+type App = Window | Join | Reassembly | Hold | Pass
+type Counters = dict[str, int | list[int]]
 """A list has one entry for each branch."""
 
 APPS: dict[int, type[App]] = {app.code: app for app in (Window, Join, Reassembly, Hold, Pass)}

@@ -23,7 +23,7 @@ class Label(NamedTuple):
         return "/".join(reversed(self)).encode()
 
     @staticmethod
-    def decode(field: bytes) -> "Label":
+    def decode(field: bytes) -> Label:
         cluster, function, chain = (text(field) + "//").split("/")[:3]
         return Label(chain, function, cluster)
 

@@ -14,11 +14,9 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, TypeVar, cast
+from typing import BinaryIO, cast
 
 from nfp_analyzer.errors import InputError
-
-T = TypeVar("T")
 
 _POLL = 0.05
 
@@ -27,7 +25,7 @@ class Failed(InputError):
     """The process passed a limit, or ended without an answer."""
 
 
-def call(function: Callable[..., T], *arguments: object, seconds: float, memory: int) -> T:
+def call[T](function: Callable[..., T], *arguments: object, seconds: float, memory: int) -> T:
     """What a module's `function` returns, or the InputError that it raises. `memory` is in MiB."""
     return Child().call(function, *arguments, seconds=seconds, memory=memory)
 
@@ -49,7 +47,7 @@ class Child:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def call(
+    def call[T](
         self, function: Callable[..., T], *arguments: object, seconds: float, memory: int
     ) -> T:
         with self._process as child:
@@ -63,7 +61,7 @@ class Child:
         return cast(T, _outcome(b"" if child.returncode else answer))
 
 
-def forked(function: Callable[[], T], *, seconds: float, memory: int) -> T:
+def forked[T](function: Callable[[], T], *, seconds: float, memory: int) -> T:
     """As `call`, with nothing to import. Only for a process with one thread and no BDDs."""
     ours, theirs = os.pipe()
     if not (pid := os.fork()):

@@ -3,7 +3,6 @@
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from nfp_analyzer.fields import DESTINATION, SOURCE, TCP_FLAG, Field, Protocol
 from nfp_analyzer.match import Packet
@@ -19,7 +18,7 @@ _OLDEST_ACK = 66_000
 _LARGEST_GAP = 1 << 24
 _SLACK = 1.25
 
-Key: TypeAlias = tuple[int | None, ...]
+type Key = tuple[int | None, ...]
 
 
 def key(packet: Packet) -> Key:

@@ -75,9 +75,9 @@ def report(switch: Switch, record: Record) -> dict[str, Any] | None:
             with connect(path, _ANSWER_SECONDS) as line, line.makefile() as answer:
                 line.sendall(b"?")
                 document: dict[str, Any] = json.load(answer)
-        except (TimeoutError, BlockingIOError):
+        except TimeoutError, BlockingIOError:
             return {"state": "busy"}
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return {"state": "stopped", "cause": _last_words(_errors(switch, record.id))}
         return document
     return None

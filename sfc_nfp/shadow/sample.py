@@ -22,7 +22,7 @@ class Sample:
     by_port: bool = False
     """Only TCP then: a fragment has no ports, and one of UDP may open a connection."""
 
-    def next(self, step: int, random: Random) -> "Sample":
+    def next(self, step: int, random: Random) -> Sample:
         """Another, with `step` more bits. Which end tells most connections apart is not known."""
         bits = min(max(self.bits + step, 0), MAX_BITS)
         by_port = self.by_port != bool(self.end)

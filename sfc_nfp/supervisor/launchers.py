@@ -95,7 +95,7 @@ def ports_in(
     """Those that a launcher chose, if its answer is a JSON object with `ports`."""
     try:
         chosen = json.loads(answer[:_LONGEST_ANSWER])["ports"]
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except ValueError, TypeError, KeyError, RecursionError:
         return proposed
     sides = (*_SIDES, *outputs)[: len(proposed)]
     names = tuple(chosen.get(side) for side in sides) if isinstance(chosen, dict) else (None,)

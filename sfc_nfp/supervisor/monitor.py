@@ -122,7 +122,7 @@ class _Monitor:
                 known = self._watched if self._waiting is None else self._waiting
                 merged = {**known, **self._parent.recv()}
                 self._waiting = {name: watch for name, watch in merged.items() if watch}
-        except (EOFError, OSError):
+        except EOFError, OSError:
             sys.exit()
 
     def _round(self, prober: Prober, view: ports.Ports) -> None:
@@ -169,7 +169,7 @@ class _Monitor:
         sent = {port: now - before.get(port, now) for port, now in self._received.items()}
         for each in self._instances:
             numbers = each.target.ports
-            link = all(map(view.is_up, each.ports, numbers))
+            link = all(map(view.is_up, each.ports, numbers, strict=True))
             if link and each.health.suspect(each.answered):
                 carried = forwards and view.catches(numbers[min(each.health.proven)])
                 seen = Round(link, each.answered, _emitting(each.target, sent), carried)

@@ -19,7 +19,7 @@ class Place(NamedTuple):
     behind: list[str]
     wiring: str
 
-    def overtakes(self, old: "Place") -> bool:
+    def overtakes(self, old: Place) -> bool:
         """A packet that came by `old`, and goes on from here, would miss functions of both."""
         gained, lost = {*self.ahead} - {*old.ahead}, {*old.behind} - {*self.behind}
         return self.wiring != old.wiring or bool(gained and lost)

@@ -4,14 +4,14 @@ import time
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from nfp_analyzer.fields import ETHERNET_MTU
 from sfc_nfp.openflow.program import Port
 from sfc_nfp.switch.client import Switch, SwitchError
 from sfc_nfp.switch.record import KEY_PREFIX, LEFTOVER_PREFIX, Holdings, Record, decode
 
-Operation: TypeAlias = dict[str, Any]
+type Operation = dict[str, Any]
 
 _COLUMNS = {
     "Bridge": ["_uuid", "name", "fail_mode", "datapath_type", "external_ids"],

@@ -100,5 +100,5 @@ def decode(line: bytes) -> Entry | None:
             stored["new"],
             stored["deleted"],
         )
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         return None

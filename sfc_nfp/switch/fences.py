@@ -12,7 +12,6 @@ import time
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias
 
 from nfp_analyzer.fields import Family
 from sfc_nfp.openflow import parking, pipeline
@@ -25,7 +24,7 @@ from sfc_nfp.switch.record import Record
 from sfc_nfp.switch.update import Update, ways_of
 
 _FLOW = re.compile(r"(?m)^ *cookie=(0x\w+), duration=(\d+).*n_packets=(\d+).*$")
-_Left: TypeAlias = dict[Family, int]
+type _Left = dict[Family, int]
 """The seconds for which fragments may yet wait."""
 
 

@@ -34,7 +34,7 @@ class Difference:
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.cleared)
 
-    def then(self, later: "Difference") -> "Difference":
+    def then(self, later: Difference) -> Difference:
         """The two, one after the other, as one."""
 
         def net(first: Sequence[str], undone: Sequence[str]) -> list[str]:

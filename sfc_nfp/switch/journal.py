@@ -117,7 +117,7 @@ class Journal:
                 if last_bytes:
                     log.seek(max(0, log.seek(0, os.SEEK_END) - last_bytes))
                 return log.read()
-        except (FileNotFoundError, NotADirectoryError):
+        except FileNotFoundError, NotADirectoryError:
             return b""
 
     def _lines(self) -> list[Entry]:

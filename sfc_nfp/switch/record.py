@@ -60,7 +60,7 @@ class FunctionRecord:
         """Of all its instances."""
         return tuple(port for each in self.instances for port in each.ports) + self.outputs
 
-    def same_wiring(self, other: "FunctionRecord") -> bool:
+    def same_wiring(self, other: FunctionRecord) -> bool:
         """Whether what the switch has learned of the one holds for the other."""
         ours, theirs = ({each.ports for each in one.instances} for one in (self, other))
         return self.sides == other.sides and (ours == theirs or not ours.isdisjoint(theirs))
@@ -133,7 +133,7 @@ class Record:
             for way in Direction
         )
 
-    def same_as(self, other: "Record | None") -> bool:
+    def same_as(self, other: Record | None) -> bool:
         """Unlike `==`, this minds the order of the functions."""
         return other is not None and self == other and [*self.functions] == [*other.functions]
 
@@ -170,7 +170,7 @@ class Holdings:
     slots: frozenset[int] = frozenset()
 
     @staticmethod
-    def of(record: Record) -> "Holdings":
+    def of(record: Record) -> Holdings:
         return Holdings(
             frozenset(zone.number for zone in record.zones),
             frozenset((app.base, app.gate_count) for app in record.apps.values()),
@@ -179,14 +179,14 @@ class Holdings:
             frozenset(function.slot for function in record.functions.values()),
         )
 
-    def __or__(self, other: "Holdings") -> "Holdings":
+    def __or__(self, other: Holdings) -> Holdings:
         return Holdings(*(held | getattr(other, name) for name, held in _members(self).items()))
 
     def encode(self) -> str:
         return json.dumps({name: sorted(held) for name, held in _members(self).items()})
 
     @staticmethod
-    def decode(key: str, text: str) -> "Holdings":
+    def decode(key: str, text: str) -> Holdings:
         try:
             stored = json.loads(text)
             blocks = frozenset((base, length) for base, length in stored["blocks"])

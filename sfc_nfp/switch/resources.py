@@ -7,7 +7,7 @@ the next one knows not to trust the record, and what to free.
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from sfc_nfp.plugin import control
 from sfc_nfp.plugin.apps import PORT
@@ -17,7 +17,7 @@ from sfc_nfp.switch.client import Switch
 from sfc_nfp.switch.record import KEY_PREFIX, LEFTOVER_PREFIX, Holdings, Record
 from sfc_nfp.switch.update import Update
 
-_Swap: TypeAlias = tuple[Record | None, Record | None]
+type _Swap = tuple[Record | None, Record | None]
 
 
 class Steps(NamedTuple):

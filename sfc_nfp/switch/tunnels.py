@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Hashable, Iterable, Iterator, M
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.chain import Chain, Tunnel
@@ -21,7 +21,6 @@ from sfc_nfp.switch.client import Switch
 UDP_PORT = 24789
 KEY_BYTES = 3
 _OWNER, _BRIDGE = "sfc-nfp-chain", "sfc-nfp-bridge"
-_T = TypeVar("_T", bound=Hashable)
 
 
 def hashed(text: str, size: int) -> int:
@@ -29,13 +28,13 @@ def hashed(text: str, size: int) -> int:
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:size])
 
 
-def distinct_keys(things: Iterable[_T], spell: Callable[[_T], str]) -> dict[_T, int]:
+def distinct_keys[T: Hashable](things: Iterable[T], spell: Callable[[T], str]) -> dict[T, int]:
     """Hashes, so that two hosts agree without asking. One that two things have goes to neither."""
-    found: dict[_T, int] = {}
+    found: dict[T, int] = {}
     tried: set[int] = set()
     left, attempt = [*things], 0
     while left:
-        rivals: dict[int, list[_T]] = defaultdict(list)
+        rivals: dict[int, list[T]] = defaultdict(list)
         for each in left:
             rivals[hashed(f"{attempt} {spell(each)}", KEY_BYTES)].append(each)
         found |= {its[0]: key for key, its in rivals.items() if len(its) == 1 and key not in tried}

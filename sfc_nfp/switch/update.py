@@ -67,7 +67,7 @@ class Update:
         """`old` may not be what the switch runs."""
         return self.leftovers is not None
 
-    def given(self, difference: Difference) -> "Update":
+    def given(self, difference: Difference) -> Update:
         restored = self.old is not None and (
             self.old.restored or not difference.programmed or not _ends(self.old) <= _ends(self.new)
         )

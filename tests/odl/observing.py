@@ -58,5 +58,5 @@ def greeting(odl, place, *key):
         with context.wrap_socket(plain) as secured:
             try:
                 return secured.recv(1)
-            except (ssl.SSLError, ConnectionError):
+            except ssl.SSLError, ConnectionError:
                 return b""

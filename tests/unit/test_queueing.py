@@ -246,13 +246,22 @@ def test_rss_against_ciw():
     assert split_mm1(Load(1.5, 1), 3).mean_wait_s == within_interval(waits)
 
 
+class SameGaps(ciw.dists.Distribution):
+    """Ciw copies each distribution, and its Sequential holds an iterator that cannot be copied."""
+
+    def __init__(self, seed):
+        self.random = np.random.default_rng(seed)
+
+    def sample(self, t=None, ind=None):
+        return float(self.random.exponential(2))
+
+
 def test_an_unequal_fork_against_ciw():
     """Ciw has no fork, so each branch is simulated with the same arrival times."""
     rates, last = (1.0, 1.2, 2.0), []
     for seed in range(RUNS):
-        gaps = np.random.default_rng(seed).exponential(2, CUSTOMERS + WARM_UP).tolist()
         branches = (
-            simulate(RUNS * n + seed, ciw.dists.Sequential(gaps), ciw.dists.Exponential(rate))
+            simulate(RUNS * n + seed, SameGaps(seed), ciw.dists.Exponential(rate))
             for n, rate in enumerate(rates)
         )
         times = [[each.exit_date - each.arrival_date for each in branch] for branch in branches]

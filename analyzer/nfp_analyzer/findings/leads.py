@@ -19,7 +19,7 @@ _NAMED = 3
 class Lead(NamedTuple):
     kind: str
     subject: Citation
-    tell: Callable[[], "Story"]
+    tell: Callable[[], Story]
 
     def finding(self, check_in: Policy | None) -> Finding:
         """With `check_in`, the example is traced through that chain."""

@@ -44,8 +44,8 @@ class Step:
     boxes: tuple[Match, ...]
     start: int
     """The position of its first box."""
-    parent: "Step | None"
-    doubts: tuple["Step", ...]
+    parent: Step | None
+    doubts: tuple[Step, ...]
     """The jumps on the way here that may not have been taken."""
     unless: int
     """The earlier returns that would have led past it."""
@@ -64,7 +64,7 @@ class Step:
 
 
 class Cause(NamedTuple):
-    listing: "Listing"
+    listing: Listing
     step: Step
     box: Box
     """Packets that it accounts for, as they enter its table."""

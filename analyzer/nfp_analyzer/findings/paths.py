@@ -86,7 +86,7 @@ class _Way:
     view: Mapping[Field, Any]
     """The variables that stand for rewritten fields at this point of the way."""
 
-    def rewriting(self, fields: frozenset[str]) -> "_Way":
+    def rewriting(self, fields: frozenset[str]) -> _Way:
         """The way from before `fields` got their present values."""
         if not fields:
             return self
@@ -94,11 +94,11 @@ class _Way:
         box = {**self.box, **{key: EVERY[field] for field, key in fresh.items()}}
         return _Way(box, self.refuters, {**self.view, **fresh})
 
-    def within(self, match: Match) -> "_Way | None":
+    def within(self, match: Match) -> _Way | None:
         box = meet(self.box, {self.view.get(f, f): values for f, values in match.items()})
         return None if box is None else _Way(box, self.refuters, self.view)
 
-    def unless(self, refuter: Refuter | None) -> "_Way":
+    def unless(self, refuter: Refuter | None) -> _Way:
         if refuter is None:
             return self
         return _Way(self.box, (*self.refuters, _seeing(self.view, refuter)), self.view)

@@ -9,14 +9,14 @@ that a table accepts, which takes millions of BDD nodes on a hard one, is never 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from ipaddress import ip_address
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from nfp_analyzer.fields import TCP_FLAG, WIDTH, Field, Protocol
 from nfp_analyzer.match import Match, Values, contains, fits, overlap
 
-Box: TypeAlias = Mapping[Any, Values]
+type Box = Mapping[Any, Values]
 """A Match, whose keys may also be `(field, n)`: the field's value before a function rewrote it."""
-Point: TypeAlias = Mapping[Any, int]
+type Point = Mapping[Any, int]
 
 MAX_STEPS = 2048
 """For one question."""
@@ -55,7 +55,7 @@ class Refutation(NamedTuple):
     cause: Any
 
 
-Refuter: TypeAlias = Callable[[Point, Box], Refutation | None]
+type Refuter = Callable[[Point, Box], Refutation | None]
 
 
 class TooIntricateError(Exception):

@@ -7,7 +7,6 @@ here can be deleted together.
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
-from typing import TypeAlias
 
 from nfp_analyzer.behaviour import Accept, Drop, Translate
 from nfp_analyzer.findings.leads import Lead, Story, distinct, places
@@ -19,7 +18,7 @@ from nfp_analyzer.match import fits
 from nfp_analyzer.plan import Citation
 from nfp_analyzer.reorder import INSPECTORS
 
-Uses: TypeAlias = Sequence[tuple[Listing, Step]]
+type Uses = Sequence[tuple[Listing, Step]]
 """The places from which one rule can be reached."""
 
 

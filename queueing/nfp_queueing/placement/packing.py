@@ -20,7 +20,7 @@ class _Cluster:
     needs: Room
     cut: float
     surplus: float
-    halves: "tuple[_Cluster, _Cluster] | None" = None
+    halves: tuple[_Cluster, _Cluster] | None = None
 
     @property
     def cores(self) -> float:

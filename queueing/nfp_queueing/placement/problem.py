@@ -51,7 +51,7 @@ class Placement:
     """Every other placement has been ruled out."""
 
     @staticmethod
-    def of(problem: Problem, hosts: Sequence[int], *, optimal: bool = False) -> "Placement":
+    def of(problem: Problem, hosts: Sequence[int], *, optimal: bool = False) -> Placement:
         count = len(problem.hosts)
         cores, flows, slots = [0] * count, [0] * count, [0] * count
         sent, received = [0.0] * count, [0.0] * count
@@ -63,7 +63,8 @@ class Placement:
             if hosts[source] != hosts[target]:
                 sent[hosts[source]] += rate
                 received[hosts[target]] += rate
-        used = tuple(map(Host, cores, map(max, sent, received), flows, slots))
+        carried = map(max, sent, received, strict=True)
+        used = tuple(map(Host, cores, carried, flows, slots, strict=True))
         return Placement(tuple(hosts), used, sum(sent), optimal)
 
 

@@ -6,13 +6,12 @@ are. So the busier direction of its link follows from that and its cut, and edge
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from nfp_queueing.placement.problem import Host, Node, Problem, Resource, Separated
 
 ROUNDING = 1e-9
 """Sums of rates that differ by less than this share are equal."""
-Room: TypeAlias = tuple[float, float, float]
+type Room = tuple[float, float, float]
 ROOM = (Resource.CORES, Resource.FLOWS, Resource.SLOTS)
 NOTHING: Room = (0, 0, 0)
 
@@ -64,7 +63,7 @@ class Units:
         return hosts
 
     @staticmethod
-    def of(problem: Problem) -> "Units":
+    def of(problem: Problem) -> Units:
         nodes, members = problem.nodes, list(_groups(problem))
         count = len(members)
         unit_of, needs = [0] * len(nodes), [NOTHING] * count

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import TypeAlias
 from xml.etree.ElementTree import Element
 
 from sfc_nfp.cli.output import printable
 
-Content: TypeAlias = "Element | str | Iterable[Content] | None"
+type Content = Element | str | Iterable[Content] | None
 
 
 def tag(name: str, /, *contents: Content, **attributes: object) -> Element:

@@ -54,7 +54,7 @@ class Callers:
         self._stopped = False
 
     @contextmanager
-    def running(self) -> Iterator["Callers"]:
+    def running(self) -> Iterator[Callers]:
         with ExitStack() as stack:
             self._selector = stack.enter_context(DefaultSelector())
             stack.callback(self._close_all)

@@ -90,7 +90,7 @@ class _StockFlows(NamedTuple):
     groups: list[str]
 
     @staticmethod
-    def of(switch: Switch) -> "_StockFlows":
+    def of(switch: Switch) -> _StockFlows:
         [cookie] = {*re.findall(r"cookie=0x\w+", switch.ofctl("dump-flows", "table=0,mpls"))}
         flows = switch.ofctl("dump-flows", f"{cookie}/-1", "--no-stats").splitlines()
         groups = re.findall(r"group_id=.*", switch.ofctl("dump-groups"))

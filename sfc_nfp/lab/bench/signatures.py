@@ -31,7 +31,7 @@ class Coverage:
     planted: int = 0
     matched: int = 0
 
-    def __add__(self, other: "Coverage") -> "Coverage":
+    def __add__(self, other: Coverage) -> Coverage:
         return Coverage(self.planted + other.planted, self.matched + other.matched)
 
     @property

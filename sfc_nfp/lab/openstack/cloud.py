@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from nfp_analyzer.errors import InputError
 from sfc_nfp.lab.lifetime import lifetime, scratch_folder
@@ -18,8 +18,6 @@ from sfc_nfp.lab.openstack.devstack import VENV
 from sfc_nfp.lab.openstack.host import Host, Visit
 from sfc_nfp.lab.openstack.rest import Project
 from sfc_nfp.lab.openstack.site import ADMIN, CONTROLLER, Options, Site
-
-_T = TypeVar("_T")
 
 
 class Cloud:
@@ -129,7 +127,7 @@ class Cloud:
         return (self.site.folder / f"{service}.log").read_text(errors="replace")
 
 
-def eventually(found: Callable[[], _T | None], what: str, timeout: float = 120) -> _T:
+def eventually[T](found: Callable[[], T | None], what: str, timeout: float = 120) -> T:
     """The first true answer."""
     deadline = time.monotonic() + timeout
     while not (answer := found()):

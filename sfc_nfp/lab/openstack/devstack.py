@@ -16,13 +16,13 @@ VENV = CHECKOUT / ".venv-openstack"
 
 
 def install(progress: Callable[[str], None]) -> None:
-    """Do nothing when the venv is as setup.cfg asks."""
+    """Do nothing when the venv is as setup.cfg asks, and of this Python."""
     if not (CHECKOUT / "devstack/plugin.sh").exists():
         raise LabError("the OpenStack lab runs from a clone of sfc-nfp, since it uses devstack/")
     stamp = VENV / ".installed"
     with (CHECKOUT / "setup.cfg").open("rb") as requirements:
         fcntl.flock(requirements, fcntl.LOCK_EX)
-        wanted = hashlib.file_digest(requirements, "sha256").hexdigest()
+        wanted = hashlib.file_digest(requirements, "sha256").hexdigest() + sys.version
         if not stamp.exists() or stamp.read_text() != wanted:
             progress(f"installing OpenStack into {VENV}")
             phase("install", PYTHON=sys.executable, PYTHON_VENV=VENV)

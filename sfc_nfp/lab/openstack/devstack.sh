@@ -33,12 +33,9 @@ plugin_agent_add_l2_agent_extension() {
 # uv takes seconds where pip takes minutes.
 setup_develop() {
   local inside=$PYTHON_VENV/bin/python
-  if [[ ! -x $PYTHON_VENV/bin/uv ]]; then
-    "$PYTHON" -m venv "$PYTHON_VENV"
-    "$inside" -m pip install --quiet --disable-pip-version-check uv
-  fi
-  "$PYTHON_VENV/bin/uv" pip install --quiet --python "$inside" --reinstall-package sfc-nfp \
-    --editable "$1[$2,openstack-lab]"
+  "$PYTHON" -m venv --clear "$PYTHON_VENV"
+  "$inside" -m pip install --quiet --disable-pip-version-check uv
+  "$PYTHON_VENV/bin/uv" pip install --quiet --python "$inside" --editable "$1[$2,openstack-lab]"
 }
 
 # shellcheck source=devstack/settings

@@ -61,7 +61,7 @@ def ask(control: Path, request: str, *arguments: object, **keywords: object) -> 
     with socket.socket(socket.AF_UNIX) as connection:
         try:
             connection.connect(str(control))
-        except (FileNotFoundError, ConnectionRefusedError):
+        except FileNotFoundError, ConnectionRefusedError:
             raise LabError("no such OpenStack lab is up") from None
         connection.sendall(pickle.dumps((request, arguments, keywords)))
         with connection.makefile("rb") as stream:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import ip_address
 from itertools import zip_longest
-from typing import TypeAlias
 
 from nfp_analyzer.behaviour import Translate
 from nfp_analyzer.fields import Direction, Field
@@ -21,7 +20,7 @@ from sfc_nfp.lab.verify.packets import Header, Slot
 from sfc_nfp.lab.verify.player import Arrival, Run, Transcript
 from sfc_nfp.lab.wiring import Address
 
-_Choices: TypeAlias = dict[tuple[object, ...], int]
+type _Choices = dict[tuple[object, ...], int]
 """What one run chose, for each thing that the other chose."""
 _ANY: Range = (0, 1 << 128)
 

@@ -41,11 +41,11 @@ class Flow:
     def family(self) -> Family:
         return Family.of(self.source.version)
 
-    def answer(self) -> "Flow":
+    def answer(self) -> Flow:
         ports = self.destination_port, self.source_port
         return Flow(self.destination, self.source, self.protocol, *ports)
 
-    def as_icmp(self) -> "Flow":
+    def as_icmp(self) -> Flow:
         return replace(self, protocol=self.family.icmp)
 
 
@@ -217,7 +217,7 @@ class Header:
         return ()
 
     @property
-    def quoted(self) -> "Header | None":
+    def quoted(self) -> Header | None:
         """The packet that an ICMP error is about."""
         if self.start or self.icmp_type not in ICMP_ERRORS[self.family]:
             return None

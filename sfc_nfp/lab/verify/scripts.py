@@ -6,7 +6,7 @@ dropped it. The opener is the client or the server, as the conversation says.
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from nfp_analyzer.fields import TCP_FLAG, Direction, Family, Field, Protocol
 from nfp_analyzer.match import Packet
@@ -25,8 +25,8 @@ class Step(NamedTuple):
     packets: Sequence[bytes]
 
 
-Script: TypeAlias = Generator[Step, list[Header], None]
-_Opening: TypeAlias = Generator[Step, list[Header], tuple[Peer, Peer] | None]
+type Script = Generator[Step, list[Header]]
+type _Opening = Generator[Step, list[Header], tuple[Peer, Peer] | None]
 
 
 @dataclass(frozen=True, slots=True)

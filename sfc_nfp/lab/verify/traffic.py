@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 from random import Random
-from typing import TypeVar
 
 from nfp_analyzer.behaviour import Rule
 from nfp_analyzer.fields import PORT_PROTOCOLS, TCP_FLAG, Direction, Family, Field, Protocol
@@ -28,7 +27,6 @@ MAX_PROBES = 1500
 MAX_SIGNATURES = 40
 """Of each IDS."""
 
-_T = TypeVar("_T")
 _MAX_TRACED = 300
 _TOS_VALUES = (0, 0, 0, 0x02, 0x03, 0x10, 0xB8)
 _EXPERIMENTAL_PROTOCOL = 253
@@ -217,7 +215,7 @@ class Traffic:
             ttl=packet.get(Field.NW_TTL, DEFAULT_TTL),
         )
 
-    def _sample(self, items: Sequence[_T], most: int) -> list[_T]:
+    def _sample[T](self, items: Sequence[T], most: int) -> list[T]:
         return list(items) if len(items) <= most else self._random.sample(items, most)
 
 

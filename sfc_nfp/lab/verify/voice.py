@@ -89,7 +89,7 @@ class Peer:
         self.sequence += len(payload) + bool(bits & (TCP_FLAG["syn"] | TCP_FLAG["fin"]))
         return self.voice.whole(self.flow, body)
 
-    def heard(self, other: "Peer") -> "Peer":
+    def heard(self, other: Peer) -> Peer:
         """Acknowledge all that `other` has sent."""
         self.acknowledged = other.sequence
         return self

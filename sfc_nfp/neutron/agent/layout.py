@@ -48,7 +48,7 @@ class Layout:
     """
 
     @staticmethod
-    def of(chain: PortChain) -> "Layout":
+    def of(chain: PortChain) -> Layout:
         groups = tuple(
             replace(each, pairs=tuple(p for p in each.pairs if p.ingress.host and p.egress.host))
             for each in chain.groups

@@ -1,7 +1,7 @@
 """networking-sfc's two service plug-ins, with our resources, and refusals that reach the user."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from networking_sfc.db.flowclassifier_db import FlowClassifier
 from networking_sfc.services.flowclassifier import plugin as stock_classifier
@@ -30,7 +30,6 @@ from sfc_nfp.neutron.server.plans import Plans
 from sfc_nfp.neutron.server.profiles import Profiles
 from sfc_nfp.odl.client import Client
 
-_Plugin = TypeVar("_Plugin")
 _DESCRIBED = (
     *("mac_address", "fixed_ips", "device_owner", "port_security_enabled"),
     *("binding:host_id", "binding:vif_type", "allowed_address_pairs"),
@@ -44,7 +43,7 @@ def _only_driver(manager: Any, group: str) -> Any:
     return manager.drivers["nfp"].obj
 
 
-def _for_members(*nouns: str) -> Callable[[_Plugin], _Plugin]:
+def _for_members[P](*nouns: str) -> Callable[[P], P]:
     """The stock policy lets a reader delete a chain, and so lead traffic past its functions."""
 
     def guarded(stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -54,7 +53,7 @@ def _for_members(*nouns: str) -> Callable[[_Plugin], _Plugin]:
 
         return change
 
-    def decorate(plugin: _Plugin) -> _Plugin:
+    def decorate(plugin: P) -> P:
         for name in (f"{verb}_{n}" for n in nouns for verb in ("create", "update", "delete")):
             setattr(plugin, name, guarded(getattr(plugin, name)))
         return plugin

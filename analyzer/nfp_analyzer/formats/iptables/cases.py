@@ -1,7 +1,7 @@
 """A condition as cases that exclude each other. A rule becomes one `Rule` for each case."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from nfp_analyzer.behaviour import Idle
 from nfp_analyzer.match import Match, both
@@ -10,7 +10,7 @@ from nfp_analyzer.partition import TooIntricateError
 MAX_MATCHES = 1 << 16
 MAX_CASES = 64
 
-MarkTest: TypeAlias = tuple[int, int, bool]
+type MarkTest = tuple[int, int, bool]
 
 
 class Case(NamedTuple):
@@ -20,7 +20,7 @@ class Case(NamedTuple):
     idle: Idle = Idle()
 
 
-Cases: TypeAlias = tuple[Case, ...]
+type Cases = tuple[Case, ...]
 
 HOLDS: Cases = (Case(),)
 FAILS: Cases = ()

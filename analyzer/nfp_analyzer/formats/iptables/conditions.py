@@ -3,7 +3,7 @@
 import re
 import socket
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from nfp_analyzer.fields import PORT_PROTOCOLS, TCP_FLAG, Family, Field, Protocol, State
 from nfp_analyzer.literals import ScatteredMaskError, parse_address, parse_network, parse_number
@@ -26,7 +26,7 @@ class Condition(NamedTuple):
     """Otherwise a packet that fits may still not match."""
 
 
-Meaning: TypeAlias = Callable[[Use], Condition]
+type Meaning = Callable[[Use], Condition]
 
 ALWAYS = Condition(({},))
 UNSETTLED = Condition(({},), exact=False)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 from nfp_analyzer.behaviour import (
     Accept,
@@ -37,8 +36,8 @@ MAX_MATCHES = 500_000
 MAX_MAPPED = 256
 """NETMAP is spelt out address by address up to this many."""
 
-Chains: TypeAlias = dict[str, list[tuple[Spec, Action]]]
-_Steps: TypeAlias = list[tuple[Case, Action]]
+type Chains = dict[str, list[tuple[Spec, Action]]]
+type _Steps = list[tuple[Case, Action]]
 
 _ANY = Case()
 _NEW = Case(({Field.CT_STATE: one_of(State.NEW)},))

@@ -7,7 +7,6 @@ from functools import cached_property
 from ipaddress import IPv4Address, summarize_address_range
 from itertools import product
 from pathlib import Path
-from typing import TypeAlias
 
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.fields import WIDTH, Family, Protocol
@@ -19,7 +18,7 @@ from nfp_analyzer.source import read_text
 
 MAX_ENTRIES = 1_000_000
 
-Entry: TypeAlias = tuple[Range, ...]
+type Entry = tuple[Range, ...]
 """For each dimension a range of addresses, or a protocol and a port."""
 
 _TYPES = (

@@ -75,7 +75,7 @@ class Spec:
     counts_connections: bool = False
     deferred: tuple[Module, ...] = ()
     """The conditions whose meaning depends on more than the rule."""
-    prelude: "Spec | None" = field(default=None, compare=False)
+    prelude: Spec | None = field(default=None, compare=False)
     """A match that keeps state sees the packets that the matches after it turn down, too."""
     comment: tuple[str, ...] = ()
     target: str = ""

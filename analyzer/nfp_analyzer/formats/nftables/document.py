@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from nfp_analyzer.errors import InputError, Origin
 from nfp_analyzer.formats.nftables.expressions import MAX_TERMS, is_field
@@ -42,7 +42,6 @@ from nfp_analyzer.formats.nftables.tree import (
     Word,
 )
 
-_T = TypeVar("_T")
 _ARRAY = re.compile(r'"nftables"\s*:\s*\[')
 _GAP = re.compile(r"[\s,]*")
 _COMMANDS = ("add", "create", "insert", "flush", "delete", "destroy")
@@ -68,7 +67,7 @@ def _entries(file: str, text: str) -> Iterator[tuple[Origin, object]]:
         document = json.loads(text)
     except json.JSONDecodeError as error:
         raise InputError(f"it is not JSON: {error.msg}", Origin(file, error.lineno)) from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise InputError(
             "its JSON nests too deep, or has too long a number", Origin(file)
         ) from None
@@ -89,14 +88,14 @@ def _entries(file: str, text: str) -> Iterator[tuple[Origin, object]]:
         yield Origin(file, line), entry
 
 
-def _checked(value: object, kind: type[_T], what: str) -> _T:
+def _checked[T](value: object, kind: type[T], what: str) -> T:
     if not isinstance(value, kind):
         names: dict[type, str] = {dict: "an object", list: "an array", str: "a string"}
         raise ValueError(f"{what} must be {names.get(kind, 'a number')}")
     return value
 
 
-def _member(body: object, name: str, kind: type[_T]) -> _T:
+def _member[T](body: object, name: str, kind: type[T]) -> T:
     return _checked(_get(body, name), kind, f'"{name}"')
 
 

@@ -76,7 +76,7 @@ class Keys:
     def family(self) -> Family:
         return self.place.family
 
-    def after_a_protocol(self) -> "Keys":
+    def after_a_protocol(self) -> Keys:
         return replace(self, protocol_known=True)
 
     def requires(self, key: Key, text: str) -> Cases:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeAlias
 
 from nfp_analyzer.errors import Origin
 
@@ -34,8 +33,8 @@ class Binary:
     """Bit arithmetic, and also a range (`-`), a prefix (`/`) or a list of flags (`,`)."""
 
     operator: str
-    left: "Expression"
-    right: "Expression"
+    left: Expression
+    right: Expression
 
     def __str__(self) -> str:
         if self.operator in ("-", "/", ","):
@@ -45,7 +44,7 @@ class Binary:
 
 @dataclass(frozen=True, slots=True)
 class Concat:
-    parts: tuple["Expression", ...]
+    parts: tuple[Expression, ...]
 
     def __str__(self) -> str:
         return " . ".join(map(str, self.parts))
@@ -62,8 +61,8 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Element:
-    key: "Expression"
-    value: "Expression | None"
+    key: Expression
+    value: Expression | None
     origin: Origin
     volatile: bool = False
     """It expires, or has a limit or quota of its own."""
@@ -95,14 +94,14 @@ class Named:
 class Lookup:
     """As a statement, its values are verdicts."""
 
-    key: "Expression"
-    source: "Expression"
+    key: Expression
+    source: Expression
 
     def __str__(self) -> str:
         return f"{self.key} map {self.source}"
 
 
-Expression: TypeAlias = Word | Key | Binary | Concat | Verdict | Elements | Named | Lookup
+type Expression = Word | Key | Binary | Concat | Verdict | Elements | Named | Lookup
 
 CATCH_ALL = Word("*")
 VERDICTS = ("accept", "drop", "continue", "return", "jump", "goto")
@@ -165,7 +164,7 @@ class Simple:
         return self.text
 
 
-Statement: TypeAlias = Compare | Assign | Nat | Simple | Verdict | Lookup
+type Statement = Compare | Assign | Nat | Simple | Verdict | Lookup
 
 
 @dataclass(frozen=True, slots=True)

@@ -30,7 +30,7 @@ class Directive(NamedTuple):
     origin: Origin
     words: tuple[str, ...]
     """Its name, then its arguments. Escapes stay as written, but for that of a quotation mark."""
-    block: tuple["Directive", ...] | None = None
+    block: tuple[Directive, ...] | None = None
 
     @property
     def name(self) -> str:

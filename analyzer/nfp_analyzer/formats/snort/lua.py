@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from nfp_analyzer.errors import InputError, Origin
 
@@ -21,7 +21,7 @@ class _Unsettled(Enum):
 
 
 UNSETTLED = _Unsettled.UNSETTLED
-Value: TypeAlias = "str | bool | dict[str, Value] | _Unsettled | None"
+type Value = str | bool | dict[str, Value] | _Unsettled | None
 
 _TOKEN = re.compile(
     r"(?P<skip>\s++|--\[(?P<a>=*+)\[.*?\](?P=a)\]|--(?!\[=*+\[)[^\n]*+|\A\#![^\n]*+)"
