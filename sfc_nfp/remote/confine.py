@@ -9,6 +9,7 @@ import select
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable, Sequence
@@ -35,12 +36,13 @@ class Child:
 
     def __init__(self, *modules: str) -> None:
         # A file, because `communicate` stops feeding a pipe after its first timeout.
-        self._request = os.memfd_create("request")
+        self._request = tempfile.TemporaryFile()  # noqa: SIM115
+        number = self._request.fileno()
         self._process = subprocess.Popen(
-            [_python(), "-P", "-m", __name__, str(self._request), *modules],
+            [_python(), "-P", "-m", __name__, str(number), *modules],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            pass_fds=[self._request],
+            pass_fds=[number],
         )
 
     @property
@@ -52,7 +54,7 @@ class Child:
     ) -> T:
         with self._process as child:
             try:
-                with open(self._request, "wb") as given:
+                with self._request as given:
                     pickle.dump(int(seconds) + 1, given)
                     pickle.dump((function, arguments), given)
                 answer = _wait(child, seconds, memory)
