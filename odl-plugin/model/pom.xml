@@ -12,4 +12,15 @@
   <artifactId>sfc-nfp-model</artifactId>
   <version>0.1.0</version>
   <packaging>bundle</packaging>
+
+  <build>
+    <plugins>
+      <plugin>
+        <groupId>org.apache.felix</groupId>
+        <artifactId>maven-bundle-plugin</artifactId>
+        <!-- The parent's does not know Java 25, and makes a bundle that no JVM can start. -->
+        <version>6.2.0</version>
+      </plugin>
+    </plugins>
+  </build>
 </project>

@@ -22,6 +22,13 @@ _SHORTEST_PASSWORD = 12
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----")
 _JAVA_OPTIONS = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:+ExitOnOutOfMemoryError"
 """It mostly waits, so a quick start counts for more than the optimising compiler."""
+_FOR_JAVA_25 = (
+    # Karaf 4.4.8's script allows one, and the JVM then refuses to start.
+    "-Djava.security.manager=disallow",
+    # Without it, Netty cannot unmap the datastore's journal, and no shard starts.
+    "--sun-misc-unsafe-memory-access=allow",
+    "--enable-native-access=ALL-UNNAMED",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +95,7 @@ def prepare(distribution: Distribution, options: Options) -> Launch:
         "JAVA_HOME": str(distribution.java_home),
         "KARAF_BASE": str(home),
         "KARAF_EXEC": "exec",
-        "EXTRA_JAVA_OPTS": f"{_JAVA_OPTIONS} {more}",
+        "EXTRA_JAVA_OPTS": " ".join((_JAVA_OPTIONS, *_FOR_JAVA_25, more)),
     }
     return Launch((str(home / "bin/karaf"), "server"), environment)
 
