@@ -8,6 +8,8 @@ from sfc_nfp.lab.namespace import require
 from sfc_nfp.odl.server import Options
 from sfc_nfp.switch.client import Switch
 
+_AUTHORITY = "-addext", "keyUsage=critical,keyCertSign"
+
 
 def secure(options: Options, folder: Path) -> Options:
     """With TLS on both ports, by keys that this makes in a new folder."""
@@ -15,9 +17,9 @@ def secure(options: Options, folder: Path) -> Options:
     addresses = dict.fromkeys((options.address, options.openflow_address))
     named = "-addext", f"subjectAltName={','.join(f'IP:{each}' for each in addresses)}"
     for name, more in (
-        ("ca", ()),
+        ("ca", _AUTHORITY),
         ("odl", (*_signed("ca"), *named)),
-        ("switches-ca", ()),
+        ("switches-ca", _AUTHORITY),
         ("switch", _signed("switches-ca")),
     ):
         key = "-newkey", "rsa:2048", "-noenc", "-keyout", f"{name}.key"
