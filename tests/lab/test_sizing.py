@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -16,6 +17,7 @@ from sfc_nfp.sizing import advice, ports, set_up_ports
 from sfc_nfp.sizing.needs import Queues
 from sfc_nfp.switch import bridge
 from sfc_nfp.switch.apply import apply, delete
+from sfc_nfp.switch.client import SwitchError
 
 FRAME = bytes.fromhex(
     "020000000002 020000000001 0800 4500001c00000000401166cf 0a000001 0a000002 0400040000080000"
@@ -141,11 +143,30 @@ def test_threads_stay_inside_the_budget(switch, write, size, monkeypatch, host):
         assert carries(switch, host)
 
 
-def test_a_change_that_stops_a_port_is_undone(switch):
-    """The switch has no memory for so many buffers."""
-    tuning = ports.propose(switch, {"nic-in": Queues(1024, 4096), PORT: Queues(2, 64)}, 0)
+@pytest.fixture
+def full(switch):
+    """Ports take the switch's memory, until one more of the usual size does not fit."""
+    added = []
+    for mtu in (9000, 1500):
+        fits = True
+        while fits:
+            added.append(name := f"filler{len(added)}")
+            device = f"options:dpdk-devargs=net_null_{name},no-rx=1"
+            with suppress(SwitchError):
+                settings = ("type=dpdk", device, f"mtu_request={mtu}")
+                switch.vsctl("add-port", BRIDGE, name, "--", "set", "Interface", name, *settings)
+            fits = bool(polled(switch, name))
+        switch.vsctl("del-port", name)
+    yield
+    switch.vsctl(*(w for name in added for w in ("--", "--if-exists", "del-port", name)))
+
+
+def test_a_change_that_stops_a_port_is_undone(switch, full):
+    """The switch halves a pool that does not fit, so this one is too small to be halved."""
+    tuning = ports.propose(switch, {"nic-in": Queues(2, 2048), PORT: Queues(2, 64)}, 0)
     assert [each.port for each in tuning.steps] == ["nic-in"]
-    assert list(ports.carry_out(switch, tuning.steps)) == [str(tuning.steps[0])]
+    undone = ports.carry_out(switch, tuning.steps)
+    assert undone == {str(tuning.steps[0]): "nic-in did not start again"}
     assert len(polled(switch, "nic-in")) == 1 and "nic-in" in bridge.read(switch).ports
     assert "n_rxq" not in switch.vsctl("get", "Interface", "nic-in", "options")
 
