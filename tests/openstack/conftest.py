@@ -5,6 +5,7 @@ Leave out the files of `LAST` to keep it as it is.
 """
 
 import os
+import re
 
 import pytest
 import sqlalchemy as sa
@@ -20,6 +21,19 @@ LAST = ("test_odl.py", "test_move.py", "test_agent_bench.py", "test_lab_command.
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: LAST.index(item.path.name) if item.path.name in LAST else -1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """The logs go with the stack, so a failure brings along their last complaints."""
+    report = yield
+    if report.failed and (stack := item.funcargs.get("cloud")):
+        for log in sorted(stack.site.folder.glob("*.log")):
+            lines = log.read_text(errors="replace").splitlines()
+            complaints = [each[:400] for each in lines if re.search(" (WARNING|ERROR) ", each)]
+            if complaints:
+                report.sections.append((log.name, "\n".join(complaints[-25:])))
+    return report
 
 
 @pytest.fixture(scope="session")

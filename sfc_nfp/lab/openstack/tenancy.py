@@ -200,10 +200,23 @@ class Tenancy:
     def wait_active(self) -> None:
         """Until the agents have wired every port that was plugged."""
         wanted = {each["id"] for each in self._plugged}
-        query = f"network_id={self.network['id']}&status=ACTIVE&fields=id"
-        eventually(
-            lambda: wanted <= {each["id"] for each in self.project.neutron.list("ports", query)},
-            "the agent to wire the ports",
+
+        def unwired() -> list[Resource]:
+            ports = self.cloud.admin.neutron.list("ports", f"network_id={self.network['id']}")
+            return [each for each in ports if each["id"] in wanted and each["status"] != "ACTIVE"]
+
+        try:
+            eventually(lambda: not unwired(), "the agent to wire the ports")
+        except LabError as error:
+            raise LabError(f"{error}: {'; '.join(map(self._state_of, unwired()))}") from None
+
+    def _state_of(self, port: Resource) -> str:
+        host = self.cloud.hosts[port["binding:host_id"]]
+        found = host.switch.vsctl("get", "Interface", _switch_port(port), "ofport", "error")
+        number, _, error = found.strip().partition("\n")
+        return (
+            f"{port['name']} ({port['id']}) is {port['status']} on {host.name}, "
+            f"with vif_type {port['binding:vif_type']}, number {number} and error {error}"
         )
 
     def _plug(self, host: str, cables: Sequence[Cable], ports: Sequence[Resource]) -> None:
