@@ -199,18 +199,19 @@ class Tenancy:
 
     def wait_active(self) -> None:
         """Until the agents have wired every port that was plugged."""
-        wanted = {each["id"] for each in self._plugged}
+        query = f"network_id={self.network['id']}&status=ACTIVE&fields=id"
 
-        def unwired() -> list[Resource]:
-            ports = self.cloud.admin.neutron.list("ports", f"network_id={self.network['id']}")
-            return [each for each in ports if each["id"] in wanted and each["status"] != "ACTIVE"]
+        def unwired() -> set[str]:
+            active = {each["id"] for each in self.project.neutron.list("ports", query)}
+            return {each["id"] for each in self._plugged} - active
 
         try:
             eventually(lambda: not unwired(), "the agent to wire the ports")
         except LabError as error:
             raise LabError(f"{error}: {'; '.join(map(self._state_of, unwired()))}") from None
 
-    def _state_of(self, port: Resource) -> str:
+    def _state_of(self, identity: str) -> str:
+        port = self.cloud.admin.neutron.show("ports", identity)
         host = self.cloud.hosts[port["binding:host_id"]]
         found = host.switch.vsctl("get", "Interface", _switch_port(port), "ofport", "error")
         number, _, error = found.strip().partition("\n")
